@@ -1,0 +1,1 @@
+//! Watches jobs and carries out their plans.

@@ -1,0 +1,1 @@
+//! The admission server, its certificates and its lease.
