@@ -1,0 +1,6 @@
+# The operator fills it in.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: training-operator-webhook-cert
+type: Opaque
