@@ -1,0 +1,55 @@
+# docs/development.md describes these targets.
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE ?= training-operator:$(VERSION)
+ARCHIVE ?= dist/training-operator.tar
+TARGET := $(shell uname -m)-unknown-linux-gnu
+STATIC := target/$(TARGET)/release/training-operator
+PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
+tool = "$$(e2e/run python -m harness tool $(1))"
+
+.PHONY: help demo test test-full build static image lint generate simulate bench
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+demo: build ## Train PyTorch on two real nodes (needs root)
+	@e2e/run python e2e/demo.py
+
+test: build ## Run the Rust tests and the quick end-to-end tests
+	cargo test --workspace --locked
+	$(PYTEST) -m 'not full'
+
+test-full: build ## Run every test, real frameworks and faults included
+	cargo test --workspace --locked
+	$(PYTEST)
+
+# With the tests' features, so that building and testing share their compiled dependencies.
+build: ## Build the debug binary
+	cargo build --workspace --all-targets --locked
+
+# With an explicit target the flag spares procedural macros, which cannot be static.
+static: ## Build the static release binary
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(TARGET) --bin training-operator
+
+image: static ## Write the image to dist/, without Docker
+	mkdir -p $(dir $(ARCHIVE))
+	e2e/run python -m harness image $(STATIC) $(IMAGE) $(ARCHIVE)
+
+lint: ## Check formatting, types and lints in every language
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	@if grep aws-lc Cargo.lock; then echo 'ring is the only crypto provider: turn off the defaults of rustls'; exit 1; fi
+	e2e/run ruff format --check
+	e2e/run ruff check
+	e2e/run mypy --config-file e2e/pyproject.toml e2e
+	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.py' ':!*.md' ':!*.snap' | xargs $(call tool,shellcheck)
+
+generate: ## Rewrite the generated CRDs and reference pages
+	UPDATE=1 cargo test --workspace --locked
+
+simulate: ## Run the failure simulator on a million seeds
+	SIMULATOR_SEEDS=1000000 cargo test --release --locked -p training-plan --test simulator
+
+bench: static ## Measure speed and memory; BENCH_FLAGS are passed on
+	OPERATOR_BINARY=$(STATIC) e2e/run python -m bench $(BENCH_FLAGS)

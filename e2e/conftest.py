@@ -1,0 +1,164 @@
+"""Fixtures and marks. Clusters are slow to start, so tests share them and keep to their own namespaces."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness import OPERATOR_IMAGE, Cluster, ControlPlane, Namespace, Operator, OperatorPod, install, path, shell
+
+
+def pytest_configure() -> None:
+    shell.keep_terminal()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if "cluster" in getattr(item, "fixturenames", ()):
+            item.add_marker("nodes")
+        if item.get_closest_marker("nodes") and os.geteuid() != 0:
+            item.add_marker(pytest.mark.skip(reason="real nodes need root"))
+    # The shared nodes use CPU even when idle, so they start as late as they can.
+    items.sort(key=lambda item: "cluster" in getattr(item, "fixturenames", ()))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and report.when == "call":
+        for name, value in getattr(item, "funcargs", {}).items():
+            try:
+                if isinstance(value, Namespace):
+                    report.sections.append((f"namespace {value.name}", value.describe()))
+                elif isinstance(value, Operator | OperatorPod | Operators):
+                    report.sections.append((f"log of {name}", value.log()[-4000:]))
+            except Exception as error:
+                report.sections.append((name, f"cannot be described: {error!r}"))
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    if reasons:
+        terminalreporter.section(f"{reasons.total()} TESTS DID NOT RUN", sep="!", red=True, bold=True)
+        for reason, count in reasons.items():
+            terminalreporter.line(f"{count:4} {reason.removeprefix('Skipped: ')}", red=True)
+
+
+@pytest.fixture(scope="session")
+def from_environment() -> Callable[[str], Path]:
+    """The path in an environment variable. Without it the test does not run, and the summary says so."""
+
+    def lookup(variable: str) -> Path:
+        if not os.environ.get(variable):
+            pytest.skip(f"{variable} is not set")
+        return Path(os.environ[variable]).resolve(strict=True)
+
+    return lookup
+
+
+@pytest.fixture(scope="session")
+def control_plane() -> Iterator[ControlPlane]:
+    """The shared control plane, with the standalone overlay applied."""
+    with ControlPlane() as plane:
+        install(plane)
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def own_control_plane() -> Iterator[ControlPlane]:
+    """An empty control plane for one module, whose tests may break it."""
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+def ns(control_plane: ControlPlane) -> Iterator[Namespace]:
+    namespace = Namespace(control_plane)
+    yield namespace
+    namespace.close()
+
+
+class Operators:
+    """Starts operator processes on the shared control plane, and remembers them."""
+
+    def __init__(self, plane: ControlPlane) -> None:
+        self._plane = plane
+        self.started: list[Operator] = []
+
+    def __call__(self, *flags: str, wait: bool = True, **options: Any) -> Operator:
+        self.started.append(Operator(self._plane, *flags, **options))
+        return self.started[-1].start(wait=wait)
+
+    def log(self) -> str:
+        return "".join(operator.log() for operator in self.started)
+
+    def stop(self) -> None:
+        """Also ends the webhook's lease, so that the next test finds admission as a fresh install has it."""
+        if not self.started:
+            return
+        while self.started:
+            self.started.pop().stop()
+        url = path("validatingwebhookconfigurations", name="validator.training-operator.kubeflow.org")
+        if stored := self._plane.api.find(url):
+            entries = [
+                {**entry, "rules": [], "matchConditions": []}
+                if entry["name"].startswith(("create.", "update."))
+                else entry
+                for entry in stored["webhooks"]
+            ]
+            self._plane.api.patch(url, {"webhooks": entries})
+
+
+@pytest.fixture(scope="session")
+def _shared_operator(control_plane: ControlPlane) -> Operators:
+    return Operators(control_plane)
+
+
+@pytest.fixture
+def operator(_shared_operator: Operators) -> Operator:
+    """The shared operator process, with no extra flags. A test may kill it and start it again."""
+    if _shared_operator.started and _shared_operator.started[0].alive():
+        return _shared_operator.started[0]
+    _shared_operator.stop()
+    return _shared_operator()
+
+
+@pytest.fixture
+def start_operator(control_plane: ControlPlane, _shared_operator: Operators) -> Iterator[Operators]:
+    """Stops the shared operator; `start_operator(*flags)` then starts processes that last for this test."""
+    _shared_operator.stop()
+    operators = Operators(control_plane)
+    yield operators
+    operators.stop()
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    """The shared cluster of two real nodes."""
+    with Cluster(nodes=2) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def _operator_deployment(cluster: Cluster) -> OperatorPod:
+    return OperatorPod(cluster)
+
+
+@pytest.fixture
+def operator_pod(request: pytest.FixtureRequest, _operator_deployment: OperatorPod) -> OperatorPod:
+    """The operator as a pod, with the agent unless the mark `operator_flags` gives other flags."""
+    mark = request.node.get_closest_marker("operator_flags")
+    _operator_deployment.deploy(*(mark.args if mark else [f"--agent-image={OPERATOR_IMAGE}"]))
+    return _operator_deployment
+
+
+@pytest.fixture
+def node_ns(cluster: Cluster) -> Iterator[Namespace]:
+    namespace = Namespace(cluster)
+    yield namespace
+    namespace.close()

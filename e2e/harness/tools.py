@@ -1,0 +1,117 @@
+"""Programs that the tests need, installed on first use into a cache outside the checkout."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from .shell import run, step
+
+CACHE = Path(os.environ.get("E2E_CACHE") or Path.home() / ".cache/training-operator")
+KUBERNETES = os.environ.get("E2E_KUBERNETES", "1.34")
+# The packaged etcd is 3.4, which cannot serve streaming lists.
+ETCD_MODULE, ETCD_VERSION = "go.etcd.io/etcd/server/v3", "v3.6.17"
+
+CONDA_PACKAGES = {
+    "kube-apiserver": f"kubernetes-server={KUBERNETES}",
+    "kube-controller-manager": f"kubernetes-server={KUBERNETES}",
+    "kube-scheduler": f"kubernetes-server={KUBERNETES}",
+    "kubelet": f"kubernetes-node={KUBERNETES}",
+    "kube-proxy": f"kubernetes-node={KUBERNETES}",
+    "kubectl": f"kubernetes-client={KUBERNETES}",
+    "coredns": "coredns=1",
+    "kustomize": "kustomize=5",
+    "helm": "kubernetes-helm=4",
+    "helm3": "kubernetes-helm=3",
+    "shellcheck": "shellcheck=0.11",
+    "actionlint": "actionlint=1.7",
+    "cargo-deny": "cargo-deny=0.19",
+}
+DEBIAN_PACKAGES = {
+    "containerd": "containerd",
+    "runc": "runc",
+    "/usr/lib/cni/ptp": "containernetworking-plugins",
+    "ip": "iproute2",
+    "iptables": "iptables",
+    "nft": "nftables",
+    "conntrack": "conntrack",
+    "busybox": "busybox-static",
+}
+
+
+@contextmanager
+def _locked(name: str) -> Iterator[None]:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with step(f"waiting for another process to install {name}"):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def cached(name: str, recipe: Sequence[str], install: Callable[[Path], None]) -> Path:
+    """The folder that `install` made for this recipe. An install that was interrupted starts again."""
+    folder = CACHE / f"{name}-{hashlib.sha256(' '.join(recipe).encode()).hexdigest()[:8]}"
+    installed = folder / ".installed"
+    if not installed.exists():
+        with _locked(folder.name):
+            if not installed.exists():
+                with step(f"installing {name}"):
+                    shutil.rmtree(folder, ignore_errors=True)
+                    install(folder)
+                installed.touch()
+    return folder
+
+
+def environment(name: str, *, conda: Sequence[str] = (), pip: Sequence[str] = ()) -> Path:
+    """The prefix of an environment with these conda-forge and PyPI packages; `pip` brings its own Python."""
+
+    def install(prefix: Path) -> None:
+        packages = [*conda, *(["python=3.12", "pip"] if pip else [])]
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages)
+        if pip:
+            run(prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *pip)
+
+    return cached(name, [*conda, *pip], install)
+
+
+def _build_etcd(folder: Path) -> None:
+    go = shutil.which("go") or environment("go", conda=["go-nocgo"]) / "bin/go"
+    with tempfile.TemporaryDirectory() as module:
+        for arguments in (
+            ["mod", "init", "etcd"],
+            ["get", f"{ETCD_MODULE}@{ETCD_VERSION}"],
+            ["build", "-o", f"{folder}/bin/etcd", ETCD_MODULE],
+        ):
+            run(go, *arguments, cwd=Path(module), env={"CGO_ENABLED": "0"})
+
+
+@cache
+def tool(name: str) -> Path:
+    """The path of `etcd` or of a program in `CONDA_PACKAGES`."""
+    if name == "etcd":
+        return cached("etcd", [ETCD_VERSION], _build_etcd) / "bin/etcd"
+    package = CONDA_PACKAGES[name]
+    return environment(package.replace("=", "-"), conda=[package]) / "bin" / name.removesuffix("3")
+
+
+def install_node_packages() -> None:
+    """Installs what a node needs of the system, leaving alone what is there (Docker's containerd, say)."""
+    with _locked("system-packages"):
+        missing = [package for program, package in DEBIAN_PACKAGES.items() if not shutil.which(program)]
+        if not missing:
+            return
+        if not shutil.which("apt-get"):
+            raise RuntimeError(f"nodes need what these Debian packages hold; install it first: {', '.join(missing)}")
+        with step(f"installing {', '.join(missing)}"):
+            apt = ["apt-get", "--quiet", "--yes", "--option", "DPkg::Lock::Timeout=300"]
+            run(*apt, "update")
+            run(*apt, "install", "--no-install-recommends", *missing, env={"DEBIAN_FRONTEND": "noninteractive"})
