@@ -1,0 +1,1 @@
+"""Measures training operators, and a bare client beside them, on a real API server."""
