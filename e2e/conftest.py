@@ -146,7 +146,10 @@ def cluster() -> Iterator[Cluster]:
 
 @pytest.fixture(scope="session")
 def _operator_deployment(cluster: Cluster) -> OperatorPod:
-    return OperatorPod(cluster)
+    deployment = OperatorPod(cluster)
+    # Tests cut node2 off.
+    deployment.pod_spec["nodeSelector"] = {"kubernetes.io/hostname": "node1"}
+    return deployment
 
 
 @pytest.fixture

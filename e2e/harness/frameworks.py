@@ -1,0 +1,102 @@
+"""Runs real frameworks, and the jobs in examples/, on nodes that cannot pull an image.
+
+A framework is installed on this machine and mounted into pods whose image holds only a shell and the C library.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakSet
+
+from . import images
+from .api import path
+from .cluster import Cluster
+from .jobs import LABEL, Object, pod_specs
+from .manifests import parse
+from .namespace import Namespace
+from .shell import ROOT
+from .tools import environment
+
+RUNTIME = "e2e.test/runtime:1"
+_C_LIBRARY = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
+_have_runtime: WeakSet[Cluster] = WeakSet()
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    conda: Sequence[str] = ()
+    pip: Sequence[str] = ()
+
+    def install(self) -> Path:
+        return environment(self.name, conda=self.conda, pip=self.pip)
+
+    def provide(self, cluster: Cluster, job: Object) -> Object:
+        """Changes a job so that its containers have this framework, and its pods use every node."""
+        prefix = self.install()
+        if cluster not in _have_runtime:
+            cluster.load(_runtime(), RUNTIME)
+            _have_runtime.add(cluster)
+        env = {"PATH": f"{prefix}/bin:/bin", "LD_LIBRARY_PATH": f"{prefix}/lib", "OMP_NUM_THREADS": "1"}
+        spread = {
+            "maxSkew": 1,
+            "topologyKey": "kubernetes.io/hostname",
+            "whenUnsatisfiable": "DoNotSchedule",
+            "nodeTaintsPolicy": "Honor",
+            "labelSelector": {"matchLabels": {f"{LABEL}job-name": job["metadata"]["name"]}},
+        }
+        for pod in pod_specs(job).values():
+            pod["topologySpreadConstraints"] = [spread]
+            pod.setdefault("volumes", []).append({"name": "framework", "hostPath": {"path": str(prefix)}})
+            for container in pod["containers"]:
+                container["image"] = RUNTIME
+                container.setdefault("env", []).extend({"name": name, "value": value} for name, value in env.items())
+                container.setdefault("volumeMounts", []).append({"name": "framework", "mountPath": str(prefix)})
+        return job
+
+
+PYTORCH = Framework("pytorch", conda=["python=3.12", "pytorch-cpu=2.14", "numpy"])
+TENSORFLOW = Framework("tensorflow", pip=["tensorflow-cpu==2.22.*"])
+XGBOOST = Framework("xgboost", pip=["xgboost-cpu==3.2.*"])
+JAX = Framework("jax", pip=["jax==0.10.*"])
+PADDLE = Framework("paddle", pip=["paddlepaddle==3.3.*", "setuptools"])
+OPEN_MPI_4 = Framework("openmpi-4", conda=["python=3.12", "openmpi=4.1.*=h*", "mpi4py"])
+OPEN_MPI_5 = Framework("openmpi-5", conda=["python=3.12", "openmpi=5.0.*=h*", "mpi4py"])
+
+
+def _runtime() -> images.Image:
+    bash = images.system_program("bash")
+    linked = images.libraries(bash)
+    folder = next(library.parent for library in linked.values() if library.name == "libc.so.6")
+    return images.busybox().plus({"/bin/bash": bash, **linked, **{f"{folder}/{n}": folder / n for n in _C_LIBRARY}})
+
+
+def example(namespace: Namespace, name: str, framework: Framework) -> Object:
+    """The job in `examples/<name>.yaml`, ready to submit, with its code and its volume claims in place."""
+    cluster, file = namespace.cluster, ROOT / "examples" / f"{name}.yaml"
+    assert isinstance(cluster, Cluster)
+    code = {script.name: script.read_text() for script in file.parent.glob("*.py")}
+    namespace.create("configmaps", {"metadata": {"name": f"{file.parent.name}-code"}, "data": code})
+    # JSON has no anchors, so replica types that share a template get a copy each.
+    *claims, job = json.loads(json.dumps(parse(file.read_text())))
+    for claim in claims:
+        _bind(namespace, claim)
+    return framework.provide(cluster, job)
+
+
+def _bind(namespace: Namespace, claim: Object) -> None:
+    """Nodes share this machine's disk, so a folder on it serves as shared storage."""
+    name = claim["metadata"]["name"]
+    volume = {
+        "accessModes": claim["spec"]["accessModes"],
+        "capacity": claim["spec"]["resources"]["requests"],
+        "claimRef": {"namespace": namespace.name, "name": name},
+        "hostPath": {"path": str(claimed_folder(namespace, name)), "type": "DirectoryOrCreate"},
+    }
+    namespace.api.create(path("persistentvolumes"), {"metadata": {"name": f"{namespace.name}-{name}"}, "spec": volume})
+    namespace.create("persistentvolumeclaims", claim)
+
+
+def claimed_folder(namespace: Namespace, claim: str) -> Path:
+    return namespace.cluster.folder / "volumes" / namespace.name / claim
