@@ -1,1 +1,4 @@
 //! Watches jobs and carries out their plans.
+
+pub mod client;
+pub mod election;
