@@ -8,7 +8,7 @@ STATIC := target/$(TARGET)/release/training-operator
 PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
 tool = "$$(e2e/run python -m harness tool $(1))"
 
-.PHONY: help demo test test-full build static image lint generate simulate bench
+.PHONY: help demo test test-full build static image lint audit generate simulate bench bench-recovery
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -20,9 +20,9 @@ test: build ## Run the Rust tests and the quick end-to-end tests
 	cargo test --workspace --locked
 	$(PYTEST) -m 'not full'
 
-test-full: build ## Run every test, real frameworks and faults included
+test-full: static ## Run every test, real frameworks and faults included, on the static binary
 	cargo test --workspace --locked
-	$(PYTEST)
+	OPERATOR_BINARY=$${OPERATOR_BINARY:-$(STATIC)} $(PYTEST)
 
 # With the tests' features, so that building and testing share their compiled dependencies.
 build: ## Build the debug binary
@@ -44,6 +44,10 @@ lint: ## Check formatting, types and lints in every language
 	e2e/run ruff check
 	e2e/run mypy --config-file e2e/pyproject.toml e2e
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.py' ':!*.md' ':!*.snap' | xargs $(call tool,shellcheck)
+	$(call tool,actionlint) -shellcheck $(call tool,shellcheck)
+
+audit: ## Check the dependencies' licences, sources and security advisories
+	$(call tool,cargo-deny) --locked check
 
 generate: ## Rewrite the generated CRDs and reference pages
 	UPDATE=1 cargo test --workspace --locked
@@ -52,4 +56,7 @@ simulate: ## Run the failure simulator on a million seeds
 	SIMULATOR_SEEDS=1000000 cargo test --release --locked -p training-plan --test simulator
 
 bench: static ## Measure speed and memory; BENCH_FLAGS are passed on
-	OPERATOR_BINARY=$(STATIC) e2e/run python -m bench $(BENCH_FLAGS)
+	e2e/run python -m bench run --binary $(STATIC) $(BENCH_FLAGS)
+
+bench-recovery: static ## Measure how long faults stall real PyTorch (needs root)
+	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/recovery_bench.py $(BENCH_FLAGS)

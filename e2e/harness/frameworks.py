@@ -56,7 +56,7 @@ class Framework:
         return job
 
 
-PYTORCH = Framework("pytorch", conda=["python=3.12", "pytorch-cpu=2.14", "numpy"])
+PYTORCH = Framework("pytorch", conda=["pytorch-cpu=2.14", "numpy"])
 TENSORFLOW = Framework("tensorflow", pip=["tensorflow-cpu==2.22.*"])
 XGBOOST = Framework("xgboost", pip=["xgboost-cpu==3.2.*"])
 JAX = Framework("jax", pip=["jax==0.10.*"])

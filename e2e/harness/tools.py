@@ -76,7 +76,7 @@ def environment(name: str, *, conda: Sequence[str] = (), pip: Sequence[str] = ()
     def install(prefix: Path) -> None:
         packages = [*conda, *(["python=3.12", "pip"] if pip else [])]
         channel = ["--override-channels", "--channel", "conda-forge"]
-        run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages)
+        run("micromamba", "create", "--yes", "--prefix", prefix, *channel, *packages)
         if pip:
             run(prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *pip)
 
