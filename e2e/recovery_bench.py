@@ -72,7 +72,10 @@ def measure(cluster: Cluster, whole_job: bool, healthy_seconds: float) -> tuple[
 
 
 def deploy_upstream(cluster: Cluster) -> None:
-    cluster.load(images.busybox().plus({"/usr/local/bin/nslookup": NSLOOKUP}), WAIT_IMAGE)
+    # Busybox's own shell would prefer its built-in nslookup.
+    bash = images.system_program("bash")
+    programs: dict[str, Path | bytes] = {"/usr/local/bin/nslookup": NSLOOKUP, "/usr/local/bin/sh": bash}
+    cluster.load(images.busybox().plus({**programs, **images.libraries(bash)}), WAIT_IMAGE)
     overlay = Path(os.environ["UPSTREAM_MANIFESTS"]) / "overlays/standalone"
     operator = OperatorPod(cluster, Path(os.environ["UPSTREAM_BINARY"]), overlay)
     operator.pod_spec["securityContext"] = {"runAsUser": 0}

@@ -20,6 +20,7 @@ from .tools import environment
 
 RUNTIME = "e2e.test/runtime:1"
 _C_LIBRARY = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
+_WHEEL_LIBRARIES = ("libstdcxx", "libgomp")
 _have_runtime: WeakSet[Cluster] = WeakSet()
 
 
@@ -57,10 +58,10 @@ class Framework:
 
 
 PYTORCH = Framework("pytorch", conda=["pytorch-cpu=2.14", "numpy"])
-TENSORFLOW = Framework("tensorflow", pip=["tensorflow-cpu==2.22.*"])
-XGBOOST = Framework("xgboost", pip=["xgboost-cpu==3.2.*"])
-JAX = Framework("jax", pip=["jax==0.10.*"])
-PADDLE = Framework("paddle", pip=["paddlepaddle==3.3.*", "setuptools"])
+TENSORFLOW = Framework("tensorflow", conda=_WHEEL_LIBRARIES, pip=["tensorflow-cpu==2.22.*"])
+XGBOOST = Framework("xgboost", conda=_WHEEL_LIBRARIES, pip=["xgboost-cpu==3.2.*"])
+JAX = Framework("jax", conda=_WHEEL_LIBRARIES, pip=["jax==0.10.*"])
+PADDLE = Framework("paddle", conda=_WHEEL_LIBRARIES, pip=["paddlepaddle==3.3.*", "setuptools"])
 OPEN_MPI_4 = Framework("openmpi-4", conda=["python=3.12", "openmpi=4.1.*=h*", "mpi4py"])
 OPEN_MPI_5 = Framework("openmpi-5", conda=["python=3.12", "openmpi=5.0.*=h*", "mpi4py"])
 
