@@ -3,9 +3,11 @@
 Each test checks a number that comes out right only if every rank took part, and the pod that each rank ran in.
 """
 
+from dataclasses import replace
+
 import pytest
 
-from harness import BUSYBOX, OPERATOR_NAMESPACE, Namespace, images, job, path, pod_specs, tool, until
+from harness import BUSYBOX, OPERATOR_IMAGE, OPERATOR_NAMESPACE, Namespace, images, job, path, pod_specs, tool, until
 from harness.frameworks import JAX, OPEN_MPI_4, OPEN_MPI_5, PADDLE, PYTORCH, TENSORFLOW, XGBOOST, example
 from harness.results import losses, results, weights
 
@@ -60,15 +62,14 @@ def assert_trained(done, pods, steps=200):
 
 
 def wait_of(done, pod):
-    (container,) = done.pods()[pod]["spec"]["initContainers"]
-    return container
+    return done.pods()[pod]["spec"]["initContainers"][-1]
 
 
 @pytest.mark.parametrize("mode", ["PerReplica", pytest.param("Shared", marks=full)])
 def test_pytorch_with_a_master(node_ns, mode):
     done = finish_all(node_ns, with_services(example(node_ns, "pytorch/ddp", PYTORCH), mode))
     assert_trained(done, ["ddp-master-0", "ddp-worker-0"])
-    assert wait_of(done, "ddp-worker-0")["image"] != BUSYBOX
+    assert wait_of(done, "ddp-worker-0")["image"] == OPERATOR_IMAGE
     assert len(node_ns.items("services")) == {"PerReplica": 2, "Shared": 1}[mode]
 
 
@@ -160,10 +161,11 @@ def test_paddle(node_ns):
 def test_open_mpi_with_late_workers(cluster, node_ns, open_mpi, through):
     if through == "kubectl":
         kubectl = tool("kubectl")
-        cluster.load(images.busybox().plus({"/bin/kubectl": kubectl, **images.libraries(kubectl)}), KUBECTL_IMAGE)
+        image = images.busybox().plus({"/bin/kubectl": kubectl, **images.libraries(kubectl)})
+        cluster.load(replace(image, entrypoint=["sh", "-c", 'cp /bin/kubectl "$TARGET_DIR"']), KUBECTL_IMAGE)
     done = finish(node_ns, start_late(example(node_ns, "mpi/all-reduce", open_mpi), "Worker", 20))
     assert results(done, "all-reduce-launcher") == ranks_in(["all-reduce-worker-0", "all-reduce-worker-1"], 1 + 2)
-    assert (wait_of(done, "all-reduce-launcher")["image"] == KUBECTL_IMAGE) == (through == "kubectl")
+    assert wait_of(done, "all-reduce-launcher")["image"] == {"agent": OPERATOR_IMAGE, "kubectl": KUBECTL_IMAGE}[through]
 
 
 def run_with_a_late_master(ns, mode="PerReplica"):
