@@ -98,9 +98,9 @@ impl Kind {
 
     /// Finds a kind by its name or plural, in any case.
     pub fn from_name(name: &str) -> Option<Kind> {
-        Kind::ALL
-            .into_iter()
-            .find(|kind| name.eq_ignore_ascii_case(kind.singular()) || name.eq_ignore_ascii_case(kind.plural()))
+        Kind::ALL.into_iter().find(|kind| {
+            name.eq_ignore_ascii_case(kind.singular()) || name.eq_ignore_ascii_case(kind.plural())
+        })
     }
 }
 

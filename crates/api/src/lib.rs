@@ -1,6 +1,18 @@
 //! The `kubeflow.org/v1` job types and their CRDs.
 
+mod crd;
+mod job;
 mod kind;
 pub mod label;
+pub mod limits;
+pub mod options;
+mod run_policy;
+mod spec;
+mod status;
 
+pub use crd::{additions_schema, crd};
+pub use job::{Job, JobMeta, null_as_default};
 pub use kind::{API_VERSION, GROUP, Kind, VERSION};
+pub use run_policy::*;
+pub use spec::{CommonSpec, PodTemplate, Quantity, ReplicaSpec};
+pub use status::*;

@@ -1,0 +1,77 @@
+//! A stored job, reduced to what the operator reads.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::{JobStatus, label};
+
+/// The spec stays raw JSON, so that a bad one is reported on its own job and blocks no other.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub metadata: JobMeta,
+    pub spec: Option<Box<RawValue>>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub status: JobStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobMeta {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "without_last_applied")]
+    pub annotations: Vec<(String, String)>,
+}
+
+impl JobMeta {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+}
+
+impl Job {
+    /// The spec as JSON text; an absent one reads as empty.
+    pub fn spec_json(&self) -> &str {
+        self.spec.as_deref().map_or("{}", RawValue::get)
+    }
+
+    /// Drops what only an unfinished job needs, which is most of its memory.
+    pub fn shrink_if_finished(&mut self) {
+        if self.status.verdict().is_none() {
+            return;
+        }
+        if let Ok(mut fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(self.spec_json()) {
+            fields.retain(|name, _| matches!(*name, "runPolicy" | "cleanPodPolicy"));
+            self.spec = serde_json::value::to_raw_value(&fields).ok();
+        }
+        self.metadata.annotations.retain(|(name, _)| name == label::RUN_POLICY);
+        self.metadata.annotations.shrink_to_fit();
+        self.status.conditions.shrink_to_fit();
+        self.status.failures.shrink_to_fit();
+    }
+}
+
+/// kubectl keeps a whole copy of the job in one annotation.
+fn without_last_applied<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<(String, String)>, D::Error> {
+    let all: BTreeMap<String, String> = null_as_default(input)?;
+    Ok(all
+        .into_iter()
+        .filter(|(name, _)| name != "kubectl.kubernetes.io/last-applied-configuration")
+        .collect())
+}
+
+/// The API server drops nulls, so a file that has them means the same as one that does not.
+pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    input: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}

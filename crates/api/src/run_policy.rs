@@ -1,0 +1,189 @@
+//! `spec.runPolicy`: upstream's fields, and our additions.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Quantity;
+use crate::limits::{MAX_EXIT_CODES, MAX_RULES};
+
+pub const MANAGED_BY_US: &str = "kubeflow.org/training-operator";
+pub const MANAGED_BY_MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
+pub const CLEAN_POD_POLICIES: [&str; 3] = ["None", "Running", "All"];
+pub const RESTART_POLICIES: [&str; 4] = ["Always", "OnFailure", "Never", "ExitCode"];
+
+// Choices are strings here because upstream stored any value.
+/// How the job is run, retried and cleaned up.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunPolicy {
+    /// The pods to delete when the job ends: None (default), Running or All.
+    pub clean_pod_policy: Option<String>,
+    /// Deletes the job this long after it ends.
+    pub ttl_seconds_after_finished: Option<i32>,
+    /// Fails the job this long after it started or last resumed.
+    pub active_deadline_seconds: Option<i64>,
+    /// The restarts allowed before the job fails. Unlimited by default, or 6 with a failurePolicy.
+    pub backoff_limit: Option<i32>,
+    /// Settings for the gang scheduler, if the operator uses one.
+    pub scheduling_policy: Option<SchedulingPolicy>,
+    /// Deletes the job's pods and creates none until it is false again.
+    #[schemars(extend("default" = false))]
+    pub suspend: Option<bool>,
+    /// The controller that runs the job: kubeflow.org/training-operator (default) or
+    /// kueue.x-k8s.io/multikueue. Immutable.
+    pub managed_by: Option<String>,
+}
+
+impl RunPolicy {
+    pub fn manager(&self) -> &str {
+        self.managed_by.as_deref().unwrap_or(MANAGED_BY_US)
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SchedulingPolicy {
+    /// The pods that must fit before any starts. Defaults to all.
+    pub min_available: Option<i32>,
+    /// The Volcano queue. Immutable.
+    pub queue: Option<String>,
+    /// The resources that must be free before any pod starts. Defaults to the requests of minAvailable pods.
+    pub min_resources: Option<BTreeMap<String, Quantity>>,
+    /// The PriorityClass of the Volcano PodGroup.
+    pub priority_class: Option<String>,
+    /// How long scheduler-plugins waits for the whole gang.
+    pub schedule_timeout_seconds: Option<i32>,
+}
+
+/// The fields that we add to `runPolicy`. The run-policy annotation may carry them instead.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunPolicyAdditions {
+    /// Decides what a failed pod does to the job, in place of each replica's restartPolicy.
+    pub failure_policy: Option<FailurePolicy>,
+    /// Fails an attempt whose replicas have not all started after this long.
+    #[schemars(range(min = 1))]
+    pub startup_deadline_seconds: Option<i64>,
+    /// When the job counts as Running: once its Leader runs (default), or once AllReplicas do.
+    pub running_when: Option<RunningWhen>,
+    /// Stops the pods that still run this long after the job ends, and keeps their logs.
+    #[schemars(range(min = 0))]
+    pub stop_pods_after_seconds: Option<i64>,
+    /// One headless Service PerReplica, or one Shared by the job. Defaults to the operator's setting. Immutable.
+    pub service_mode: Option<ServiceMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum RunningWhen {
+    Leader,
+    AllReplicas,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum ServiceMode {
+    PerReplica,
+    Shared,
+}
+
+impl FromStr for ServiceMode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "PerReplica" => Ok(ServiceMode::PerReplica),
+            "Shared" => Ok(ServiceMode::Shared),
+            _ => Err("use PerReplica or Shared".into()),
+        }
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailurePolicy {
+    /// What restarts after a failure that no rule matches: the Pod (default), or the whole Job.
+    pub restart_scope: Option<RestartScope>,
+    /// The first rule that matches a failure decides it.
+    #[schemars(length(max = MAX_RULES))]
+    pub rules: Option<Vec<FailureRule>>,
+    /// Removes a pod by force this long after its deletion was asked for, if its node is gone or not ready.
+    #[schemars(range(min = 0))]
+    pub force_delete_after_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum RestartScope {
+    Pod,
+    Job,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailureRule {
+    /// FailJob, RestartJob or RestartPod.
+    pub action: FailureAction,
+    /// Limits the rule to these replica types.
+    #[schemars(length(max = MAX_RULES), inner(length(max = 63)))]
+    pub replica_types: Option<Vec<String>>,
+    /// Keeps the restart from counting towards backoffLimit.
+    pub ignore_backoff_limit: Option<bool>,
+    /// Matches on a container's exit code. Not together with onPodConditions.
+    pub on_exit_codes: Option<OnExitCodes>,
+    /// Matches a pod that has any of these conditions. Not together with onExitCodes.
+    #[schemars(length(max = MAX_RULES))]
+    pub on_pod_conditions: Option<Vec<OnPodCondition>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum FailureAction {
+    FailJob,
+    RestartJob,
+    RestartPod,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OnExitCodes {
+    /// Looks at this container alone. By default all but sidecars count.
+    pub container_name: Option<String>,
+    /// In or NotIn. An exit code of 0 never matches.
+    pub operator: ExitCodeOperator,
+    /// The exit codes.
+    #[schemars(length(min = 1, max = MAX_EXIT_CODES))]
+    pub values: Vec<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum ExitCodeOperator {
+    In,
+    NotIn,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct OnPodCondition {
+    /// The condition's type, such as DisruptionTarget.
+    #[serde(rename = "type")]
+    #[schemars(length(min = 1))]
+    pub condition: String,
+    /// True (default), False or Unknown.
+    pub status: Option<ConditionStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
+}
+
+impl ConditionStatus {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            ConditionStatus::True => "True",
+            ConditionStatus::False => "False",
+            ConditionStatus::Unknown => "Unknown",
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! `status`: upstream's fields, and our additions.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::ServiceMode;
+
+/// The condition types. We add none: some clients fail on one that they do not know.
+pub mod condition {
+    pub const CREATED: &str = "Created";
+    pub const RUNNING: &str = "Running";
+    pub const RESTARTING: &str = "Restarting";
+    pub const SUSPENDED: &str = "Suspended";
+    pub const SUCCEEDED: &str = "Succeeded";
+    pub const FAILED: &str = "Failed";
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What the operator last observed.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobStatus {
+    /// The job's history, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The pods of each replica type.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub replica_statuses: BTreeMap<String, Box<ReplicaStatus>>,
+    /// When the job started or last resumed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub start_time: Option<Timestamp>,
+    /// When the job ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub completion_time: Option<Timestamp>,
+    /// Kept for compatibility; never written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub last_reconcile_time: Option<Timestamp>,
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready pods out of those wanted, as in 3/4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready: Option<String>,
+    /// Restarts of the whole job so far. Pods of a job with a failurePolicy get it as TRAINING_ATTEMPT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<i32>,
+    /// Restarts of a pod or of the whole job that count towards backoffLimit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restarts: Option<i32>,
+    /// Why pods are not running, while that lasts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Box<Blocked>>,
+    /// The first cause of each of the last 10 restarts or failures, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    /// The operator's own notes, which let it carry on after a restart. Not for clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracking: Option<Box<Tracking>>,
+}
+
+impl JobStatus {
+    /// The condition of this type, if it is true.
+    pub fn holds(&self, condition: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|entry| entry.kind == condition && entry.is_true())
+    }
+
+    /// The condition that ended the job. Upstream could store both; then the first counts.
+    pub fn verdict(&self) -> Option<&Condition> {
+        let ends = |kind: &str| kind == condition::SUCCEEDED || kind == condition::FAILED;
+        self.conditions.iter().find(|entry| ends(&entry.kind) && entry.is_true())
+    }
+
+    /// The one condition type that best says where the job stands.
+    pub fn state(&self) -> &'static str {
+        use condition::*;
+        let verdict = self.verdict().map(|verdict| verdict.kind.as_str());
+        let ended = [SUCCEEDED, FAILED].into_iter().find(|kind| verdict == Some(kind));
+        let live = || [SUSPENDED, RESTARTING, RUNNING].into_iter().find(|kind| self.holds(kind).is_some());
+        ended.or_else(live).unwrap_or(CREATED)
+    }
+
+    /// Puts back our additions where upstream's CRD pruned them or upstream's operator erased them.
+    pub fn restore_additions(&mut self, known: &JobStatus) {
+        if self.tracking.is_some() || known.tracking.is_none() {
+            return;
+        }
+        for (name, counts) in &mut self.replica_statuses {
+            if let Some(known) = known.replica_statuses.get(name) {
+                (counts.ready, counts.pending, counts.terminating) =
+                    (known.ready, known.pending, known.terminating);
+                counts.succeeded_indexes.clone_from(&known.succeeded_indexes);
+            }
+        }
+        self.observed_generation = known.observed_generation;
+        (self.attempt, self.restarts) = (known.attempt, known.restarts);
+        self.ready.clone_from(&known.ready);
+        self.blocked.clone_from(&known.blocked);
+        self.failures.clone_from(&known.failures);
+        self.tracking.clone_from(&known.tracking);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Created, Running, Restarting, Suspended, Succeeded or Failed.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True or False.
+    pub status: String,
+    /// The cause, for programs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The cause, for people.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// When this entry was last written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub last_update_time: Option<Timestamp>,
+    /// When its status last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub last_transition_time: Option<Timestamp>,
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    /// Pods that are running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub active: i32,
+    /// Pods that succeeded. Once the job succeeds, this includes those that were still running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub succeeded: i32,
+    /// Pods that failed and have not been replaced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed: i32,
+    /// Running pods that are ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ready: i32,
+    /// Pods that exist and have not started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pending: i32,
+    /// Pods that are on their way out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminating: i32,
+    /// The indexes that succeeded in this attempt and will not run again, as in 0,4-6.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub succeeded_indexes: String,
+    /// The label selector of these pods, for the scale subresource.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub selector: String,
+    /// Deprecated: use selector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_selector: Option<Box<LabelSelector>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Blocked {
+    /// QuotaExceeded, PodRejected, ImagePull, ContainerConfig, Unschedulable, WaitingForPodGroup,
+    /// NameConflict or InvalidSpec.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// Names the pod and quotes the cause.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// When this reason began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Failure {
+    /// When it happened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub time: Option<Timestamp>,
+    /// The attempt that it happened in, from 0.
+    pub attempt: i32,
+    /// The pod that failed first.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pod: String,
+    /// That pod's node.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub node: String,
+    /// The container that failed, if one did.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub container: String,
+    /// That container's exit code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The cause in a word, such as Error, OOMKilled, Evicted or PodDeleted.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The cause in full, with the end of the container's log where the kubelet gives it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tracking {
+    /// Advances on suspension and on a restart of the whole job. Pods of earlier epochs are removed.
+    pub epoch: i32,
+    /// The epoch of pods that carry none, which upstream's operator made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unstamped_epoch: i32,
+    /// The Service mode that the job started with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_mode: Option<ServiceMode>,
+    /// For each replica type, the indexes that have a pod. One that is missing has been lost.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub created: BTreeMap<String, String>,
+    /// The UIDs of pods that are accounted for and are being removed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<String>,
+    /// The UIDs of pods that are being replaced for a changed template, unless they start first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outdated: Vec<String>,
+    /// When the latest restart of the whole job began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub attempt_start_time: Option<Timestamp>,
+    /// Whether every replica of this epoch has started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub all_started: bool,
+    /// No pod is created before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub restart_time: Option<Timestamp>,
+    /// Restarts in quick succession, which lengthen the delay.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quick_restarts: i32,
+    /// Whether the job ended in a way that stops its pods.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_pods: bool,
+}
