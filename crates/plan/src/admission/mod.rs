@@ -1,0 +1,61 @@
+//! The rules that a job must meet. The webhook, `validate` and the controller all apply these.
+
+mod error;
+mod replicas;
+mod run_policy;
+mod schema;
+
+pub use error::{FieldError, Review};
+pub(crate) use replicas::check_name_fits;
+pub(crate) use schema::check_annotation;
+use serde_json::Value;
+use training_api::{Job, Kind};
+
+use crate::job::{ParsedJob, Policy};
+use crate::json;
+
+/// Judges a new job, or an update of `old`.
+pub fn review(kind: Kind, new: &Value, old: Option<&Value>) -> Review {
+    let (new, mut review) = examine(kind, new);
+    let Some(old) = old else { return review };
+    let (old, known) = examine(kind, old);
+    // A stored job that breaks a rule must stay editable, or it could not even be suspended.
+    review.errors.retain(|error| {
+        !known.errors.iter().any(|old| (&old.path, &old.problem) == (&error.path, &error.problem))
+    });
+    run_policy::check_update(&old.policy, &new.policy, &mut review);
+    review
+}
+
+/// Reads a job as a user wrote it.
+pub(crate) fn examine(kind: Kind, object: &Value) -> (ParsedJob, Review) {
+    let mut review = Review::default();
+    let field = |name: &str| {
+        let mut value = object.get(name).filter(|value| !value.is_null()).cloned()?;
+        json::drop_nulls(&mut value);
+        Some(value)
+    };
+    let mut job = Job {
+        metadata: field("metadata")
+            .and_then(|value| review.decode("metadata", &value.to_string()))
+            .unwrap_or_default(),
+        spec: field("spec").and_then(|value| serde_json::value::to_raw_value(&value).ok()),
+        ..Job::default()
+    };
+    if let (true, Some(prefix)) = (job.metadata.name.is_empty(), object["metadata"]["generateName"].as_str())
+    {
+        // The API server keeps 58 characters and adds five.
+        job.metadata.name = format!("{}xxxxx", &prefix[..prefix.floor_char_boundary(58)]);
+    }
+    let policy = Policy::read(kind, &job, &mut review);
+    let parsed = ParsedJob::read(kind, &job, policy, &mut review);
+    check(&parsed, &mut review);
+    (parsed, review)
+}
+
+/// The rules beyond those that reading the job already applied.
+pub(crate) fn check(job: &ParsedJob, review: &mut Review) {
+    replicas::check(job, review);
+    run_policy::check(job, review);
+    job.framework.check(job, review);
+}

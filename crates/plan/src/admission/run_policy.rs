@@ -1,0 +1,111 @@
+//! Rules on `runPolicy`.
+
+use training_api::{
+    CLEAN_POD_POLICIES, ExitCodeOperator, FailurePolicy, Kind, MANAGED_BY_MULTIKUEUE, MANAGED_BY_US,
+};
+
+use super::Review;
+use crate::job::{ParsedJob, Policy, RestartPolicy};
+
+pub(super) fn check(job: &ParsedJob, review: &mut Review) {
+    let policy = &job.policy;
+    let run = &policy.run;
+    let managers = [MANAGED_BY_US, MANAGED_BY_MULTIKUEUE];
+    if !managers.contains(&run.manager()) {
+        review.unsupported("spec.runPolicy.managedBy", run.manager(), &managers);
+    }
+    for (path, value) in [
+        ("spec.runPolicy.cleanPodPolicy", &run.clean_pod_policy),
+        ("spec.cleanPodPolicy", &policy.older_clean_pods),
+    ] {
+        if let Some(value) = value.as_deref().filter(|value| !CLEAN_POD_POLICIES.contains(value)) {
+            review.unsupported(path, value, &CLEAN_POD_POLICIES).only_for_admission();
+        }
+    }
+    if run
+        .clean_pod_policy
+        .as_ref()
+        .zip(policy.older_clean_pods.as_ref())
+        .is_some_and(|(new, old)| new != old)
+    {
+        review
+            .warn("spec.cleanPodPolicy", "differs from spec.runPolicy.cleanPodPolicy, which wins; remove it");
+    }
+    review.at_least("spec.runPolicy.backoffLimit", run.backoff_limit, 0);
+    review.at_least("spec.runPolicy.activeDeadlineSeconds", run.active_deadline_seconds, 1);
+    if run.ttl_seconds_after_finished.is_some_and(|ttl| ttl < 0) {
+        review.warn(
+            "spec.runPolicy.ttlSecondsAfterFinished",
+            "a negative value deletes the job as soon as it ends",
+        );
+    }
+    if let Some(failure_policy) = &policy.ours.failure_policy {
+        check_failure_policy(job, failure_policy, review);
+    }
+}
+
+fn check_failure_policy(job: &ParsedJob, failure_policy: &FailurePolicy, review: &mut Review) {
+    for role in job
+        .roles
+        .iter()
+        .filter(|role| role.sets_restart_policy && role.restart_policy != RestartPolicy::Never)
+    {
+        let path = format!("{}.restartPolicy", job.path_of(role));
+        review.warn(path, "has no effect, since failurePolicy decides every failure; remove it");
+    }
+    for (position, rule) in failure_policy.rules.iter().flatten().enumerate() {
+        let path = format!("{}.rules[{position}]", job.policy.path_of("failurePolicy"));
+        if rule.on_exit_codes.is_some() && rule.on_pod_conditions.as_ref().is_some_and(|all| !all.is_empty())
+        {
+            review.forbidden(&path, "set onExitCodes or onPodConditions, not both");
+        }
+        for (position, name) in rule.replica_types.iter().flatten().enumerate() {
+            let path = format!("{path}.replicaTypes[{position}]");
+            let is_in_job = job.roles.iter().any(|role| role.name.eq_ignore_ascii_case(name));
+            let known = job.kind.replica_types();
+            // A TFJob may have types of its own, in any case.
+            if !known.contains(&name.as_str()) && !(job.kind == Kind::TensorFlow && is_in_job) {
+                review.unsupported(path, name, known);
+            } else if !is_in_job {
+                review.warn(path, format!("the job has no {name}"));
+            }
+        }
+        let Some(codes) = &rule.on_exit_codes else { continue };
+        if codes.operator == ExitCodeOperator::In && codes.values.contains(&0) {
+            review.invalid(format!("{path}.onExitCodes.values"), 0, "remove it: it is no failure");
+        }
+        let pods = job.roles.iter().map(|role| &role.pod);
+        let mut names: Vec<&str> = pods
+            .flat_map(|pod| pod.containers.iter().chain(&pod.init_containers))
+            .map(|c| c.name.as_str())
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        if let Some(name) = codes.container_name.as_deref().filter(|name| !names.contains(name)) {
+            review
+                .unsupported(format!("{path}.onExitCodes.containerName"), name, &names)
+                .only_for_admission();
+        }
+    }
+}
+
+pub(super) fn check_update(old: &Policy, new: &Policy, review: &mut Review) {
+    if old.run.manager() != new.run.manager() {
+        review.invalid("spec.runPolicy.managedBy", new.run.manager(), "field is immutable; create a new job");
+    }
+    if let Some(mode) = new.ours.service_mode.filter(|mode| old.ours.service_mode != Some(*mode)) {
+        review.invalid(
+            new.path_of("serviceMode"),
+            format!("{mode:?}"),
+            "field is immutable; create a new job",
+        );
+    }
+    let queue = |policy: &Policy| policy.run.scheduling_policy.as_ref()?.queue.clone();
+    if let Some((_, queue)) = queue(old).zip(queue(new)).filter(|(old, new)| old != new) {
+        review.invalid(
+            "spec.runPolicy.schedulingPolicy.queue",
+            queue,
+            "field is immutable; create a new job",
+        );
+    }
+}

@@ -1,0 +1,64 @@
+//! Merges the operator's variables with the user's.
+
+use serde_json::{Value, json};
+
+use crate::json;
+
+pub(crate) struct EnvVar {
+    name: &'static str,
+    source: Source,
+    yields: bool,
+}
+
+enum Source {
+    Text(String),
+    PodField(&'static str),
+}
+
+impl EnvVar {
+    /// Replaces the user's variable of the same name.
+    pub(crate) fn fixed(name: &'static str, value: impl ToString) -> EnvVar {
+        EnvVar { name, source: Source::Text(value.to_string()), yields: false }
+    }
+
+    pub(crate) fn pod_field(name: &'static str, path: &'static str) -> EnvVar {
+        EnvVar { name, source: Source::PodField(path), yields: false }
+    }
+
+    pub(crate) fn unbuffered_python() -> EnvVar {
+        EnvVar::fixed("PYTHONUNBUFFERED", 1).yielding()
+    }
+
+    /// Gives way to the user's variable of the same name.
+    pub(crate) fn yielding(self) -> EnvVar {
+        EnvVar { yields: true, ..self }
+    }
+
+    fn refers_to(&self, entry: &Value) -> bool {
+        let Source::Text(text) = &self.source else { return false };
+        text.contains("$(") && entry["name"].as_str().is_some_and(|name| text.contains(&format!("$({name})")))
+    }
+
+    fn to_json(&self) -> Value {
+        match &self.source {
+            Source::Text(text) => json!({"name": self.name, "value": text}),
+            Source::PodField(path) => {
+                json!({"name": self.name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
+            }
+        }
+    }
+}
+
+/// `$(NAME)` expands only for an earlier variable. So ours go first, unless one refers to the user's.
+pub(super) fn inject(container: &mut Value, ours: &[EnvVar]) {
+    if ours.is_empty() {
+        return;
+    }
+    let env = json::list(container, &["env"]);
+    env.retain(|entry| !ours.iter().any(|ours| !ours.yields && entry["name"] == ours.name));
+    let missing = ours.iter().filter(|ours| !env.iter().any(|entry| entry["name"] == ours.name));
+    let (last, first): (Vec<_>, Vec<_>) =
+        missing.partition(|ours| env.iter().any(|entry| ours.refers_to(entry)));
+    env.splice(0..0, first.into_iter().map(EnvVar::to_json));
+    env.extend(last.into_iter().map(EnvVar::to_json));
+}

@@ -1,0 +1,152 @@
+//! MPIJob: a launcher that reaches its workers through `kubectl exec`, with no SSH and no Services.
+
+mod objects;
+mod pods;
+
+use serde_json::Value;
+use training_api::ServiceMode;
+use training_api::limits::MAX_NAME_LENGTH;
+use training_api::options::MpiOptions;
+
+use super::{Framework, check_injected_container, check_leader};
+use crate::admission::Review;
+use crate::build::{Builder, EnvVar, Wanted};
+use crate::engine::Roster;
+use crate::job::{ParsedJob, Role, Seat};
+use crate::quantity::Amount;
+
+const CONFIG_VOLUME: &str = "mpi-job-config";
+const CONFIG_DIR: &str = "/etc/mpi";
+const KUBECTL_VOLUME: &str = "mpi-job-kubectl";
+const KUBECTL_DIR: &str = "/opt/kube";
+const HOSTFILE: &str = "/etc/mpi/hostfile";
+const EXEC_SCRIPT: &str = "/etc/mpi/kubexec.sh";
+const DELIVERY_CONTAINER: &str = "kubectl-delivery";
+
+pub(super) struct Mpi(pub(super) MpiOptions);
+
+impl Mpi {
+    fn chosen_container(&self) -> Option<&str> {
+        self.0.main_container.as_deref().filter(|name| !name.is_empty())
+    }
+}
+
+fn is_launcher(role: &Role) -> bool {
+    role.name == "Launcher"
+}
+
+/// A launcher with a GPU trains too, so it counts as a host.
+fn has_gpu(launcher: &Role) -> bool {
+    let mut limits = launcher.pod.containers.iter().flat_map(|container| &container.resources.limits);
+    limits.any(|(name, limit)| {
+        name.contains("gpu") && Amount::from_json(limit).is_some_and(|limit| limit.nanos > 0)
+    })
+}
+
+fn config_name(job: &ParsedJob) -> String {
+    format!("{}-config", job.name)
+}
+
+fn service_account(job: &ParsedJob, launcher: &Role) -> String {
+    match launcher.pod.service_account_name.as_str() {
+        "" => job.replica_name(launcher, 0),
+        chosen => chosen.into(),
+    }
+}
+
+impl Framework for Mpi {
+    fn default_port(&self) -> Option<(&'static str, i32)> {
+        None
+    }
+
+    fn default_replicas(&self, role: &str) -> i32 {
+        i32::from(role != "Worker")
+    }
+
+    /// No container has the empty name, which leaves the first.
+    fn main_container(&self) -> Option<&str> {
+        Some(self.chosen_container().unwrap_or_default())
+    }
+
+    fn env_reaches_all_containers(&self) -> bool {
+        false
+    }
+
+    fn has_single_leader(&self) -> bool {
+        true
+    }
+
+    fn is_indexed(&self, role: &Role) -> bool {
+        !is_launcher(role)
+    }
+
+    /// By then its Role names every worker that could be created.
+    fn is_created_last(&self, role: &Role) -> bool {
+        is_launcher(role)
+    }
+
+    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
+        let role = &builder.job.roles[seat.role];
+        if is_launcher(role) { pods::launcher_env(role) } else { Vec::new() }
+    }
+
+    fn finish_pod(&self, builder: &Builder, seat: Seat, spec: &mut Value) {
+        match &builder.job.roles[seat.role] {
+            role if is_launcher(role) => pods::finish_launcher(builder, role, spec),
+            role => pods::finish_worker(builder, role, spec),
+        }
+    }
+
+    fn objects(&self, builder: &Builder, roster: &Roster) -> Vec<Wanted> {
+        objects::wanted(self, builder, roster)
+    }
+
+    fn check(&self, job: &ParsedJob, review: &mut Review) {
+        check_leader(job, "Launcher", true, review);
+        review.at_least("spec.slotsPerWorker", self.0.slots_per_worker, 1);
+        if job.name.is_empty() || job.name.len() > MAX_NAME_LENGTH {
+            let detail = format!("must have 1 to {MAX_NAME_LENGTH} characters, since it becomes a label");
+            review.invalid("metadata.name", &job.name, detail);
+        } else if job.name.len() > MAX_NAME_LENGTH - "-worker-0".len() || job.name.contains('.') {
+            review.warn(
+                "metadata.name",
+                "with dots or over 54 characters, host names can differ from pod names",
+            );
+        }
+        if job.policy.ours.service_mode == Some(ServiceMode::Shared) {
+            review.warn(job.policy.path_of("serviceMode"), "has no effect, since an MPIJob has no Services");
+        }
+        for role in &job.roles {
+            check_injections(job, role, review);
+        }
+        let Some(worker) = job.role("Worker").filter(|worker| !worker.is_unreadable) else { return };
+        if !worker.sets_replicas {
+            review
+                .warn(format!("{}.replicas", job.path_of(worker)), "defaults to 0, so there are no workers");
+        }
+        if let Some(name) = self.chosen_container().filter(|name| !worker.is_main(name)) {
+            review.invalid("spec.mainContainer", name, "must name a container of the Worker template");
+        }
+    }
+}
+
+fn check_injections(job: &ParsedJob, role: &Role, review: &mut Review) {
+    let mut injected = vec![(CONFIG_VOLUME, CONFIG_DIR)];
+    if is_launcher(role) {
+        injected.push((KUBECTL_VOLUME, KUBECTL_DIR));
+        check_injected_container(job, role, DELIVERY_CONTAINER, review);
+    }
+    let spec = || format!("{}.template.spec", job.path_of(role));
+    for (name, directory) in injected {
+        if let Some(position) = role.pod.volumes.iter().position(|volume| volume.name == name) {
+            let path = format!("{}.volumes[{position}].name", spec());
+            review.duplicate(path, name, "the operator adds a volume of this name; rename yours");
+        }
+        let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
+        if let Some(position) = mounts.position(|mount| mount.mount_path == directory) {
+            let path =
+                format!("{}.containers[{}].volumeMounts[{position}].mountPath", spec(), role.main_position());
+            review.duplicate(path, directory, "the operator mounts a volume here; move yours");
+        }
+    }
+}

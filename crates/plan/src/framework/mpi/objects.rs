@@ -1,0 +1,65 @@
+//! An MPIJob's ConfigMap, and the launcher's account and permissions.
+
+use serde_json::json;
+
+use super::*;
+use crate::Resource;
+use crate::engine::Slot;
+use crate::text::shell_quoted;
+
+pub(super) fn wanted(mpi: &Mpi, builder: &Builder, roster: &Roster) -> Vec<Wanted> {
+    let job = &builder.job;
+    let Some(position) = job.decider_position() else { return Vec::new() };
+    let launcher = &job.roles[position];
+    let name = job.replica_name(launcher, 0);
+    let account = service_account(job, launcher);
+    let workers = |keep: fn(&Slot) -> bool| -> Vec<String> {
+        let seats = job.seats().filter(|seat| seat.role != position && keep(roster.slot(*seat)));
+        seats.map(|seat| job.seat_name(seat)).collect()
+    };
+    let hosts = |keep| has_gpu(launcher).then(|| name.clone()).into_iter().chain(workers(keep));
+    let object =
+        |resource, name: &str| Wanted::new(builder, resource, name).label("app", &job.name).before_pods();
+
+    let slots = mpi.0.slots_per_worker.unwrap_or(1);
+    let hostfile: String = hosts(|_| true).map(|host| format!("{host} slots={slots}\n")).collect();
+    let discovery: String = hosts(|slot| slot.is_running())
+        .map(|host| format!("echo {}\n", shell_quoted(&format!("{host}:{slots}"))))
+        .collect();
+    let config = object(Resource::ConfigMap, &config_name(job))
+        .field(&["data", "hostfile"], hostfile)
+        .field(&["data", "kubexec.sh"], exec_script(mpi.chosen_container()))
+        .field(&["data", "discover_hosts.sh"], format!("#!/bin/sh\n{discovery}"));
+
+    // Only pods that exist and are ours: another's pod may hold a worker's name, and an empty list means all.
+    let own_workers = workers(|slot| slot.pod().is_some());
+    let mut rules =
+        vec![json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]})];
+    if !own_workers.is_empty() {
+        rules.push(json!({"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": own_workers}));
+    }
+    let role = object(Resource::Role, &name).field(&["rules"], rules);
+    let binding = object(Resource::RoleBinding, &name)
+        .after(Resource::Role)
+        .field(&["roleRef"], json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name}))
+        .field(
+            &["subjects"],
+            json!([{"kind": "ServiceAccount", "name": account, "namespace": job.namespace}]),
+        );
+
+    let mut wanted = vec![config, role, binding];
+    if matches!(roster.slot(Seat { role: position, index: 0 }), Slot::Empty) {
+        let account = object(Resource::ServiceAccount, &account);
+        // An account that the user named may serve other jobs, so it must outlive this one.
+        wanted.push(if launcher.pod.service_account_name.is_empty() { account } else { account.unowned() });
+    }
+    wanted
+}
+
+/// Stands in for rsh: runs the rest of its arguments in the pod that the first one names.
+fn exec_script(container: Option<&str>) -> String {
+    let choice = container.map(|name| format!(" --container {}", shell_quoted(name))).unwrap_or_default();
+    format!(
+        "#!/bin/sh\nset -x\npod=$1\nshift\nexec {KUBECTL_DIR}/kubectl exec \"$pod\"{choice} -- /bin/sh -c \"$*\"\n"
+    )
+}

@@ -1,0 +1,181 @@
+//! TFJob: `TF_CONFIG` and the success policies.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use training_api::options::TensorFlowOptions;
+use training_api::{Kind, ServiceMode};
+
+use super::{Framework, Progress};
+use crate::admission::Review;
+use crate::build::{Builder, EnvVar, shared_service_name};
+use crate::engine::Roster;
+use crate::job::{ParsedJob, RestartPolicy, Role, Seat};
+
+/// Linux starts no process with a longer variable.
+const MAX_VARIABLE_BYTES: usize = 128 * 1024;
+
+pub(super) struct TensorFlow(pub(super) TensorFlowOptions);
+
+fn is_known(role: &Role) -> bool {
+    Kind::TensorFlow.replica_types().contains(&role.name.as_str())
+}
+
+impl TensorFlow {
+    fn is_dynamic(&self) -> bool {
+        self.0.enable_dynamic_worker == Some(true)
+    }
+
+    fn needs_all_workers(&self) -> bool {
+        self.0.success_policy.as_deref() == Some("AllWorkers")
+    }
+
+    fn worker_progress(&self, job: &ParsedJob, roster: &Roster, position: usize) -> Progress {
+        let worker = &job.roles[position];
+        let first_success = roster.succeeded(position).next();
+        let failures_stay = self.is_dynamic()
+            && worker.restart_policy == RestartPolicy::Never
+            && job.policy.ours.failure_policy.is_none();
+        let none_can_run = failures_stay && roster.has_ended(position);
+        match first_success {
+            _ if roster.is_complete(position) => Progress::Succeeded,
+            Some(index) if !self.needs_all_workers() && (index == 0 || none_can_run) => Progress::Succeeded,
+            _ if none_can_run => Progress::Exhausted,
+            _ => Progress::Unfinished,
+        }
+    }
+}
+
+impl Framework for TensorFlow {
+    fn default_port(&self) -> Option<(&'static str, i32)> {
+        Some(("tfjob-port", 2222))
+    }
+
+    fn env_reaches_all_containers(&self) -> bool {
+        false
+    }
+
+    fn allows_any_replica_type(&self) -> bool {
+        true
+    }
+
+    fn tolerates_failure(&self, role: &Role) -> bool {
+        !is_known(role) || (self.is_dynamic() && role.name == "Worker")
+    }
+
+    fn check(&self, job: &ParsedJob, review: &mut Review) {
+        check_types(job, review);
+        let has_chief = job.decider().is_some_and(|decider| decider.name != "Worker");
+        match self.0.success_policy.as_deref().unwrap_or_default() {
+            "AllWorkers" if has_chief => {
+                review.warn("spec.successPolicy", "has no effect beside a Chief or Master")
+            }
+            "" | "AllWorkers" => {}
+            other => review
+                .warn("spec.successPolicy", format!("{other:?} has no effect; use AllWorkers or remove it")),
+        }
+        let address_bytes = job.name.len() + job.namespace.len() + r#""-worker-1234..svc:2222","#.len();
+        if !self.is_dynamic() && address_bytes * job.total_replicas() as usize > MAX_VARIABLE_BYTES {
+            let text =
+                "TF_CONFIG may pass Linux's limit of 128 KiB; use shorter names or spec.enableDynamicWorker";
+            review.warn(job.map_path(), text);
+        }
+    }
+
+    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
+        let roles = &builder.job.roles;
+        let task = format!(r#""task":{{"type":{},"index":{}}}"#, json!(roles[seat.role].label), seat.index);
+        let config = if self.is_dynamic() {
+            format!(r#"{{"cluster":{},{task}}}"#, sparse_cluster(builder, seat))
+        } else if roles.iter().filter(|role| is_known(role)).map(|role| role.replicas).sum::<u32>() == 1 {
+            return Vec::new();
+        } else {
+            let cluster: BTreeMap<&str, Vec<String>> =
+                roles.iter().map(|role| (role.label.as_str(), addresses(builder, role))).collect();
+            format!(r#"{{"cluster":{},{task},"environment":"cloud"}}"#, json!(cluster))
+        };
+        vec![EnvVar::fixed("TF_CONFIG", config)]
+    }
+
+    fn progress(&self, job: &ParsedJob, roster: &Roster) -> Progress {
+        let succeeded = match job.decider_position() {
+            Some(position) if job.roles[position].name == "Worker" => {
+                return self.worker_progress(job, roster, position);
+            }
+            Some(chief) => roster.is_complete(chief),
+            None => {
+                let roles = job.roles.iter().enumerate();
+                let mut known = roles.filter(|(_, role)| is_known(role) && role.replicas > 0).peekable();
+                known.peek().is_some() && known.all(|(position, _)| roster.is_complete(position))
+            }
+        };
+        if succeeded { Progress::Succeeded } else { Progress::Unfinished }
+    }
+}
+
+fn address(builder: &Builder, role: &Role, index: u32) -> String {
+    let job = &builder.job;
+    let mut host = job.replica_name(role, index);
+    if builder.service_mode == ServiceMode::Shared {
+        host = format!("{host}.{}", shared_service_name(&job.name));
+    }
+    match &builder.settings.tf_config_domain {
+        Some(domain) => format!("{host}.{}.svc.{domain}:{}", job.namespace, job.port(role)),
+        None => format!("{host}.{}.svc:{}", job.namespace, job.port(role)),
+    }
+}
+
+fn addresses(builder: &Builder, role: &Role) -> Vec<String> {
+    (0..role.replicas).map(|index| address(builder, role, index)).collect()
+}
+
+/// A task sees itself and every PS. The keys keep upstream's order.
+fn sparse_cluster(builder: &Builder, seat: Seat) -> String {
+    let role = &builder.job.roles[seat.role];
+    let servers = builder.job.role("PS").map_or(Value::Null, |servers| addresses(builder, servers).into());
+    let itself = json!({seat.index.to_string(): address(builder, role, seat.index)});
+    match role.name.as_str() {
+        "Worker" => format!(r#"{{"worker":{itself},"ps":{servers}}}"#),
+        "PS" => format!(r#"{{"worker":{{}},"ps":{servers}}}"#),
+        _ => {
+            let servers = if servers.is_null() { json!([]) } else { servers };
+            format!(r#"{{"worker":{{}},"ps":{servers},{}:{itself}}}"#, json!(role.label))
+        }
+    }
+}
+
+fn check_types(job: &ParsedJob, review: &mut Review) {
+    let known = job.kind.replica_types();
+    let has_known = job.roles.iter().any(is_known);
+    for role in &job.roles {
+        let path = || job.path_of(role);
+        if role.key.is_empty() || !role.key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-') {
+            review.invalid(
+                path(),
+                &role.key,
+                "may hold only letters, digits and '-', since Service names derive from it",
+            );
+        } else if !has_known {
+            review.unsupported(path(), &role.key, known);
+        } else if !is_known(role) {
+            review.warn(
+                path(),
+                format!("these pods have no say in the job's outcome; the types are {}", known.join(", ")),
+            );
+        } else if matches!(&*role.name, "Chief" | "Master") && role.replicas > 1 {
+            review.warn(format!("{}.replicas", path()), "TensorFlow expects one chief");
+        }
+    }
+    if job.role("Chief").is_some() && job.role("Master").is_some() {
+        review.forbidden(job.map_path(), "use a Chief or a Master, not both");
+    }
+    if has_known && job.decider().is_none() {
+        review
+            .warn(job.map_path(), "without a Chief, Master or Worker the job ends only when all its pods do");
+    }
+    if let (Some(_), Some(evaluator)) = (job.role("PS"), job.role("Evaluator")) {
+        let text = "ParameterServerStrategy waits for a server on the evaluator; drop cluster.evaluator in the \
+                    program, or start a tf.distribute.Server there";
+        review.warn(job.path_of(evaluator), text);
+    }
+}

@@ -1,0 +1,51 @@
+//! Edits to users' JSON that cannot panic, whatever its shape.
+
+use serde_json::{Map, Value};
+
+/// The value at `path`, with objects made along the way.
+pub(crate) fn at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(value, |value, field| {
+        if !value.is_object() {
+            *value = Value::Object(Map::new());
+        }
+        &mut value[*field]
+    })
+}
+
+/// The list at `path`, made if need be.
+pub(crate) fn list<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
+    let value = at(value, path);
+    if !value.is_array() {
+        *value = Value::Array(Vec::new());
+    }
+    match value {
+        Value::Array(items) => items,
+        _ => unreachable!("the value was just made a list"),
+    }
+}
+
+/// Sets the value at `path`, or removes it for null.
+pub(crate) fn set(value: &mut Value, path: &[&str], new: Value) {
+    match (new, path.split_last()) {
+        (Value::Null, Some((last, parents))) => {
+            at(value, parents).as_object_mut().and_then(|fields| fields.remove(*last));
+        }
+        (new, _) => *at(value, path) = new,
+    }
+}
+
+pub(crate) fn get<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
+    path.iter().fold(value, |value, field| &value[*field])
+}
+
+/// Drops null fields, as the API server does.
+pub(crate) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
