@@ -1,0 +1,135 @@
+//! The parts of the `ValidatingWebhookConfiguration` that the operator owns.
+
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations, ValidatingWebhook};
+use training_api::{GROUP, Kind, VERSION, label};
+
+use crate::Configuration;
+use crate::lease::Enforcement;
+
+const CREATE: &str = "create.training-operator.kubeflow.org";
+const UPDATE: &str = "update.training-operator.kubeflow.org";
+pub(crate) const PROBE: &str = "probe.training-operator.kubeflow.org";
+
+/// The API server has set `creationTimestamp` by now, which gives CEL the clock that it lacks.
+const BEFORE_EXPIRY: (&str, &str) = ("timestamp(object.metadata.creationTimestamp) < timestamp('", "')");
+
+fn entries(configuration: &Configuration) -> impl Iterator<Item = &ValidatingWebhook> {
+    configuration.webhooks.iter().flatten()
+}
+
+pub(crate) fn has_ours(configuration: &Configuration) -> bool {
+    entries(configuration).any(|entry| [CREATE, UPDATE, PROBE].contains(&&*entry.name))
+}
+
+pub(crate) fn has_upstreams(configuration: &Configuration) -> bool {
+    entries(configuration).any(is_upstreams)
+}
+
+fn is_upstreams(entry: &ValidatingWebhook) -> bool {
+    entry.name.starts_with("validator.") && entry.name.ends_with("job.training-operator.kubeflow.org")
+}
+
+pub(crate) fn remove_upstreams(configuration: &mut Configuration) {
+    if let Some(entries) = &mut configuration.webhooks {
+        entries.retain(|entry| !is_upstreams(entry));
+    }
+}
+
+pub(crate) fn all_trust(configuration: &Configuration, bundle: Option<&ByteString>) -> bool {
+    entries(configuration).all(|entry| entry.client_config.ca_bundle.as_ref() == bundle)
+}
+
+pub(crate) fn set_bundle(configuration: &mut Configuration, bundle: &ByteString) {
+    for entry in configuration.webhooks.iter_mut().flatten() {
+        entry.client_config.ca_bundle = Some(bundle.clone());
+    }
+}
+
+pub(crate) fn enforcement(configuration: &Configuration) -> Enforcement {
+    let has_rules = |entry: &&ValidatingWebhook| entry.rules.as_ref().is_some_and(|rules| !rules.is_empty());
+    let Some(entry) = entries(configuration).filter(has_rules).find(|entry| entry.name == CREATE) else {
+        return Enforcement::Off;
+    };
+    let expiry = entry.match_conditions.iter().flatten().find_map(|condition| {
+        condition.expression.strip_prefix(BEFORE_EXPIRY.0)?.strip_suffix(BEFORE_EXPIRY.1)?.parse().ok()
+    });
+    expiry.map_or(Enforcement::Always, Enforcement::Until)
+}
+
+pub(crate) fn set_enforcement(configuration: &mut Configuration, enforcement: Enforcement, kinds: &[Kind]) {
+    for entry in configuration.webhooks.iter_mut().flatten() {
+        (entry.rules, entry.match_conditions) = match (&*entry.name, enforcement) {
+            (CREATE | UPDATE, Enforcement::Off) => (None, None),
+            (CREATE, Enforcement::Always) => (Some(rules("CREATE", kinds)), None),
+            (CREATE, Enforcement::Until(expiry)) => (Some(rules("CREATE", kinds)), Some(before(expiry))),
+            (UPDATE, _) => (Some(rules("UPDATE", kinds)), Some(worth_reviewing())),
+            _ => continue,
+        };
+    }
+}
+
+fn rules(operation: &str, kinds: &[Kind]) -> Vec<RuleWithOperations> {
+    vec![RuleWithOperations {
+        api_groups: Some(vec![GROUP.into()]),
+        api_versions: Some(vec![VERSION.into()]),
+        operations: Some(vec![operation.into()]),
+        resources: Some(kinds.iter().map(|kind| kind.plural().into()).collect()),
+        scope: Some("Namespaced".into()),
+    }]
+}
+
+fn before(expiry: Timestamp) -> Vec<MatchCondition> {
+    let expression = format!("{}{expiry}{}", BEFORE_EXPIRY.0, BEFORE_EXPIRY.1);
+    vec![MatchCondition { name: "lease".into(), expression }]
+}
+
+/// Finalizers, labels and a queue's eviction never wait for the webhook.
+fn worth_reviewing() -> Vec<MatchCondition> {
+    let differs = |path: &str| format!("object.{path} != oldObject.{path}");
+    let annotation = format!("metadata.?annotations[?'{}'].orValue('')", label::RUN_POLICY);
+    let suspended = "?spec.?runPolicy.?suspend.orValue(false)";
+    vec![
+        MatchCondition {
+            name: "changes-the-spec".into(),
+            expression: format!("{} || {}", differs("?spec.orValue({})"), differs(&annotation)),
+        },
+        MatchCondition {
+            name: "does-not-suspend".into(),
+            expression: format!("object.{suspended} != true || oldObject.{suspended} == true"),
+        },
+    ]
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) const OURS: [&str; 3] = [CREATE, UPDATE, PROBE];
+
+    pub(crate) fn configuration(names: &[&str]) -> Configuration {
+        let entry = |name: &&str| ValidatingWebhook { name: (*name).into(), ..Default::default() };
+        Configuration { webhooks: Some(names.iter().map(entry).collect()), ..Default::default() }
+    }
+
+    #[test]
+    fn what_is_written_is_read_back() {
+        let mut written = configuration(&OURS);
+        let until = Enforcement::Until(Timestamp::from_second(1_800_000_000).unwrap());
+        for wanted in [until, Enforcement::Always, until, Enforcement::Off] {
+            set_enforcement(&mut written, wanted, &Kind::ALL);
+            assert_eq!(enforcement(&written), wanted);
+        }
+        assert_eq!(written, configuration(&OURS));
+    }
+
+    #[test]
+    fn only_our_two_entries_get_rules_and_only_for_enabled_kinds() {
+        let mut written = configuration(&[CREATE, UPDATE, PROBE, "policy.example.com"]);
+        set_enforcement(&mut written, Enforcement::Always, &[Kind::Jax]);
+        let resources = |entry: &ValidatingWebhook| entry.rules.as_ref()?[0].resources.clone();
+        let jax = Some(vec!["jaxjobs".to_string()]);
+        assert_eq!(entries(&written).map(resources).collect::<Vec<_>>(), [jax.clone(), jax, None, None]);
+    }
+}
