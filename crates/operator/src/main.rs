@@ -1,1 +1,44 @@
-fn main() {}
+//! The one binary: the operator, the agent in job pods, and the command line.
+
+mod endpoints;
+mod flags;
+mod log;
+mod process;
+mod settings;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{Write, stderr, stdout};
+use std::path::Path;
+use std::process::ExitCode;
+
+use flags::Request;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const USAGE_ERROR: u8 = 2;
+
+fn main() -> ExitCode {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    let program = args.first().and_then(|path| Path::new(path).file_name()).and_then(OsStr::to_str);
+    let command = args.get(1).and_then(|argument| argument.to_str());
+    match (program, command) {
+        (Some("kubectl"), _) | (_, Some("agent")) => training_agent::main(args),
+        (Some("kubectl-train"), _) => training_cli::main(args),
+        (_, Some(command)) if training_cli::handles(command) => training_cli::main(args),
+        _ => operator(args.iter().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect()),
+    }
+}
+
+fn operator(args: Vec<String>) -> ExitCode {
+    // Unlike `print!`, these writes do not panic when the reader has gone.
+    let printed = match flags::parse(&args) {
+        Ok(Request::Run(options)) => return process::run(&options),
+        Ok(Request::Help) => write!(stdout(), "{}", flags::help()),
+        Ok(Request::Version) => writeln!(stdout(), "training-operator {VERSION}"),
+        Err(message) => {
+            let _ =
+                writeln!(stderr(), "{message}\nRun `training-operator --help` for the commands and flags.");
+            return ExitCode::from(USAGE_ERROR);
+        }
+    };
+    printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

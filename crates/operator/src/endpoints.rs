@@ -1,0 +1,100 @@
+//! The plain HTTP endpoints: `/metrics`, `/healthz` and `/readyz`.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{Response, StatusCode};
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use prometheus::{Registry, TextEncoder};
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+/// At this many, the oldest connection goes, so that idle ones cannot make a liveness probe fail.
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Address {
+    /// `None` is every interface.
+    pub(crate) host: Option<String>,
+    pub(crate) port: u16,
+}
+
+impl Address {
+    pub(crate) async fn listen(&self, flag: &str) -> anyhow::Result<TcpListener> {
+        let listener = match &self.host {
+            Some(host) => TcpListener::bind((host.as_str(), self.port)).await,
+            None => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, self.port)).await {
+                Ok(both_families) => Ok(both_families),
+                Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, self.port)).await,
+            },
+        };
+        let host = self.host.as_deref().unwrap_or_default();
+        listener
+            .with_context(|| format!("cannot listen on {host}:{}; choose another with --{flag}", self.port))
+    }
+}
+
+type Page = (StatusCode, String);
+
+pub(crate) fn metrics(registry: &Registry, path: &str) -> Option<Page> {
+    (path == "/metrics").then(|| match TextEncoder::new().encode_to_string(&registry.gather()) {
+        Ok(text) => (StatusCode::OK, text),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+    })
+}
+
+pub(crate) fn health(is_ready: bool, path: &str) -> Option<Page> {
+    match path.split('/').nth(1)? {
+        "readyz" if !is_ready => Some((StatusCode::SERVICE_UNAVAILABLE, "not ready".into())),
+        "readyz" | "healthz" => Some((StatusCode::OK, "ok".into())),
+        _ => None,
+    }
+}
+
+pub(crate) async fn serve(
+    listener: TcpListener,
+    pages: impl Fn(&str) -> Option<Page> + Send + Sync + 'static,
+) {
+    let pages = Arc::new(pages);
+    let mut connections = Vec::<tokio::task::JoinHandle<_>>::new();
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_secs(1)).await;
+                continue;
+            }
+        };
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.remove(0).abort();
+        }
+        let pages = pages.clone();
+        let service =
+            service_fn(move |request| ready(Ok::<_, Infallible>(respond(pages(request.uri().path())))));
+        let mut server = http1::Builder::new();
+        let connection =
+            server.keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
+        connections.push(tokio::spawn(timeout(CONNECTION_TIMEOUT, connection)));
+    }
+}
+
+fn respond(page: Option<Page>) -> Response<Full<Bytes>> {
+    let (status, text) = page.unwrap_or((StatusCode::NOT_FOUND, "not found".into()));
+    let mut response = Response::new(Full::from(text));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
+    response
+}

@@ -1,0 +1,183 @@
+//! The life of the operator: start, serve, lead, stop.
+
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, anyhow};
+use prometheus::Registry;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::{error, info, warn};
+use training_controller::client::Clients;
+use training_controller::election::Elector;
+use training_webhook::Webhook;
+
+use crate::endpoints::{self, Address};
+use crate::flags::Options;
+use crate::settings::{self, Identity};
+
+/// The API server is the bottleneck. A second thread keeps admission quick during a large pass; one
+/// per core would only cost memory on a large node.
+const WORKER_THREADS: usize = 2;
+
+pub(crate) fn run(options: &Options) -> ExitCode {
+    crate::log::init(&options.log);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build();
+    let outcome = runtime.context("cannot start threads").and_then(|runtime| {
+        let outcome = runtime.block_on(operate(options));
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error!(error = format!("{error:#}"), "exiting");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn operate(options: &Options) -> anyhow::Result<()> {
+    let mut signals = Signals::catch().context("cannot catch signals")?;
+    info!(version = crate::VERSION, "starting");
+    if !options.ignored.is_empty() {
+        warn!(
+            arguments = options.ignored.join(" "),
+            "ignoring these arguments; give a boolean its value after ="
+        );
+    }
+    let Operator { webhook, mut elector, controller } = tokio::select! {
+        operator = Operator::start(options) => operator?,
+        () = signals.next() => return Ok(()),
+    };
+    tokio::select! {
+        error = lead(elector.as_mut(), &webhook, controller) => return Err(error),
+        () = signals.next() => info!("stopping"),
+    }
+    let step_down = async {
+        webhook.resign().await;
+        if let Some(elector) = &mut elector {
+            elector.release().await;
+        }
+    };
+    // Outside a pod, no Service is about to turn requests away from us.
+    let drain = async {
+        if settings::is_in_pod() {
+            webhook.drain().await;
+        }
+    };
+    tokio::select! {
+        _ = async { tokio::join!(step_down, drain) } => info!("stopped"),
+        () = signals.next() => warn!("stopping at once on a second signal"),
+    }
+    Ok(())
+}
+
+/// Waits for the leadership and works until it is lost. Dropping it stops the work.
+async fn lead(mut elector: Option<&mut Elector>, webhook: &Webhook, controller: Controller) -> anyhow::Error {
+    if let Some(elector) = &mut elector {
+        elector.acquire().await;
+    }
+    let hold = async {
+        match elector {
+            Some(elector) => elector.hold().await,
+            None => std::future::pending().await,
+        }
+    };
+    drop(controller);
+    tokio::select! {
+        biased;
+        lost = hold => lost,
+        () = webhook.lead() => anyhow!("the webhook's upkeep ended"),
+    }
+}
+
+struct Operator {
+    webhook: Arc<Webhook>,
+    elector: Option<Elector>,
+    controller: Controller,
+}
+
+type Controller = (kube::Client, Option<String>, usize, training_plan::Settings);
+
+impl Operator {
+    /// Starts what every replica serves.
+    async fn start(options: &Options) -> anyhow::Result<Operator> {
+        let cluster = settings::cluster(options).await?;
+        let identity = Identity::new(&cluster);
+        let registry = Registry::new();
+        let started = Arc::new(OnceLock::new());
+        serve_endpoints(options, &registry, started.clone()).await?;
+
+        let clients = Clients::new(cluster, &registry)?;
+        let direct = clients.direct()?;
+        let resolved = settings::resolve(options, &identity, &direct).await?;
+        let Identity { pod, lease_namespace, .. } = &identity;
+        let elector = options
+            .leader_elect
+            .then(|| Elector::new(direct.clone(), lease_namespace, &options.election_id, pod, &registry))
+            .transpose()?;
+        let client = clients.bulk(options.rate(), elector.as_ref().map(Elector::term))?;
+        let controller = (client, settings::watched_namespace(options), options.threads, resolved);
+
+        let address = Address { host: None, port: options.webhook_port };
+        let listener =
+            if options.webhook { Some(address.listen("webhook-server-port").await?) } else { None };
+        let webhook = Webhook::start(direct, webhook_config(options, identity), listener, &registry)?;
+        let webhook = started.get_or_init(|| Arc::new(webhook)).clone();
+        Ok(Operator { webhook, elector, controller })
+    }
+}
+
+async fn serve_endpoints(
+    options: &Options,
+    registry: &Registry,
+    webhook: Arc<OnceLock<Arc<Webhook>>>,
+) -> anyhow::Result<()> {
+    if let Some(address) = &options.health_address {
+        let listener = address.listen("health-probe-bind-address").await?;
+        let is_ready = move || webhook.get().is_some_and(|webhook| webhook.is_ready());
+        tokio::spawn(endpoints::serve(listener, move |path| endpoints::health(is_ready(), path)));
+    }
+    if let Some(address) = &options.metrics_address {
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let (listener, registry) = (address.listen("metrics-bind-address").await?, registry.clone());
+        tokio::spawn(endpoints::serve(listener, move |path| endpoints::metrics(&registry, path)));
+    }
+    Ok(())
+}
+
+fn webhook_config(options: &Options, identity: Identity) -> training_webhook::Config {
+    training_webhook::Config {
+        namespace: identity.namespace,
+        pod: identity.pod,
+        service: options.webhook_service.clone(),
+        secret: options.webhook_secret.clone(),
+        configuration: options.webhook_configuration.clone(),
+        kinds: options.kinds(),
+        lease: options.webhook_lease,
+        cert_source: options.cert_source(),
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn catch() -> std::io::Result<Signals> {
+        Ok(Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

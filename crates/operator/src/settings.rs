@@ -1,0 +1,194 @@
+//! Completes the flags from the environment and the cluster.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+use k8s_openapi::api::core::v1::Pod;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client};
+use tracing::{info, warn};
+use training_plan::{GangScheduler, InitTemplate, Settings};
+
+use crate::flags::Options;
+
+/// An empty variable counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub(crate) fn is_in_pod() -> bool {
+    variable("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+/// Who and where this replica is.
+pub(crate) struct Identity {
+    pub(crate) pod: String,
+    pub(crate) namespace: String,
+    pub(crate) lease_namespace: String,
+}
+
+impl Identity {
+    pub(crate) fn new(cluster: &kube::Config) -> Identity {
+        let host = || Some(std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim().to_string());
+        let namespace = variable("MY_POD_NAMESPACE");
+        Identity {
+            pod: variable("MY_POD_NAME").or_else(host).unwrap_or_else(|| "training-operator".into()),
+            lease_namespace: namespace.clone().unwrap_or_else(|| cluster.default_namespace.clone()),
+            namespace: namespace.unwrap_or_else(|| "kubeflow".into()),
+        }
+    }
+}
+
+pub(crate) async fn cluster(options: &Options) -> anyhow::Result<kube::Config> {
+    let kubeconfig = match &options.kubeconfig {
+        Some(path) => Kubeconfig::read_from(path),
+        None if variable("KUBECONFIG").is_none() && is_in_pod() => {
+            return kube::Config::incluster()
+                .context("cannot read the pod's service account; is its token mounted?");
+        }
+        None => Kubeconfig::read(),
+    };
+    let kubeconfig =
+        kubeconfig.map_err(|error| anyhow!("no cluster to work on: {error}; pass --kubeconfig"))?;
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+        .await
+        .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+    if config.proxy_url.is_some() {
+        warn!("ignoring the proxy: the operator connects to the API server directly");
+    }
+    Ok(config)
+}
+
+pub(crate) fn watched_namespace(options: &Options) -> Option<String> {
+    options.namespace.clone().or_else(|| variable("KUBEFLOW_NAMESPACE")).filter(|name| !name.is_empty())
+}
+
+pub(crate) async fn resolve(
+    options: &Options,
+    identity: &Identity,
+    client: &Client,
+) -> anyhow::Result<Settings> {
+    let gang = GangScheduler::from_flag(&options.gang_scheduler);
+    if let Some(gang) = &gang {
+        require_pod_groups(client, gang).await?;
+    }
+    let agent_image = match options.agent_image.as_deref() {
+        Some("self") => Some(own_image(client, identity).await?),
+        other => other.map(String::from),
+    };
+    let defaults = Settings::default();
+    let detected_domain = || domain_in(&std::fs::read_to_string("/etc/resolv.conf").ok()?);
+    Ok(Settings {
+        gang,
+        agent_image,
+        pytorch_init_image: options.init_image.clone(),
+        pytorch_init_max_tries: options.init_max_tries,
+        pytorch_init_template: init_template(&options.init_template_file)?,
+        mpi_delivery_image: options.delivery_image.clone(),
+        default_service_mode: options.service_mode.unwrap_or(defaults.default_service_mode),
+        cluster_domain: options
+            .cluster_domain
+            .clone()
+            .or_else(detected_domain)
+            .unwrap_or(defaults.cluster_domain),
+        tf_config_domain: variable("CUSTOM_CLUSTER_DOMAIN"),
+    })
+}
+
+async fn require_pod_groups(client: &Client, gang: &GangScheduler) -> anyhow::Result<()> {
+    let (group, version) = gang.pod_group_api();
+    match client.list_api_group_resources(&format!("{group}/{version}")).await {
+        Ok(served) if served.resources.iter().any(|resource| resource.name == "podgroups") => return Ok(()),
+        Ok(_) => {}
+        Err(kube::Error::Api(status)) if status.code == 404 => {}
+        Err(error) => return Err(error).context("cannot look for the PodGroup CRD"),
+    }
+    bail!(
+        "the CRD podgroups.{group} ({version}) is missing: install the scheduler, or drop --gang-scheduler-name"
+    )
+}
+
+async fn own_image(client: &Client, Identity { pod, namespace, .. }: &Identity) -> anyhow::Result<String> {
+    let cure = "set MY_POD_NAME and MY_POD_NAMESPACE, or name the image";
+    let found = Api::<Pod>::namespaced(client.clone(), namespace).get(pod).await;
+    let image = operator_image(
+        found.with_context(|| format!("--agent-image=self needs the pod {namespace}/{pod}; {cure}"))?,
+    );
+    image.with_context(|| {
+        format!("--agent-image=self: no container of {namespace}/{pod} runs /manager; {cure}")
+    })
+}
+
+/// A mesh may have put its proxy first.
+fn operator_image(pod: Pod) -> Option<String> {
+    let containers = pod.spec?.containers;
+    let is_alone = containers.len() == 1;
+    let mut ours = containers.into_iter().filter(|container| {
+        is_alone
+            || container.name == "training-operator"
+            || container.command.iter().flatten().any(|word| word == "/manager")
+    });
+    ours.next()?.image
+}
+
+fn init_template(path: &Path) -> anyhow::Result<Option<InitTemplate>> {
+    let file = path.display();
+    let text = match std::fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        text => text.with_context(|| format!("cannot read the init container template {file}"))?,
+    };
+    info!(%file, "using this template for PyTorch's init container");
+    InitTemplate::parse(&text)
+        .map(Some)
+        .map_err(|error| anyhow!("bad init container template {file}: {error}"))
+}
+
+/// The kubelet gives a pod the search list `<namespace>.svc.<domain> svc.<domain> <domain>`.
+fn domain_in(resolv_conf: &str) -> Option<String> {
+    let list = resolv_conf.lines().rev().find_map(|line| line.trim().strip_prefix("search"))?;
+    let entries: Vec<_> = list.split_whitespace().map(|entry| entry.trim_end_matches('.')).collect();
+    entries.windows(3).find_map(|three| {
+        let is_child = |child: &str, parent| child.split_once('.').is_some_and(|(_, rest)| rest == parent);
+        (three[1].strip_prefix("svc.") == Some(three[2]) && is_child(three[0], three[1]))
+            .then(|| three[2].into())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_domain_comes_from_the_kubelets_search_list() {
+        for (text, expected) in [
+            (
+                "search kubeflow.svc.k8s.example svc.k8s.example k8s.example corp\nnameserver 10.0.0.10",
+                Some("k8s.example"),
+            ),
+            ("search svc.svc.cluster.local svc.cluster.local cluster.local", Some("cluster.local")),
+            ("search old\nsearch\ta.svc.east. svc.east. east.", Some("east")),
+            ("search svc.corp.example corp.example", None),
+            ("# search a.svc.b svc.b b", None),
+            ("", None),
+        ] {
+            assert_eq!(domain_in(text).as_deref(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn our_container_is_found_among_sidecars() {
+        let proxy = json!({"name": "istio-proxy", "image": "proxy"});
+        for (containers, expected) in [
+            (json!([{"name": "renamed", "image": "ours"}]), Some("ours")),
+            (json!([proxy, {"name": "training-operator", "image": "ours"}]), Some("ours")),
+            (json!([proxy, {"name": "renamed", "command": ["/manager"], "image": "ours"}]), Some("ours")),
+            (json!([proxy, {"name": "renamed", "image": "ours"}]), None),
+        ] {
+            let pod = serde_json::from_value(json!({"spec": {"containers": containers}})).unwrap();
+            assert_eq!(operator_image(pod).as_deref(), expected, "{containers}");
+        }
+    }
+}
