@@ -1,0 +1,18 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "training-operator.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    app: {{ include "training-operator.name" . }}
+    {{- include "training-operator.labels" . | nindent 4 }}
+  annotations:
+    prometheus.io/scrape: "true"
+    prometheus.io/path: /metrics
+    prometheus.io/port: "8080"
+spec:
+  selector:
+    {{- include "training-operator.selector" . | nindent 4 }}
+  ports:
+    - {name: monitoring-port, port: 8080, targetPort: 8080, protocol: TCP}
+    - {name: webhook-server, port: 443, targetPort: 9443, protocol: TCP}
