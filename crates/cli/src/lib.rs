@@ -1,17 +1,81 @@
-//! Subcommands for people.
+//! Subcommands for people, which also make up the kubectl plugin `kubectl train`.
+
+mod args;
+mod cluster;
+mod doctor;
+mod job;
+mod list;
+mod logs;
+mod manifest;
+mod render;
+mod status;
+mod suspend;
+mod terminal;
+mod validate;
+mod wait;
 
 use std::ffi::OsString;
+use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 
-const SUBCOMMANDS: [&str; 0] = [];
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::args::{Cli, Command};
+use crate::terminal::{BAD, clean, paint};
+
+/// The command could not do its work, as opposed to finding fault with a job. clap uses it too.
+const TROUBLE: u8 = 2;
+/// What a shell reports for a program that SIGPIPE ended.
+const BROKEN_PIPE: u8 = 141;
 
 /// Whether the program's first argument names one of the subcommands.
 pub fn handles(first_argument: &str) -> bool {
-    SUBCOMMANDS.contains(&first_argument)
+    first_argument == "help" || Cli::command().find_subcommand(first_argument).is_some()
 }
 
 /// Runs a subcommand. `args[0]` is the program.
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    clap::Command::new("training-operator").subcommand_required(true).get_matches_from(args);
-    ExitCode::SUCCESS
+    let is_plugin =
+        args.first().and_then(|path| Path::new(path).file_name()).is_some_and(|name| name == "kubectl-train");
+    let (program, usage) = if is_plugin {
+        ("kubectl-train", "kubectl train")
+    } else {
+        ("training-operator", "training-operator")
+    };
+    let matches = Cli::command().bin_name(usage).get_matches_from(args);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(&cli, program).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::from(BROKEN_PIPE);
+        }
+        terminal::remark(&format!("{}: {}\n", paint(BAD, "error"), clean(&cluster::explain(error.as_ref()))));
+        ExitCode::from(TROUBLE)
+    })
+}
+
+fn run(cli: &Cli, program: &str) -> anyhow::Result<ExitCode> {
+    let target = &cli.target;
+    match &cli.command {
+        Command::Validate(args) => validate::run(args),
+        Command::Render(args) => render::run(args, target),
+        Command::List(args) => block_on(list::run(args, target)),
+        Command::Status(args) => block_on(status::run(args, target)),
+        Command::Logs(args) => block_on(logs::run(args, target)),
+        Command::Wait(args) => block_on(wait::run(args, target)),
+        Command::Suspend(job) => block_on(suspend::run(job, true, target)),
+        Command::Resume(job) => block_on(suspend::run(job, false, target)),
+        Command::Doctor(args) => block_on(doctor::run(args, target)),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), program, &mut script);
+            terminal::print(&String::from_utf8(script)?)?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

@@ -1,0 +1,65 @@
+//! The command line's grammar.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::cluster::Target;
+use crate::job::JobName;
+use crate::{doctor, list, logs, render, status, validate, wait};
+
+#[derive(clap::Parser)]
+#[command(name = "training-operator", version, about = "Check, watch and steer training jobs")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Check job files as the cluster would, without a cluster
+    Validate(validate::Args),
+    /// Print the pods, Services and other objects that a job file would get
+    Render(render::Args),
+    /// List jobs of all kinds
+    List(list::Args),
+    /// Show a job's ranks, what blocks it and why it failed
+    Status(status::Args),
+    /// Print the logs of a job's ranks
+    Logs(logs::Args),
+    /// Wait for a job to end, and exit with its outcome
+    Wait(wait::Args),
+    /// Remove a job's pods until it is resumed
+    Suspend(JobName),
+    /// Start a suspended job again
+    Resume(JobName),
+    /// Check an installation, and print the cure for what is wrong
+    Doctor(doctor::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    parsed.ok_or_else(|| "write a duration such as 90s, 10m or 1h30m".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn durations_need_a_unit() {
+        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
+        assert!(duration("90").is_err() && duration("-1s").is_err());
+    }
+}

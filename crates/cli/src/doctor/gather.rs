@@ -1,0 +1,294 @@
+//! Reads the facts. Its only writes are dry runs and access reviews, which store nothing.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use anyhow::Context;
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhook, ValidatingWebhookConfiguration,
+};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
+use kube::core::{NamespaceResourceScope, Selector};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use training_api::{API_VERSION, GROUP, Kind, VERSION};
+use x509_parser::extensions::GeneralName;
+
+use super::facts::{
+    Backend, Certificate, Crd, Entry, Facts, Operator, Outcome, Seen, Setup, Trial, covers_jobs_or_pods,
+    is_training_hook,
+};
+use super::needs::{Need, needs};
+use crate::cluster::{Cluster, explain};
+
+const REVIEWS_AT_ONCE: usize = 8;
+
+pub(super) async fn gather(
+    cluster: &Cluster,
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> anyhow::Result<Facts> {
+    let client = &cluster.client;
+    let deployments = match namespace {
+        Some(namespace) => Api::<Deployment>::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    };
+    let found = deployments.list(&ListParams::default().labels("control-plane")).await;
+    let found: Vec<(Setup, Deployment)> = found
+        .context("cannot look for the operator")?
+        .into_iter()
+        .filter(|deployment| name.is_none_or(|name| deployment.name_any() == name))
+        .filter_map(|deployment| Some((Setup::of(&deployment)?, deployment)))
+        .collect();
+
+    let mut job_namespaces: Vec<String> =
+        found.iter().map(|(setup, _)| setup.watched.as_ref().unwrap_or(&cluster.namespace).clone()).collect();
+    if job_namespaces.is_empty() {
+        job_namespaces.push(cluster.namespace.clone());
+    }
+    job_namespaces.sort();
+    job_namespaces.dedup();
+
+    let (operators, crds, webhooks, trials) = tokio::join!(
+        join_all(found.into_iter().map(|(setup, deployment)| operator(client, setup, deployment))),
+        join_all(Kind::ALL.map(async |kind| (kind, crd(client, kind).await))),
+        webhooks(client),
+        join_all(job_namespaces.iter().map(|namespace| trials(client, namespace))),
+    );
+    Ok(Facts {
+        now: Timestamp::now(),
+        saw_every_operator: namespace.is_none() && name.is_none(),
+        operators,
+        crds: crds.into_iter().collect(),
+        webhooks,
+        trials: trials.into_iter().flatten().collect(),
+    })
+}
+
+fn seen<T>(result: kube::Result<T>) -> Seen<T> {
+    result.map_err(|error| explain(&error))
+}
+
+async fn get<K>(client: &Client, namespace: &str, name: &str) -> Seen<Option<K>>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    seen(Api::namespaced(client.clone(), namespace).get_opt(name).await)
+}
+
+async fn list<K>(client: &Client, namespace: &str, selector: &str) -> Seen<Vec<K>>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let api = Api::namespaced(client.clone(), namespace);
+    Ok(seen(api.list(&ListParams::default().labels(selector)).await)?.items)
+}
+
+async fn operator(client: &Client, setup: Setup, deployment: Deployment) -> Operator {
+    let home = &setup.namespace;
+    let selector = Selector::try_from(deployment.spec.selector.clone()).unwrap_or_default().to_string();
+    let configurations = Api::<ValidatingWebhookConfiguration>::all(client.clone());
+    let probe = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"generateName": "doctor-", "labels": {"training.kubeflow.org/webhook-probe": "true"}},
+    });
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{home}/leases");
+    let (pods, lease, denied, service, backend, secret, policies, configuration, probe) = tokio::join!(
+        list(client, home, &selector),
+        async {
+            match &setup.lease {
+                Some(name) => get(client, home, name).await,
+                None => Ok(None),
+            }
+        },
+        denied(client, &setup),
+        get(client, home, &setup.service),
+        backend(client, home, &setup.service, 443),
+        get::<Secret>(client, home, &setup.secret),
+        list(client, home, ""),
+        configurations.get_opt(&setup.configuration),
+        dry_run(client, &leases, &probe),
+    );
+    let certificate = secret.map(|secret| certificate(secret.as_ref()));
+    let entries = seen(configuration).map(|found| found.map(|found| found.webhooks.unwrap_or_default()));
+    Operator {
+        setup,
+        deployment,
+        pods,
+        lease,
+        denied,
+        service,
+        backend,
+        certificate,
+        policies,
+        entries,
+        probe,
+    }
+}
+
+async fn crd(client: &Client, kind: Kind) -> Seen<Crd> {
+    let definition = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
+    let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&definition));
+    let Some(crd) = seen(api.get_opt(&format!("{}.{GROUP}", kind.plural())).await)? else {
+        return Ok(Crd::Missing);
+    };
+    let mut versions = crd.data["spec"]["versions"].as_array().into_iter().flatten();
+    let added_field = "/schema/openAPIV3Schema/properties/status/properties/failures";
+    Ok(match versions.find(|version| version["name"] == VERSION && version["served"] == true) {
+        None => Crd::Foreign,
+        Some(_) if crd.metadata.deletion_timestamp.is_some() => Crd::Terminating,
+        Some(version) if version.pointer(added_field).is_some() => Crd::Ours,
+        Some(_) => Crd::Older,
+    })
+}
+
+async fn denied(client: &Client, setup: &Setup) -> Seen<Vec<Need>> {
+    let reviews = &Api::<SubjectAccessReview>::all(client.clone());
+    let review = async |need: Need| {
+        let (resource, subresource) = need.resource.split_once('/').unwrap_or((&need.resource, ""));
+        let groups = ["system:authenticated", "system:serviceaccounts"].map(String::from);
+        let spec = SubjectAccessReviewSpec {
+            user: Some(format!("system:serviceaccount:{}:{}", setup.namespace, setup.account)),
+            groups: Some([&groups[..], &[format!("system:serviceaccounts:{}", setup.namespace)]].concat()),
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some(need.verb.into()),
+                group: Some(need.group.into()),
+                resource: Some(resource.into()),
+                subresource: Some(subresource.into()),
+                name: need.name.clone(),
+                namespace: need.namespace.clone(),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let answer =
+            reviews.create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() }).await;
+        Ok::<_, String>((!seen(answer)?.status.is_some_and(|status| status.allowed)).then_some(need))
+    };
+    let answers: Vec<_> =
+        stream::iter(needs(setup)).map(review).buffered(REVIEWS_AT_ONCE).try_collect().await?;
+    Ok(answers.into_iter().flatten().collect())
+}
+
+async fn backend(client: &Client, namespace: &str, name: &str, port: i32) -> Seen<Backend> {
+    let Some(service) = get::<Service>(client, namespace, name).await? else { return Ok(Backend::NoService) };
+    let spec = service.spec.unwrap_or_default();
+    if spec.external_name.is_some() {
+        return Ok(Backend::Ready);
+    }
+    if !spec.ports.iter().flatten().any(|open| open.port == port) {
+        return Ok(Backend::NoPort);
+    }
+    let slices =
+        list::<EndpointSlice>(client, namespace, &format!("kubernetes.io/service-name={name}")).await?;
+    let mut endpoints = slices.iter().flat_map(|slice| slice.endpoints.iter().flatten());
+    let is_ready =
+        endpoints.any(|endpoint| endpoint.conditions.as_ref().and_then(|is| is.ready) != Some(false));
+    Ok(if is_ready { Backend::Ready } else { Backend::NoEndpoints })
+}
+
+fn certificate(secret: Option<&Secret>) -> Certificate {
+    let pem = secret.and_then(|secret| secret.data.as_ref()?.get("tls.crt")).filter(|pem| !pem.0.is_empty());
+    let Some(pem) = pem else { return Certificate::Missing };
+    let read = || {
+        let (_, block) = x509_parser::pem::parse_x509_pem(&pem.0).ok()?;
+        let certificate = block.parse_x509().ok()?;
+        let alternatives = certificate.subject_alternative_name().ok()?;
+        let names = alternatives.iter().flat_map(|extension| &extension.value.general_names);
+        let names = names.filter_map(|name| {
+            if let GeneralName::DNSName(name) = name { Some(name.to_string()) } else { None }
+        });
+        let expires =
+            Timestamp::from_second(certificate.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
+        Some(Certificate::Present { names: names.collect(), expires })
+    };
+    read().unwrap_or(Certificate::Unreadable)
+}
+
+async fn webhooks(client: &Client) -> Seen<Vec<Entry>> {
+    let mut entries = Vec::new();
+    let definitions = [
+        ("mutatingwebhookconfiguration", ApiResource::erase::<MutatingWebhookConfiguration>(&())),
+        ("validatingwebhookconfiguration", ApiResource::erase::<ValidatingWebhookConfiguration>(&())),
+    ];
+    for (resource, definition) in definitions {
+        let api = Api::<DynamicObject>::all_with(client.clone(), &definition);
+        for found in seen(api.list(&ListParams::default()).await)? {
+            // A mutating entry has every field of a validating one.
+            let hooks: Vec<ValidatingWebhook> =
+                serde_json::from_value(found.data["webhooks"].clone()).unwrap_or_default();
+            let hooks =
+                hooks.into_iter().filter(|hook| is_training_hook(&hook.name) || covers_jobs_or_pods(hook));
+            entries.extend(hooks.map(|hook| Entry {
+                resource,
+                configuration: found.name_any(),
+                hook,
+                backend: None,
+            }));
+        }
+    }
+    let mut backends = BTreeMap::new();
+    for entry in &mut entries {
+        let Some(service) = &entry.hook.client_config.service else { continue };
+        let key = (service.namespace.clone(), service.name.clone(), service.port.unwrap_or(443));
+        if !backends.contains_key(&key) {
+            backends.insert(key.clone(), backend(client, &key.0, &key.1, key.2).await.ok());
+        }
+        entry.backend = backends[&key];
+    }
+    Ok(entries)
+}
+
+async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
+    let metadata = json!({"generateName": "doctor-"});
+    // Meets restricted Pod Security, which would otherwise refuse it before any webhook is called.
+    let pod = |container: &str| {
+        json!({
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": container,
+                "image": "doctor.invalid/never-pulled:1",
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        })
+    };
+    let jobs = Kind::ALL.map(|kind| {
+        let replica = json!({"replicas": 1, "template": {"spec": pod(kind.framework())}});
+        let spec = json!({kind.replica_map(): {kind.replica_types()[0]: replica}});
+        let job = json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": metadata, "spec": spec});
+        (kind.name(), format!("/apis/{API_VERSION}/namespaces/{namespace}/{}", kind.plural()), job)
+    });
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod("doctor")});
+    let objects = jobs.into_iter().chain([("Pod", format!("/api/v1/namespaces/{namespace}/pods"), pod)]);
+    join_all(objects.map(async |(kind, path, object)| Trial {
+        kind,
+        namespace: namespace.into(),
+        outcome: dry_run(client, &path, &object).await,
+    }))
+    .await
+}
+
+/// Sent by hand, because the typed client drops the answer's warnings.
+async fn dry_run(client: &Client, path: &str, object: &Value) -> Outcome {
+    let send = async {
+        let parameters = PostParams { dry_run: true, ..Default::default() };
+        let request = kube::core::Request::new(path).create(&parameters, serde_json::to_vec(object)?)?;
+        let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
+        if head.status.is_success() {
+            let warnings = head.headers.get_all("warning").into_iter().filter_map(|text| text.to_str().ok());
+            return anyhow::Ok(Outcome::Admitted { warnings: warnings.map(String::from).collect() });
+        }
+        let status: Value = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default();
+        Ok(Outcome::of_refusal(status["message"].as_str().unwrap_or(head.status.as_str())))
+    };
+    send.await.unwrap_or_else(|error| Outcome::NotTried(explain(error.as_ref())))
+}

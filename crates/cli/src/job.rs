@@ -1,0 +1,161 @@
+//! A job in a cluster, found by the name that a person gives.
+
+pub(crate) mod follow;
+pub(crate) mod ranks;
+
+use anstyle::Style;
+use anyhow::{Context, bail};
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DynamicObject, ListParams, TypeMeta};
+use kube::{Api, ResourceExt};
+use serde::Deserialize;
+use serde_json::Value;
+use training_api::{API_VERSION, GROUP, JobStatus, Kind, condition, label};
+
+use crate::cluster::{self, Cluster, object_name, refusal_code};
+use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD, span};
+
+/// The state of a job that no operator has looked at.
+pub(crate) const UNSEEN: &str = "New";
+const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+
+#[derive(clap::Args)]
+pub(crate) struct JobName {
+    /// NAME, or KIND/NAME where jobs of two kinds share the name
+    #[arg(value_name = "JOB", value_parser = kind_and_name)]
+    job: (Option<Kind>, String),
+}
+
+fn kind_and_name(text: &str) -> Result<(Option<Kind>, String), String> {
+    let Some((kind, name)) = text.split_once('/') else { return Ok((None, object_name(text)?)) };
+    // `kubectl create -o name` prints the group too.
+    let kind = Kind::from_name(kind.strip_suffix(&format!(".{GROUP}")).unwrap_or(kind));
+    let kind = kind.ok_or_else(|| format!("the kinds are {}", Kind::ALL.map(Kind::singular).join(", ")))?;
+    Ok((Some(kind), object_name(name)?))
+}
+
+impl JobName {
+    pub(crate) async fn find(&self, cluster: &Cluster) -> anyhow::Result<Job> {
+        let (kind, name) = &self.job;
+        let kinds = Kind::ALL.into_iter().filter(|each| kind.is_none_or(|kind| kind == *each));
+        let get = async |kind| {
+            (kind, cluster::jobs(&cluster.client, kind, Some(&cluster.namespace)).get(name).await)
+        };
+        let (mut found, mut forbidden) = (Vec::new(), None);
+        for (kind, answer) in join_all(kinds.map(get)).await {
+            match answer {
+                Ok(object) => found.push(Job::new(kind, object)?),
+                Err(error) if refusal_code(&error) == Some(404) => {}
+                Err(error) if refusal_code(&error) == Some(403) => forbidden = Some(error),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if found.len() > 1 {
+            let names: Vec<String> = found.iter().map(Job::to_string).collect();
+            bail!("{} jobs have that name; say which: {}", names.len(), names.join(" or "));
+        }
+        let missing = format!("no job {name} in namespace {}", cluster.namespace);
+        match (found.pop(), forbidden) {
+            (Some(job), _) => Ok(job),
+            (None, Some(error)) => Err(error).context(format!("{missing} that you may read")),
+            (None, None) => bail!(missing),
+        }
+    }
+}
+
+pub(crate) struct Job {
+    pub kind: Kind,
+    pub object: DynamicObject,
+    pub status: JobStatus,
+}
+
+impl std::fmt::Display for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind.singular(), self.object.name_any())
+    }
+}
+
+impl Job {
+    pub(crate) fn new(kind: Kind, mut object: DynamicObject) -> anyhow::Result<Job> {
+        object.types = Some(TypeMeta { api_version: API_VERSION.into(), kind: kind.name().into() });
+        object.metadata.managed_fields = None;
+        let status = Option::deserialize(&object.data["status"])
+            .with_context(|| format!("cannot read the status of {kind} {}", object.name_any()))?;
+        Ok(Job { kind, object, status: status.unwrap_or_default() })
+    }
+
+    pub(crate) fn spec(&self) -> &Value {
+        &self.object.data["spec"]
+    }
+
+    pub(crate) fn is_told_to_suspend(&self) -> bool {
+        self.spec()["runPolicy"]["suspend"] == true
+    }
+
+    pub(crate) fn queue(&self) -> Option<&String> {
+        self.object.labels().get(QUEUE_LABEL)
+    }
+
+    pub(crate) fn state(&self) -> (Style, &'static str) {
+        match self.status.state() {
+            _ if self.status.conditions.is_empty() => (BUSY, UNSEEN),
+            state @ condition::SUCCEEDED => (ACCENT, state),
+            state @ condition::FAILED => (BAD, state),
+            state @ condition::RUNNING => (GOOD, state),
+            state @ condition::SUSPENDED => (FAINT, state),
+            state => (BUSY, state),
+        }
+    }
+
+    pub(crate) fn age(&self, now: Timestamp) -> String {
+        self.object.creation_timestamp().map(|created| span(created.0, now)).unwrap_or_default()
+    }
+
+    /// Each replica type in lower case with its number of pods, leaders first.
+    pub(crate) fn replicas(&self) -> Vec<(String, u64)> {
+        let specs = self.spec()[self.kind.replica_map()].as_object().into_iter().flatten();
+        let default = |name: &str| u64::from(!(self.kind == Kind::Mpi && name == "worker"));
+        let mut replicas: Vec<_> = specs
+            .map(|(name, spec)| (name.to_lowercase(), spec["replicas"].as_i64()))
+            .map(|(name, count)| {
+                (name.clone(), count.map_or(default(&name), |count| count.max(0).unsigned_abs()))
+            })
+            .collect();
+        replicas.sort_by_key(|(name, _)| self.precedence(name));
+        replicas
+    }
+
+    fn precedence(&self, replica_type: &str) -> usize {
+        let known = self.kind.replica_types();
+        known.iter().position(|known| known.eq_ignore_ascii_case(replica_type)).unwrap_or(known.len())
+    }
+
+    /// Running pods out of those wanted, as in `3/4`.
+    pub(crate) fn running(&self) -> String {
+        let active: i64 = self.status.replica_statuses.values().map(|counts| i64::from(counts.active)).sum();
+        format!("{active}/{}", self.replicas().iter().map(|(_, count)| count).sum::<u64>())
+    }
+
+    fn pod_selector(&self) -> String {
+        format!(
+            "{}={},{}={}",
+            label::JOB_NAME,
+            self.object.name_any(),
+            label::OPERATOR_NAME,
+            self.kind.controller()
+        )
+    }
+
+    /// Pods of an earlier job of the same name have the same labels.
+    fn owns(&self, pod: &Pod) -> bool {
+        pod.owner_references().iter().any(|owner| Some(&owner.uid) == self.object.metadata.uid.as_ref())
+    }
+
+    pub(crate) async fn pods(&self, cluster: &Cluster) -> anyhow::Result<Vec<Pod>> {
+        let api = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
+        let pods = api.list(&ListParams::default().labels(&self.pod_selector())).await?;
+        Ok(pods.into_iter().filter(|pod| self.owns(pod)).collect())
+    }
+}

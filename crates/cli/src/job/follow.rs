@@ -1,0 +1,133 @@
+//! Keeps a job, and if wanted its pods, up to date.
+
+use std::collections::BTreeMap;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DynamicObject;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, ResourceExt};
+
+use super::Job;
+use crate::cluster::{self, Cluster};
+use crate::terminal::{self, BUSY, clean, paint};
+
+enum Change {
+    Job(Box<Event<DynamicObject>>),
+    Pod(Box<Event<Pod>>),
+}
+
+pub(crate) struct Follower {
+    /// As last seen, also once it is deleted.
+    pub job: Job,
+    pub is_deleted: bool,
+    pods: BTreeMap<String, Pod>,
+    /// What a list that is under way has brought so far.
+    listed_pods: BTreeMap<String, Pod>,
+    is_job_listed: bool,
+    is_cut_off: bool,
+    changes: BoxStream<'static, Vec<watcher::Result<Change>>>,
+}
+
+impl Follower {
+    pub(crate) fn of_job(cluster: &Cluster, job: Job) -> Follower {
+        Follower::new(cluster, job, stream::empty().boxed())
+    }
+
+    pub(crate) async fn with_pods(cluster: &Cluster, job: Job) -> anyhow::Result<Follower> {
+        let pods = job.pods(cluster).await?.into_iter().map(|pod| (pod.name_any(), pod)).collect();
+        let api = Api::<Pod>::namespaced(cluster.streams.clone(), &cluster.namespace);
+        let changes = watcher(api, watcher::Config::default().labels(&job.pod_selector())).default_backoff();
+        Ok(Follower {
+            pods,
+            ..Follower::new(cluster, job, changes.map_ok(|event| Change::Pod(event.into())).boxed())
+        })
+    }
+
+    fn new(cluster: &Cluster, job: Job, pods: BoxStream<'static, watcher::Result<Change>>) -> Follower {
+        let api = cluster::jobs(&cluster.streams, job.kind, Some(&cluster.namespace));
+        let config = watcher::Config::default().fields(&format!("metadata.name={}", job.object.name_any()));
+        let own = watcher(api, config).default_backoff().map_ok(|event| Change::Job(event.into()));
+        Follower {
+            job,
+            is_deleted: false,
+            pods: BTreeMap::new(),
+            listed_pods: BTreeMap::new(),
+            is_job_listed: false,
+            is_cut_off: false,
+            changes: stream::select(own, pods).ready_chunks(1024).boxed(),
+        }
+    }
+
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().filter(|pod| self.job.owns(pod))
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.is_deleted || self.job.status.verdict().is_some()
+    }
+
+    /// Waits for news, through any outage of the API server. Loses none when cancelled.
+    pub(crate) async fn changed(&mut self) -> anyhow::Result<()> {
+        for change in self.changes.next().await.unwrap_or_default() {
+            match change {
+                Ok(Change::Job(event)) => self.job_changed(*event)?,
+                Ok(Change::Pod(event)) => self.pod_changed(*event),
+                Err(error) => self.watch_failed(error)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn job_changed(&mut self, event: Event<DynamicObject>) -> anyhow::Result<()> {
+        let is_gone = matches!(event, Event::Delete(_));
+        match event {
+            Event::Init => self.is_job_listed = false,
+            Event::InitDone => self.is_deleted |= !self.is_job_listed,
+            Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
+                (self.is_job_listed, self.is_cut_off) = (true, false);
+                let is_same = object.uid() == self.job.object.uid();
+                self.is_deleted |= is_gone || !is_same;
+                if is_same {
+                    self.job = Job::new(self.job.kind, object)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn pod_changed(&mut self, event: Event<Pod>) {
+        match event {
+            Event::Init => self.listed_pods.clear(),
+            Event::InitApply(pod) => _ = self.listed_pods.insert(pod.name_any(), pod),
+            Event::InitDone => self.pods = std::mem::take(&mut self.listed_pods),
+            Event::Apply(pod) => _ = self.pods.insert(pod.name_any(), pod),
+            Event::Delete(pod) => _ = self.pods.remove(&pod.name_any()),
+        }
+    }
+
+    fn watch_failed(&mut self, error: watcher::Error) -> anyhow::Result<()> {
+        use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+        let (code, reason) = match &error {
+            InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
+                (cluster::refusal_code(cause), cluster::explain(cause))
+            }
+            WatchError(status) => (Some(status.code), status.message.clone()),
+            other => (None, other.to_string()),
+        };
+        match code {
+            // An API server that is starting also forbids, until it has read the roles.
+            Some(401 | 403) if !self.is_cut_off => anyhow::bail!(reason),
+            // The watch has expired, and a new list follows.
+            Some(410) => {}
+            _ if self.is_cut_off => {}
+            _ => {
+                self.is_cut_off = true;
+                terminal::remark(&format!("{}: {}; trying again\n", paint(BUSY, "warning"), clean(&reason)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! A job's pods as people think of them: `master-0`, `worker-3`.
+
+use std::collections::BTreeMap;
+
+use anstyle::Style;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::ResourceExt;
+use training_api::limits::MAX_REPLICAS;
+use training_api::{Kind, label};
+
+use super::Job;
+use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD};
+
+pub(crate) struct Rank<'a> {
+    pub name: String,
+    pub replica_type: String,
+    pub pod: Option<&'a Pod>,
+}
+
+/// Every rank that the spec wants or that has a pod, leaders first.
+pub(crate) fn ranks<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<Rank<'a>> {
+    let mut slots = BTreeMap::new();
+    for (replica_type, count) in job.replicas() {
+        for index in 0..count.min(MAX_REPLICAS.into()) {
+            slots.insert((job.precedence(&replica_type), replica_type.clone(), index), None);
+        }
+    }
+    for pod in pods {
+        let replica_type = pod.labels().get(label::REPLICA_TYPE).cloned().unwrap_or_default();
+        let index = pod.labels().get(label::REPLICA_INDEX).and_then(|index| index.parse().ok()).unwrap_or(0);
+        slots.insert((job.precedence(&replica_type), replica_type, index), Some(pod));
+    }
+    let rank = |((_, replica_type, index), pod): ((usize, String, u64), _)| {
+        let is_launcher = job.kind == Kind::Mpi && replica_type == "launcher";
+        let name = if is_launcher { replica_type.clone() } else { format!("{replica_type}-{index}") };
+        Rank { name, replica_type, pod }
+    };
+    slots.into_iter().map(rank).collect()
+}
+
+/// Init containers first.
+pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses))
+        .flatten()
+}
+
+impl Rank<'_> {
+    pub(crate) fn restarts(&self) -> i64 {
+        self.pod.into_iter().flat_map(containers).map(|container| i64::from(container.restart_count)).sum()
+    }
+
+    /// The most telling word, much as `kubectl get pods` picks it.
+    pub(crate) fn state(&self) -> (Style, String) {
+        let Some(pod) = self.pod else { return (FAINT, "no pod".into()) };
+        let status = pod.status.clone().unwrap_or_default();
+        let phase = status.phase.as_deref().unwrap_or("Pending");
+        let states =
+            || containers(pod).filter_map(|container| Some((&container.name, container.state.as_ref()?)));
+        if pod.metadata.deletion_timestamp.is_some() {
+            return (BUSY, "Terminating".into());
+        }
+        if phase == "Succeeded" {
+            return (ACCENT, phase.into());
+        }
+        let failure = states()
+            .filter_map(|(_, state)| state.terminated.as_ref())
+            .filter(|end| end.exit_code != 0)
+            .last();
+        match (status.reason.filter(|_| phase == "Failed"), failure) {
+            (Some(reason), _) => return (BAD, reason),
+            (None, Some(end)) => {
+                return (
+                    BAD,
+                    format!("{} (exit {})", end.reason.as_deref().unwrap_or("Error"), end.exit_code),
+                );
+            }
+            (None, None) => {}
+        }
+        let mut reasons = states().filter_map(|(_, state)| state.waiting.as_ref()?.reason.as_deref());
+        if let Some(reason) =
+            reasons.find(|reason| !["PodInitializing", "ContainerCreating"].contains(reason))
+        {
+            return (BAD, reason.into());
+        }
+        let unscheduled =
+            status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False");
+        let initialising = states().filter(|(_, state)| state.running.is_some()).last();
+        match (phase, unscheduled.and_then(|condition| condition.reason.clone()), initialising) {
+            ("Running", ..) => (GOOD, phase.into()),
+            ("Pending", Some(reason), _) => (BUSY, reason),
+            ("Pending", None, Some((name, _))) => (BUSY, format!("Init ({name})")),
+            ("Pending", ..) => (BUSY, phase.into()),
+            _ => (BAD, phase.into()),
+        }
+    }
+}

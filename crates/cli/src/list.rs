@@ -1,0 +1,112 @@
+//! `list`: jobs of all kinds in one table.
+
+use std::process::ExitCode;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use serde_json::json;
+use training_api::{Kind, condition};
+
+use crate::cluster::{self, Cluster, Target, refusal_code};
+use crate::job::Job;
+use crate::terminal::{self, BAD, BOLD, BUSY, Format, PLAIN, paint};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// List the jobs of every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Only jobs with these labels, as in team=vision
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+    /// Print the jobs themselves, as a List
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
+    let cluster = target.connect().await?;
+    let mut jobs = fetch(&cluster, args).await?;
+    jobs.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any(), job.kind));
+    if let Some(format) = args.output {
+        let items: Vec<_> = jobs.iter().map(|job| &job.object).collect();
+        format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
+    } else if jobs.is_empty() {
+        let place = if args.all_namespaces {
+            "any namespace".into()
+        } else {
+            format!("namespace {}", cluster.namespace)
+        };
+        terminal::remark(&format!("No jobs in {}.\n", terminal::clean(&place)));
+    } else {
+        terminal::print(&table(&jobs, args.all_namespaces, Timestamp::now()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A kind that is not installed has no jobs. One that is forbidden may have, so it draws a warning.
+async fn fetch(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Job>> {
+    let namespace = (!args.all_namespaces).then_some(cluster.namespace.as_str());
+    let parameters = ListParams::default().labels(args.selector.as_deref().unwrap_or_default());
+    let list = async |kind| (kind, cluster::jobs(&cluster.client, kind, namespace).list(&parameters).await);
+    let (mut jobs, mut forbidden, mut is_any_served) = (Vec::new(), Vec::new(), false);
+    for (kind, answer) in join_all(Kind::ALL.map(list)).await {
+        match answer {
+            Ok(objects) => {
+                is_any_served = true;
+                for object in objects {
+                    jobs.push(Job::new(kind, object)?);
+                }
+            }
+            Err(error) if refusal_code(&error) == Some(404) => {}
+            Err(error) if refusal_code(&error) == Some(403) => forbidden.push((kind, error)),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    if !is_any_served {
+        let no_kinds =
+            || anyhow::anyhow!("this cluster has none of the job kinds; install the operator first");
+        return Err(forbidden.into_iter().next().map_or_else(no_kinds, |(_, error)| error.into()));
+    }
+    if !forbidden.is_empty() {
+        let kinds: Vec<&str> = forbidden.iter().map(|(kind, _)| kind.plural()).collect();
+        terminal::remark(&format!("{}: you may not list {}\n", paint(BUSY, "warning"), kinds.join(", ")));
+    }
+    Ok(jobs)
+}
+
+fn table(jobs: &[Job], with_namespace: bool, now: Timestamp) -> String {
+    let skip = usize::from(!with_namespace);
+    let row = |job: &Job| {
+        let (style, state) = job.state();
+        let row = [
+            (PLAIN, job.object.namespace().unwrap_or_default()),
+            (BOLD, job.object.name_any()),
+            (PLAIN, job.kind.to_string()),
+            (style, state.into()),
+            (PLAIN, job.running()),
+            (PLAIN, job.status.attempt.unwrap_or(0).to_string()),
+            (PLAIN, job.status.restarts.unwrap_or(0).to_string()),
+            (PLAIN, job.age(now)),
+            (BAD, cause(job)),
+        ];
+        row[skip..].to_vec()
+    };
+    let heading = ["NAMESPACE", "NAME", "KIND", "STATE", "RUNNING", "ATTEMPT", "RESTARTS", "AGE", "CAUSE"];
+    terminal::table(&heading[skip..], jobs.iter().map(row).collect())
+}
+
+/// Why the job is blocked or has failed, in a word.
+fn cause(job: &Job) -> String {
+    match job.status.verdict() {
+        Some(end) if end.kind != condition::FAILED => String::new(),
+        // Upstream's reasons say no more than that the job failed.
+        Some(end) => match job.status.failures.last() {
+            Some(failure) if !failure.reason.is_empty() => failure.reason.clone(),
+            _ => end.reason.clone(),
+        },
+        None => job.status.blocked.as_ref().map(|blocked| blocked.reason.clone()).unwrap_or_default(),
+    }
+}

@@ -1,0 +1,210 @@
+//! `logs`: the output of many ranks as one stream.
+
+mod reader;
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anstyle::AnsiColor;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+use tokio_util::sync::CancellationToken;
+
+use self::reader::Reader;
+use crate::cluster::{Target, object_name};
+use crate::job::follow::Follower;
+use crate::job::ranks::{Rank, containers, ranks};
+use crate::job::{Job, JobName};
+use crate::terminal::{self, BUSY, clean, paint};
+
+const COLOURS: [AnsiColor; 5] =
+    [AnsiColor::Cyan, AnsiColor::Green, AnsiColor::Yellow, AnsiColor::Magenta, AnsiColor::Blue];
+/// Between the end of a stream and the next try.
+const PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    job: JobName,
+    /// Go on, across restarts, until the job ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Only these ranks or replica types, as in master,worker-3
+    #[arg(short, long, value_delimiter = ',')]
+    rank: Vec<String>,
+    /// Another container than the main one
+    #[arg(short, long, value_name = "NAME", value_parser = object_name)]
+    container: Option<String>,
+    /// Start with this many of each rank's last lines
+    #[arg(long, value_name = "LINES")]
+    tail: Option<u32>,
+    /// The container's run before its last restart
+    #[arg(short, long, conflicts_with = "follow")]
+    previous: bool,
+    /// Put the time before each line
+    #[arg(long)]
+    timestamps: bool,
+}
+
+/// One container with a log to read.
+struct Source {
+    uid: String,
+    /// Its restart count, if it has ended: the log of that run is complete.
+    ended_run: Option<i32>,
+    reader: Reader,
+}
+
+pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
+    let cluster = target.connect().await?;
+    let job = args.job.find(&cluster).await?;
+    let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
+    let follower = Follower::with_pods(&cluster, job).await?;
+    check_choice(args, &follower)?;
+    if args.follow && !follower.is_over() {
+        follow(args, &api, follower).await?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let sources = sources(args, &api, &follower, args.tail);
+    if sources.is_empty() {
+        let why = match follower.pods().next() {
+            None => "it has no pods",
+            Some(_) if args.previous => "no such container has restarted",
+            Some(_) => "no such container has started",
+        };
+        anyhow::bail!("{} is {} and has no logs: {why}", follower.job, follower.job.state().1);
+    }
+    let mut code = ExitCode::SUCCESS;
+    for mut source in sources {
+        if let Err(reason) = source.reader.read(false, &CancellationToken::new()).await? {
+            complain(&source.reader, &reason);
+            code = ExitCode::from(crate::TROUBLE);
+        }
+    }
+    Ok(code)
+}
+
+fn is_chosen(rank: &Rank, choice: &str) -> bool {
+    choice.eq_ignore_ascii_case(&rank.name) || choice.eq_ignore_ascii_case(&rank.replica_type)
+}
+
+/// A mistyped choice would otherwise follow nothing, for ever.
+fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
+    let job = &follower.job;
+    let ranks = ranks(job, follower.pods());
+    if let Some(choice) = args.rank.iter().find(|choice| !ranks.iter().any(|rank| is_chosen(rank, choice))) {
+        let ranges = ranks.chunk_by(|a, b| a.replica_type == b.replica_type).map(|group| match group {
+            [first, .., last] => format!("{} to {}", first.name, last.name),
+            _ => group[0].name.clone(),
+        });
+        anyhow::bail!("{job} has no rank {choice}; it has {}", ranges.collect::<Vec<_>>().join(", "));
+    }
+    let specs = follower.pods().filter_map(|pod| pod.spec.as_ref());
+    let all = specs.flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
+    let names: std::collections::BTreeSet<&str> = all.map(|container| container.name.as_str()).collect();
+    if let Some(name) = args.container.as_deref().filter(|name| !names.is_empty() && !names.contains(name)) {
+        anyhow::bail!("{job} has no container {name}; it has {}", Vec::from_iter(names).join(", "));
+    }
+    Ok(())
+}
+
+/// An MPIJob's containers may have any name.
+fn main_container<'a>(job: &Job, pod: &'a Pod) -> Option<&'a str> {
+    let containers = &pod.spec.as_ref()?.containers;
+    let named = |name: &str| containers.iter().find(|container| container.name == name);
+    let chosen = job.spec()["mainContainer"].as_str().and_then(named);
+    Some(&chosen.or(named(job.kind.framework())).or(containers.first())?.name)
+}
+
+fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) -> Vec<Source> {
+    let mut ranks = ranks(&follower.job, follower.pods());
+    ranks.retain(|rank| args.rank.is_empty() || args.rank.iter().any(|choice| is_chosen(rank, choice)));
+    let width = ranks.iter().map(|rank| rank.name.len()).max().unwrap_or(0);
+    let source = |(number, rank): (usize, &Rank)| {
+        let pod = rank.pod?;
+        let name = args.container.as_deref().or(main_container(&follower.job, pod))?;
+        let status = containers(pod).find(|container| container.name == name)?;
+        let (state, has_restarted) =
+            (status.state.as_ref()?, status.last_state.iter().any(|last| last.terminated.is_some()));
+        if !has_restarted && (args.previous || state.waiting.is_some()) {
+            return None;
+        }
+        let prefix = paint(COLOURS[number % COLOURS.len()].on_default(), format!("{:width$} |", rank.name));
+        let reader = Reader::new(api.clone(), pod.name_any(), name, prefix, args, tail);
+        Some(Source {
+            uid: pod.uid()?,
+            ended_run: state.running.is_none().then_some(status.restart_count),
+            reader,
+        })
+    };
+    ranks.iter().enumerate().filter_map(source).collect()
+}
+
+fn complain(reader: &Reader, reason: &str) {
+    terminal::remark(&format!("{}: {}: {}\n", paint(BUSY, "warning"), reader.pod, clean(reason)));
+}
+
+/// What has become of one pod's log.
+enum Progress {
+    Reading,
+    Resting { reader: Box<Reader>, complete_run: Option<i32>, has_complained: bool },
+}
+
+async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::Result<()> {
+    let stop = &CancellationToken::new();
+    let mut progress = HashMap::<String, Progress>::new();
+    let mut reading = FuturesUnordered::new();
+    let mut tail = args.tail;
+    let mut is_last_round = false;
+    loop {
+        if follower.is_over() {
+            // Pods may outlive the job. End their streams, then read once what they have left.
+            stop.cancel();
+            is_last_round |= reading.is_empty();
+        }
+        let can_start = !stop.is_cancelled() || (is_last_round && reading.is_empty());
+        for source in if can_start { sources(args, api, &follower, tail.take()) } else { Vec::new() } {
+            let Source { uid, ended_run, reader } = source;
+            let (mut reader, has_complained) = match progress.insert(uid.clone(), Progress::Reading) {
+                None => (reader, false),
+                Some(Progress::Resting { reader, complete_run, has_complained })
+                    if ended_run.is_none() || complete_run != ended_run =>
+                {
+                    (*reader, has_complained)
+                }
+                Some(unchanged) => {
+                    progress.insert(uid, unchanged);
+                    continue;
+                }
+            };
+            reading.push(
+                async move {
+                    let outcome = reader.read(ended_run.is_none() && !is_last_round, stop).await?;
+                    // A running container's log fails briefly whenever its pod goes.
+                    let is_news =
+                        !has_complained && (ended_run.is_some() || is_last_round || reader.failures > 3);
+                    let complaint = outcome.as_ref().err().filter(|_| is_news);
+                    complaint.inspect(|reason| complain(&reader, reason));
+                    stop.run_until_cancelled(tokio::time::sleep(PAUSE * reader.failures.clamp(1, 20))).await;
+                    let (complete_run, has_complained) =
+                        (ended_run.filter(|_| outcome.is_ok()), has_complained || complaint.is_some());
+                    anyhow::Ok((
+                        uid,
+                        Progress::Resting { reader: reader.into(), complete_run, has_complained },
+                    ))
+                }
+                .boxed_local(),
+            );
+        }
+        if is_last_round {
+            while reading.next().await.transpose()?.is_some() {}
+            return Ok(());
+        }
+        tokio::select! {
+            changed = follower.changed(), if !stop.is_cancelled() => changed?,
+            Some(done) = reading.next() => progress.extend([done?]),
+        }
+    }
+}

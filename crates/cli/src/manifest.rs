@@ -1,0 +1,226 @@
+//! Finds the jobs in files and judges them as a cluster would.
+
+mod metadata;
+mod parse;
+mod schema;
+mod source;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::Value;
+use training_api::{API_VERSION, GROUP, Kind};
+
+use self::parse::{Document, Lines};
+use crate::terminal::{BAD, BOLD, BUSY, clean, paint};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Remark {
+    pub file: String,
+    pub line: Option<u64>,
+    pub severity: Severity,
+    /// Empty when the remark is about the file as a whole.
+    pub field: String,
+    pub message: String,
+}
+
+impl Remark {
+    /// In the form that editors and CI systems link to the line.
+    pub(crate) fn display(&self) -> String {
+        let place = self.line.map_or(self.file.clone(), |line| format!("{}:{line}", self.file));
+        let severity = match self.severity {
+            Severity::Error => paint(BAD, "error"),
+            Severity::Warning => paint(BUSY, "warning"),
+        };
+        let field = if self.field.is_empty() { String::new() } else { format!("{}: ", clean(&self.field)) };
+        format!("{}: {severity}: {field}{}\n", paint(BOLD, place), clean(&self.message))
+    }
+}
+
+/// What is wrong with one field.
+#[derive(Debug, PartialEq, Eq)]
+struct Fault {
+    field: String,
+    message: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Checked {
+    /// The valid jobs, as the cluster would store them.
+    pub valid: Vec<(Kind, Value)>,
+    pub invalid: usize,
+    /// Objects of other kinds.
+    pub others: usize,
+    pub remarks: Vec<Remark>,
+    schemas: schema::Schemas,
+}
+
+/// Fails only when a path cannot be read. Whatever is wrong inside a file is a remark.
+pub(crate) fn check(paths: &[PathBuf]) -> anyhow::Result<Checked> {
+    let mut checked = Checked::default();
+    for path in source::expand(paths)? {
+        let name = source::name(&path);
+        match source::read(&path)? {
+            Ok(text) => checked.add_text(&name, &text),
+            Err(reason) => checked.remark(&name, None, Severity::Error, "", reason),
+        }
+    }
+    let is_empty = checked.valid.is_empty() && checked.others == 0 && checked.remarks.is_empty();
+    anyhow::ensure!(!is_empty, "the input holds no objects");
+    Ok(checked)
+}
+
+impl Checked {
+    pub(crate) fn count(&self, severity: Severity) -> usize {
+        self.remarks.iter().filter(|remark| remark.severity == severity).count()
+    }
+
+    fn remark(&mut self, file: &str, line: Option<u64>, severity: Severity, field: &str, message: String) {
+        self.remarks.push(Remark { file: file.into(), line, severity, field: field.into(), message });
+    }
+
+    fn add_text(&mut self, file: &str, text: &str) {
+        let first = self.remarks.len();
+        match parse::documents(text) {
+            Err(error) => self.remark(file, error.line, Severity::Error, "", error.message),
+            Ok(parsed) => {
+                if let Some(repeat) = parsed.repeated_key {
+                    self.remark(file, repeat.line, Severity::Warning, "", repeat.message);
+                }
+                for Document { value, lines } in parsed.documents {
+                    self.add_object(file, value, &lines);
+                }
+            }
+        }
+        self.remarks[first..].sort_by_key(|remark| remark.line);
+    }
+
+    fn add_object(&mut self, file: &str, mut object: Value, lines: &Lines) {
+        let (errors, warnings) = match classify(&object) {
+            Ok(Class::Other) => return self.others += 1,
+            Ok(Class::List) => return self.add_items(file, object, lines),
+            Ok(Class::Job(kind)) => {
+                let (errors, warnings) = self.judge(kind, &mut object);
+                if errors.is_empty() {
+                    self.valid.push((kind, object));
+                } else {
+                    self.invalid += 1;
+                }
+                (errors, warnings)
+            }
+            Err(fault) => (vec![fault], Vec::new()),
+        };
+        for (severity, faults) in [(Severity::Error, errors), (Severity::Warning, warnings)] {
+            for Fault { field, message } in faults {
+                self.remark(file, lines.nearest(&field), severity, &field, message);
+            }
+        }
+    }
+
+    fn add_items(&mut self, file: &str, mut list: Value, lines: &Lines) {
+        let Value::Array(items) = list["items"].take() else { return };
+        let item_kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+        for (index, mut item) in items.into_iter().enumerate() {
+            // Items of a typed list, such as TFJobList, may leave their type to the list.
+            if item.is_object() && item.get("kind").is_none() && !item_kind.is_empty() {
+                item["kind"] = item_kind.into();
+                item["apiVersion"] = list["apiVersion"].clone();
+            }
+            self.add_object(file, item, lines.child("items").child(&index.to_string()));
+        }
+    }
+
+    /// The API server's steps in its order: metadata, schema and defaults, then admission.
+    fn judge(&mut self, kind: Kind, job: &mut Value) -> (Vec<Fault>, Vec<Fault>) {
+        let mut errors = self.schemas.conform(kind, job);
+        errors.extend(metadata::complete(job));
+        let review = training_plan::review(kind, job, None);
+        let found: Vec<Fault> = review.errors.iter().map(|error| split_field(&error.to_string())).collect();
+        // A field that the schema refused is gone by now, and admission would only report it again.
+        let is_new = |new: &Fault| !errors.iter().any(|old| is_within(&new.field, &old.field));
+        let found: Vec<Fault> = found.into_iter().filter(is_new).collect();
+        errors.extend(found);
+        (errors, review.warnings.iter().map(|warning| split_field(warning)).collect())
+    }
+}
+
+fn is_within(field: &str, outer: &str) -> bool {
+    field.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// Admission's messages start with their field.
+fn split_field(text: &str) -> Fault {
+    match text.split_once(": ") {
+        Some((field, message)) if is_within(field, "spec") || is_within(field, "metadata") => {
+            Fault { field: field.into(), message: message.into() }
+        }
+        _ => Fault { field: String::new(), message: text.into() },
+    }
+}
+
+enum Class {
+    Job(Kind),
+    List,
+    Other,
+}
+
+/// A mistyped kind or version must not pass as somebody else's object.
+fn classify(object: &Value) -> Result<Class, Fault> {
+    let fault = |field: &str, message: String| Fault { field: field.into(), message };
+    if !object.is_object() {
+        return Err(fault("", "expected a Kubernetes object, with apiVersion and kind".into()));
+    }
+    let text = |field| {
+        let value = object[field].as_str().filter(|text| !text.is_empty());
+        value.ok_or_else(|| fault(field, "Required value: every Kubernetes object has one".into()))
+    };
+    let (version, kind) = (text("apiVersion")?, text("kind")?);
+    if object["items"].is_array() {
+        return Ok(Class::List);
+    }
+    let group = version.split_once('/').map_or(version, |(group, _)| group);
+    let is_ours = !group.contains('.') || group.ends_with(GROUP) || closest(group, [GROUP]).is_some();
+    match Kind::ALL.into_iter().find(|known| known.name() == kind) {
+        Some(known) if version == API_VERSION => Ok(Class::Job(known)),
+        // The MPI Operator's kind.
+        Some(Kind::Mpi) if version.starts_with("kubeflow.org/v2") => Ok(Class::Other),
+        Some(_) if is_ours => {
+            Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {API_VERSION:?}")))
+        }
+        None if group == GROUP && kind.to_lowercase().contains("job") => {
+            let names = Kind::ALL.map(Kind::name);
+            let hint = match closest(kind, names) {
+                Some(name) => format!("did you mean {name:?}?"),
+                None => format!("the kinds are {}", names.join(", ")),
+            };
+            Err(fault("kind", format!("Unsupported value: {kind:?}: {hint}")))
+        }
+        _ => Ok(Class::Other),
+    }
+}
+
+/// The word that `typed` most likely stands for, if any is near.
+fn closest<'a>(typed: &str, words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Comparing takes time in proportion to the length, and no field's name comes near this one.
+    if typed.len() > 100 {
+        return None;
+    }
+    let fold = |word: &str| word.to_lowercase().replace(['_', '-'], "");
+    let typed = fold(typed);
+    words
+        .into_iter()
+        .map(|word| (strsim::osa_distance(&typed, &fold(word)), word))
+        .filter(|(distance, word)| *distance <= (word.len() / 4).max(1))
+        .min()
+        .map(|(_, word)| word)
+}
+
+#[cfg(test)]
+mod tests;

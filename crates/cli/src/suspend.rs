@@ -1,0 +1,36 @@
+//! `suspend` and `resume`.
+
+use std::process::ExitCode;
+
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use crate::cluster::{self, Target};
+use crate::job::JobName;
+use crate::terminal::{self, BUSY, clean, paint};
+
+pub(crate) async fn run(name: &JobName, suspend: bool, target: &Target) -> anyhow::Result<ExitCode> {
+    let cluster = target.connect().await?;
+    let job = name.find(&cluster).await?;
+    if let Some(end) = job.status.verdict() {
+        anyhow::bail!("{job} has {}, and a job that has ended stays so", end.kind);
+    }
+    if job.is_told_to_suspend() == suspend {
+        terminal::print(&format!("{job} is {} suspended\n", if suspend { "already" } else { "not" }))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    // With the UID, the patch cannot land on a new job of the same name.
+    let patch = json!({"metadata": {"uid": job.object.uid()}, "spec": {"runPolicy": {"suspend": suspend}}});
+    let api = cluster::jobs(&cluster.client, job.kind, Some(&cluster.namespace));
+    api.patch(&job.object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    terminal::print(&format!("{job} {}\n", if suspend { "suspended" } else { "resumed" }))?;
+    if let Some(queue) = job.queue() {
+        terminal::remark(&format!(
+            "{}: Kueue decides when a job of queue {} runs, and may undo this; set spec.active of its Workload instead\n",
+            paint(BUSY, "warning"),
+            clean(queue)
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,83 @@
+//! `wait`: a job's outcome as the exit code.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use training_api::condition;
+
+use crate::args::duration;
+use crate::cluster::Target;
+use crate::job::follow::Follower;
+use crate::job::{Job, JobName};
+use crate::terminal::{self, BAD, BUSY, FAINT, count, paint};
+
+const FAILED: u8 = 1;
+const TIMED_OUT: u8 = 3;
+const DELETED: u8 = 4;
+const FRAME: Duration = Duration::from_millis(120);
+const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+const ERASE_LINE: &str = "\r\x1b[K";
+/// A line that wraps could not be erased.
+const WRAP_OFF: &str = "\x1b[?7l";
+const WRAP_ON: &str = "\x1b[?7h";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit code: 0 Succeeded, 1 Failed, 2 could not ask, 3 timed out, 4 deleted before it ended"
+)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    job: JobName,
+    /// Give up after this long, as in 2h30m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
+    let began = Instant::now();
+    let cluster = target.connect().await?;
+    let mut follower = Follower::of_job(&cluster, args.job.find(&cluster).await?);
+    let is_interactive = terminal::is_interactive();
+    let mut shown = String::new();
+    while !follower.is_over() && args.timeout.is_none_or(|limit| began.elapsed() < limit) {
+        let line = progress(&follower.job);
+        if is_interactive {
+            let spinner = SPINNER[(began.elapsed().as_millis() / FRAME.as_millis()) as usize % SPINNER.len()];
+            terminal::steer(&format!("{ERASE_LINE}{WRAP_OFF}"))?;
+            terminal::print(&format!(
+                "{spinner} {} {line}",
+                paint(FAINT, follower.job.age(Timestamp::now()))
+            ))?;
+            terminal::steer(WRAP_ON)?;
+        } else if line != shown {
+            terminal::print(&format!("{line}\n"))?;
+            shown = line;
+        }
+        tokio::time::timeout(FRAME, follower.changed()).await.unwrap_or(Ok(()))?;
+    }
+    if is_interactive {
+        terminal::steer(ERASE_LINE)?;
+    }
+    let job = &follower.job;
+    let (code, outcome) = match job.status.verdict() {
+        Some(end) if end.kind == condition::SUCCEEDED => (0, paint(job.state().0, &end.kind)),
+        Some(end) => (FAILED, paint(BAD, format!("{}: {}", end.kind, end.message))),
+        None if follower.is_deleted => (DELETED, paint(BAD, "was deleted before it ended")),
+        None => (TIMED_OUT, paint(BUSY, format!("is still {}; gave up waiting", job.state().1))),
+    };
+    terminal::print(&format!("{job} {outcome}\n"))?;
+    Ok(ExitCode::from(code))
+}
+
+fn progress(job: &Job) -> String {
+    let (style, state) = job.state();
+    let mut line = format!("{job} {}, {} running", paint(style, state), job.running());
+    if let Some(restarts @ 1..) = job.status.restarts {
+        line += &format!(", {}", count(restarts.unsigned_abs() as usize, "restart"));
+    }
+    if let Some(blocked) = &job.status.blocked {
+        line += &format!(", {}", paint(BAD, format!("blocked: {}: {}", blocked.reason, blocked.message)));
+    }
+    line
+}
