@@ -55,7 +55,7 @@ def with_services(body, mode):
 
 
 def assert_trained(done, pods, steps=200):
-    assert results(done) == ranks_in(pods, steps * 60)
+    assert results(done) == ranks_in(pods, steps * 600)
     assert len(weights(done)) == len(pods) and len(set(weights(done))) == 1
     first, *_, last = losses(done, pods[0])
     assert last < first / 10

@@ -44,7 +44,7 @@ def recovers(training, undisturbed_weights):
         training.await_condition("Succeeded", 400)
         until("both ranks report", lambda: len(weights(training)) == 2)
         assert weights(training) == [undisturbed_weights] * 2
-        assert results(training) == {0: (MASTER, STEPS * 60), 1: (WORKER, STEPS * 60)}
+        assert results(training) == {0: (MASTER, STEPS * 600), 1: (WORKER, STEPS * 600)}
         for pod, uid in training.uids().items():
             assert uid != first_pods[pod]
             assert training.variables(pod)["TRAINING_ATTEMPT"] == "1"

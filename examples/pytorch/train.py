@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-BATCH = 60
+BATCH = 600
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=200)
