@@ -8,7 +8,8 @@ const NOBODY: u32 = 65532;
 
 /// Arguments: the name, and the number of tries or nothing. Busybox's nslookup exits 1 when any
 /// search domain misses, so its output decides.
-const WAIT_FOR_NAME: &str = r#"tries=0
+const WAIT_FOR_NAME: &str = r#"trap 'exit 143' TERM
+tries=0
 until nslookup "$1" 2>/dev/null | grep -q '^Name:'; do
   tries=`expr $tries + 1`
   [ "$tries" = "$2" ] && echo "$1 does not resolve after $2 tries" && exit 1

@@ -1,11 +1,11 @@
 //! The list of conditions. Its order matters: clients read the first and the last.
 
 use training_api::condition::{CREATED, FAILED, RESTARTING, RUNNING, SUCCEEDED};
-use training_api::{Condition, RunningWhen};
+use training_api::{Condition, Kind, RunningWhen};
 
-use super::Transition;
 use super::pass::Pass;
 use super::roster::{Roster, Slot};
+use super::{Event, Transition};
 use crate::job::ParsedJob;
 
 impl Pass<'_> {
@@ -37,6 +37,9 @@ impl Pass<'_> {
         if self.status.holds(RUNNING).is_none() {
             let message = format!("{} {} is running", self.kind, self.job.metadata.name);
             self.set_condition(RUNNING, true, &self.reason(RUNNING), &message);
+            if self.kind == Kind::Mpi {
+                self.events.push(Event::normal(self.reason(RUNNING), message));
+            }
         }
     }
 

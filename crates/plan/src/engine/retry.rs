@@ -1,7 +1,7 @@
 //! What a failure leads to: nothing, a new pod, a new attempt, or the end of the job.
 
 use jiff::{SignedDuration, Timestamp};
-use training_api::{ExitCodeOperator, Failure, FailureAction, FailureRule, RestartScope, condition};
+use training_api::{ExitCodeOperator, Failure, FailureAction, FailureRule, Kind, RestartScope, condition};
 
 use super::cause::{self, Incident};
 use super::pass::Pass;
@@ -150,6 +150,9 @@ pub(super) fn report(pass: &mut Pass, failure: &Failure) {
         let message =
             format!("Pod {} exited with code {code} in container {}", failure.pod, failure.container);
         pass.events.push(Event::normal("ExitedWithCode", message));
+    }
+    if pass.kind == Kind::Mpi && failure.reason == "Evicted" {
+        pass.events.push(Event::warning("MPIJobEvicted", cause::summary(failure)));
     }
     cause::record(pass, failure.clone());
 }

@@ -65,7 +65,8 @@ pub(super) fn end(pass: &mut Pass, job: &ParsedJob, roster: &Roster, verdict: Ve
                 counts.failed += 1;
             }
             stops_pods = rule.is_some() || limit.is_some();
-            event.is_warning = !stops_pods && role.restart_policy == RestartPolicy::ExitCode;
+            event.is_warning =
+                !stops_pods && (role.restart_policy == RestartPolicy::ExitCode || role.name == "Launcher");
             let rule = rule
                 .map(|position| format!(", which matches failurePolicy.rules[{position}]"))
                 .unwrap_or_default();

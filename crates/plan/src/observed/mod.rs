@@ -118,6 +118,16 @@ impl Observed {
         true
     }
 
+    pub fn lost_object(&mut self, object: &Object) -> bool {
+        let position = self.object_position(object.resource, &object.name).ok();
+        let Some(position) = position.filter(|found| self.objects[*found].uid == object.uid) else {
+            return false;
+        };
+        self.objects.remove(position);
+        self.ledger.lost(object.resource, &object.name);
+        true
+    }
+
     /// Forgets the objects of one type whose UIDs fail `keep`. Returns whether there were any.
     pub fn retain(&mut self, resource: Resource, mut keep: impl FnMut(&str) -> bool) -> bool {
         let before = self.pods.len() + self.objects.len();

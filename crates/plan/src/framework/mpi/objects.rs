@@ -36,7 +36,10 @@ pub(super) fn wanted(mpi: &Mpi, builder: &Builder, roster: &Roster) -> Vec<Wante
     let mut rules =
         vec![json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]})];
     if !own_workers.is_empty() {
-        rules.push(json!({"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": own_workers}));
+        // The agent's WebSocket is a GET, which upstream's role does not let us grant.
+        let verbs: &[&str] =
+            if builder.settings.agent_image.is_some() { &["create", "get"] } else { &["create"] };
+        rules.push(json!({"apiGroups": [""], "resources": ["pods/exec"], "verbs": verbs, "resourceNames": own_workers}));
     }
     let role = object(Resource::Role, &name).field(&["rules"], rules);
     let binding = object(Resource::RoleBinding, &name)

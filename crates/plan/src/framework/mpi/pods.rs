@@ -7,7 +7,8 @@ use crate::build::init;
 use crate::json;
 
 /// Arguments: the workers' label selector and the launcher's name. The hostfile follows scaling.
-const WAIT_FOR_WORKERS: &str = r#"live='{{range .items}}{{if not .metadata.deletionTimestamp}} {{.metadata.name}} {{end}}{{end}}'
+const WAIT_FOR_WORKERS: &str = r#"trap 'exit 143' TERM
+live='{{range .items}}{{if not .metadata.deletionTimestamp}} {{.metadata.name}} {{end}}{{end}}'
 while :; do
   running=`/opt/kube/kubectl get pods -l "$1" --field-selector status.phase=Running -o "go-template=$live"`
   missing=

@@ -1,0 +1,153 @@
+//! Every job with what it owns, by the job's UID, and when each is due for a pass.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+use training_api::{Job, JobMeta, Kind};
+use training_plan::Observed;
+
+use super::dispatch::Outbox;
+use crate::Metrics;
+use crate::api::JobRef;
+
+pub(super) type Key = Arc<str>;
+
+pub(super) struct Entry {
+    pub(super) key: Key,
+    pub(super) kind: Kind,
+    /// Absent while only the job's objects have been seen.
+    pub(super) job: Option<Box<Job>>,
+    pub(super) observed: Observed,
+    /// Present while there is something to send or to await.
+    pub(super) outbox: Option<Box<Outbox>>,
+    /// The reasons of the notices that stand.
+    pub(super) notices: Vec<String>,
+    /// Since when the stored status has been out of date.
+    pub(super) stale_since: Option<Instant>,
+    pub(super) last_stored: Option<Instant>,
+    pub(super) last_answered: Option<Instant>,
+    pub(super) failed_stores: u32,
+    pub(super) is_storing: bool,
+    /// It is in line for a status write.
+    pub(super) awaits_room: bool,
+    /// No pass comes sooner, so that a large job's many events share passes.
+    pub(super) rests_until: Instant,
+    due: Option<Instant>,
+}
+
+pub(super) fn job_ref(kind: Kind, meta: &JobMeta) -> Arc<JobRef> {
+    Arc::new(JobRef {
+        kind,
+        namespace: meta.namespace.clone(),
+        name: meta.name.clone(),
+        uid: meta.uid.clone(),
+    })
+}
+
+/// Resource versions are integers that grow; any other form is taken to be newer.
+pub(super) fn is_newer(job: &Job, than: &Job) -> bool {
+    let version = |job: &Job| job.metadata.resource_version.parse::<u128>().ok();
+    version(job).zip(version(than)).is_none_or(|(job, than)| job > than)
+}
+
+pub(super) struct Index {
+    entries: HashMap<Key, Box<Entry>>,
+    schedule: BTreeSet<(Instant, Key)>,
+    metrics: Metrics,
+}
+
+impl Index {
+    pub(super) fn new(metrics: Metrics) -> Index {
+        Index { entries: HashMap::new(), schedule: BTreeSet::new(), metrics }
+    }
+
+    pub(super) fn get(&mut self, uid: &str) -> Option<&mut Entry> {
+        self.entries.get_mut(uid).map(|entry| &mut **entry)
+    }
+
+    pub(super) fn get_or_add(&mut self, kind: Kind, uid: &str) -> &mut Entry {
+        let key = self.entries.get(uid).map_or_else(|| Key::from(uid), |entry| entry.key.clone());
+        self.entries.entry(key.clone()).or_insert_with(|| {
+            Box::new(Entry {
+                key,
+                kind,
+                job: None,
+                observed: Observed::default(),
+                outbox: None,
+                notices: Vec::new(),
+                stale_since: None,
+                last_stored: None,
+                failed_stores: 0,
+                is_storing: false,
+                awaits_room: false,
+                last_answered: None,
+                rests_until: Instant::now(),
+                due: None,
+            })
+        })
+    }
+
+    /// The keys of the entries for which `pick` holds.
+    pub(super) fn select(&mut self, mut pick: impl FnMut(&mut Entry) -> bool) -> Vec<Key> {
+        self.entries.values_mut().filter_map(|entry| pick(entry).then(|| entry.key.clone())).collect()
+    }
+
+    pub(super) fn set_job(&mut self, kind: Kind, mut job: Box<Job>) {
+        let entry = self.get_or_add(kind, &job.metadata.uid);
+        let old = entry.job.take();
+        if let Some(old) = &old {
+            job.status.restore_additions(&old.status);
+            if old.metadata.generation != job.metadata.generation {
+                entry.observed.retry_refused(Timestamp::now());
+            }
+        }
+        job.shrink_if_finished();
+        let key = entry.key.clone();
+        old.inspect(|old| self.metrics.count_job(kind, &old.status, -1));
+        self.metrics.count_job(kind, &job.status, 1);
+        self.get_or_add(kind, &key).job = Some(job);
+        self.wake(&key, Instant::now());
+    }
+
+    /// Keeps what the job owns and stops all work on it.
+    pub(super) fn clear_job(&mut self, uid: &str) {
+        let Some(entry) = self.entries.get_mut(uid) else { return };
+        entry.outbox = None;
+        entry.job.take().inspect(|job| self.metrics.count_job(entry.kind, &job.status, -1));
+    }
+
+    pub(super) fn remove(&mut self, uid: &str) {
+        self.clear_job(uid);
+        if let Some(entry) = self.entries.remove(uid) {
+            entry.due.inspect(|due| _ = self.schedule.remove(&(*due, entry.key.clone())));
+        }
+    }
+
+    /// Makes a job due at `time`, unless it is due sooner.
+    pub(super) fn wake(&mut self, uid: &str, time: Instant) {
+        let Some(entry) = self.entries.get_mut(uid) else { return };
+        let time = time.max(entry.rests_until);
+        if entry.due.is_none_or(|due| time < due) {
+            entry.due.replace(time).inspect(|due| _ = self.schedule.remove(&(*due, entry.key.clone())));
+            self.schedule.insert((time, entry.key.clone()));
+        }
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.schedule.first().map(|(due, _)| *due)
+    }
+
+    pub(super) fn pop_due(&mut self, now: Instant) -> Option<(Key, Instant)> {
+        self.next_due().filter(|due| *due <= now)?;
+        let (due, key) = self.schedule.pop_first()?;
+        self.get(&key)?.due = None;
+        Some((key, due))
+    }
+
+    pub(super) fn count_due(&self, kind: Kind, now: Instant) -> usize {
+        let due = self.schedule.iter().take_while(|(due, _)| *due <= now);
+        due.filter(|(_, key)| self.entries.get(key).is_some_and(|entry| entry.kind == kind)).count()
+    }
+}
