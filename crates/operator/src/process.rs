@@ -84,11 +84,14 @@ async fn lead(mut elector: Option<&mut Elector>, webhook: &Webhook, controller: 
             None => std::future::pending().await,
         }
     };
-    drop(controller);
+    let Controller { client, config, metrics } = controller;
     tokio::select! {
         biased;
         lost = hold => lost,
         () = webhook.lead() => anyhow!("the webhook's upkeep ended"),
+        ended = training_controller::run(client, config, metrics) => {
+            ended.err().unwrap_or_else(|| anyhow!("it had nothing left to do")).context("the controller ended")
+        }
     }
 }
 
@@ -98,7 +101,11 @@ struct Operator {
     controller: Controller,
 }
 
-type Controller = (kube::Client, Option<String>, usize, training_plan::Settings);
+struct Controller {
+    client: kube::Client,
+    config: training_controller::Config,
+    metrics: training_controller::Metrics,
+}
 
 impl Operator {
     /// Starts what every replica serves.
@@ -111,14 +118,20 @@ impl Operator {
 
         let clients = Clients::new(cluster, &registry)?;
         let direct = clients.direct()?;
-        let resolved = settings::resolve(options, &identity, &direct).await?;
+        let config = training_controller::Config {
+            kinds: options.kinds(),
+            namespace: settings::watched_namespace(options),
+            threads: options.threads,
+            settings: settings::resolve(options, &identity, &direct).await?,
+        };
         let Identity { pod, lease_namespace, .. } = &identity;
         let elector = options
             .leader_elect
             .then(|| Elector::new(direct.clone(), lease_namespace, &options.election_id, pod, &registry))
             .transpose()?;
         let client = clients.bulk(options.rate(), elector.as_ref().map(Elector::term))?;
-        let controller = (client, settings::watched_namespace(options), options.threads, resolved);
+        let controller =
+            Controller { client, config, metrics: training_controller::Metrics::register(&registry)? };
 
         let address = Address { host: None, port: options.webhook_port };
         let listener =

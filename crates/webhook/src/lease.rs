@@ -23,6 +23,16 @@ pub(crate) enum Enforcement {
     Always,
 }
 
+impl Enforcement {
+    fn holds_at(self, now: Timestamp) -> bool {
+        match self {
+            Enforcement::Off => false,
+            Enforcement::Until(expiry) => now < expiry,
+            Enforcement::Always => true,
+        }
+    }
+}
+
 /// What the latest probes say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Health {

@@ -20,6 +20,7 @@ use crate::{CertSource, Config, Configuration, describe, entries};
 /// Keeps a disagreement with another writer from becoming a flood.
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
+const PAUSE_WHILE_FORBIDDEN: Duration = Duration::from_secs(20);
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(
@@ -46,9 +47,11 @@ pub(crate) async fn run(
                         continue;
                     }
                     Err(error) => {
+                        let is_forbidden =
+                            matches!(&error, kube::Error::Api(status) if status.is_forbidden());
                         let name = &config.configuration;
                         error!(name, error = describe(error), "cannot update the webhook configuration");
-                        sleep(PAUSE_AFTER_ERROR).await;
+                        sleep(if is_forbidden { PAUSE_WHILE_FORBIDDEN } else { PAUSE_AFTER_ERROR }).await;
                         continue;
                     }
                 }

@@ -53,15 +53,20 @@ impl<'a> Prober<'a> {
             if configuration.wait_for(is_managed).await.is_err() {
                 return;
             }
+            let registered = configuration.clone();
             let withdrawn = async { drop(configuration.wait_for(|seen| !is_managed(seen)).await) };
             tokio::select! {
-                () = self.keep_probing(health) => {}
+                () = self.keep_probing(&registered, health) => {}
                 () = withdrawn => {}
             }
         }
     }
 
-    async fn keep_probing(&self, health: &watch::Sender<Health>) {
+    async fn keep_probing(
+        &self,
+        configuration: &watch::Receiver<Seen<Configuration>>,
+        health: &watch::Sender<Health>,
+    ) {
         let mut announcer = Announcer::new(self.client.clone(), self.config);
         let began = Instant::now();
         let (mut state, mut in_a_row) = (State::Starting, 0u32);
@@ -78,7 +83,15 @@ impl<'a> Prober<'a> {
             };
             health.send_replace(latest);
             state = next_state(state, latest, began.elapsed());
-            self.metrics.set_state(state);
+            // Answers alone do not make it active: the rules may be impossible to write.
+            let enforcement = configuration.borrow().object().map(|found| entries::enforcement(&found));
+            let is_enforced =
+                enforcement.zip(latest.server_time()).is_some_and(|(rules, now)| rules.holds_at(now));
+            self.metrics.set_state(if state == State::Active && !is_enforced {
+                State::Starting
+            } else {
+                state
+            });
             if let Err(failure) = &outcome {
                 self.metrics.probe_failures.with_label_values(&[failure.cause.label()]).inc();
             }
