@@ -67,3 +67,20 @@ def pod_specs(body: Object) -> dict[str, Object]:
 def variables(container: Object) -> Object:
     """A container's variables by name; a reference stays a dict."""
     return {entry["name"]: entry.get("valueFrom", entry.get("value", "")) for entry in container.get("env", [])}
+
+
+class Shape(NamedTuple):
+    replicas: Mapping[str, int]
+    # The pod of the job `owl` that carries `job-role=master`.
+    leader: str
+
+
+# A usual job of each kind, of three pods.
+SHAPES = {
+    "PyTorchJob": Shape({"Master": 1, "Worker": 2}, "owl-master-0"),
+    "TFJob": Shape({"Chief": 1, "Worker": 2}, "owl-chief-0"),
+    "XGBoostJob": Shape({"Master": 1, "Worker": 2}, "owl-master-0"),
+    "PaddleJob": Shape({"Master": 1, "Worker": 2}, "owl-master-0"),
+    "JAXJob": Shape({"Worker": 3}, "owl-worker-0"),
+    "MPIJob": Shape({"Launcher": 1, "Worker": 2}, "owl-launcher"),
+}

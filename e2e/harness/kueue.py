@@ -1,0 +1,67 @@
+"""The real Kueue as a process beside a control plane, under its own manifests."""
+
+import base64
+import json
+import subprocess
+from pathlib import Path
+
+from .api import path
+from .control_plane import ControlPlane
+from .jobs import KINDS, Object
+from .manifests import render
+from .network import free_port
+
+API = "kueue.x-k8s.io/v1beta2"
+NAMESPACE = "kueue-system"
+# Kueue's MPIJob is another project's.
+QUEUED_KINDS = [kind for kind in KINDS if kind != "MPIJob"]
+
+
+class Kueue:
+    """`manifests` is the `config` folder of Kueue's source."""
+
+    process: subprocess.Popen[bytes]
+
+    def __init__(self, plane: ControlPlane, binary: Path, manifests: Path) -> None:
+        self._plane, self._binary, self._port = plane, binary, free_port()
+        self._certificates = plane.folder / "kueue-certificates"
+        self._certificates.mkdir()
+        # Its visibility server is left out: an APIService that nothing answers stalls the garbage collector.
+        plane.apply(item for item in render(manifests / "default") if item["kind"] != "APIService")
+        plane.services.add(NAMESPACE, "kueue-webhook-service", self._port)
+        self._kubeconfig = plane.write_kubeconfig(plane.token(NAMESPACE, "kueue-controller-manager"), NAMESPACE)
+
+    def start(self) -> None:
+        file = self._plane.folder / "kueue.json"
+        file.write_text(json.dumps(self._configuration()))
+        self.process = self._plane.spawn(
+            "kueue", [self._binary, f"--config={file}", f"--kubeconfig={self._kubeconfig}"]
+        )
+        self._plane.await_program("kueue", self._answers)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def _configuration(self) -> Object:
+        return {
+            "apiVersion": f"config.{API}",
+            "kind": "Configuration",
+            "health": {"healthProbeBindAddress": f"127.0.0.1:{free_port()}"},
+            "metrics": {"bindAddress": "0"},
+            "webhook": {"host": "127.0.0.1", "port": self._port, "certDir": str(self._certificates)},
+            "leaderElection": {"leaderElect": False},
+            "featureGates": {"VisibilityOnDemand": False},
+            "integrations": {"frameworks": [f"kubeflow.org/{kind.lower()}" for kind in QUEUED_KINDS]},
+        }
+
+    def _answers(self) -> Object:
+        """Also fills its certificate volume from the Secret, as a kubelet would."""
+        if self.process.poll() is not None:
+            raise AssertionError(f"Kueue exited {self.process.returncode}")
+        secret = self._plane.api.get(path("secrets", NAMESPACE, "kueue-webhook-server-cert"))
+        for name, content in sorted(secret.get("data", {}).items(), reverse=True):
+            if not (self._certificates / name).exists():
+                (self._certificates / name).write_bytes(base64.b64decode(content))
+        flavor = {"apiVersion": API, "kind": "ResourceFlavor", "metadata": {"name": "probe"}}
+        return self._plane.api.create(path(f"{API}/resourceflavors", dryRun="All"), flavor)
