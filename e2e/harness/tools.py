@@ -28,8 +28,6 @@ CONDA_PACKAGES = {
     "kustomize": "kustomize=5",
     "helm": "kubernetes-helm=4",
     "helm3": "kubernetes-helm=3",
-    "prometheus": "prometheus=2",
-    "promtool": "prometheus=2",
     "shellcheck": "shellcheck=0.11",
     "actionlint": "actionlint=1.7",
     "cargo-deny": "cargo-deny=0.19",
@@ -96,9 +94,27 @@ def _build_etcd(folder: Path) -> None:
             run(go, *arguments, cwd=Path(module), env={"CGO_ENABLED": "0"})
 
 
+def _unpack_prometheus(folder: Path) -> None:
+    """conda-forge has no promtool, and installing Debian's package would start a server."""
+    if not shutil.which("apt-get"):
+        raise RuntimeError("install Prometheus first, so that prometheus and promtool are on PATH")
+    with tempfile.TemporaryDirectory() as scratch:
+        lists = Path(scratch, "lists")
+        (lists / "partial").mkdir(parents=True)
+        apt = ["apt-get", f"-oDir::State::Lists={lists}", f"-oDir::Cache={scratch}"]
+        run(*apt, "update")
+        run(*apt, "download", "prometheus", cwd=Path(scratch))
+        # Only newer releases give it a package of its own.
+        run(*apt, "download", "promtool", cwd=Path(scratch), check=False)
+        for package in Path(scratch).glob("*.deb"):
+            run("dpkg-deb", "--extract", package, folder)
+
+
 @cache
 def tool(name: str) -> Path:
-    """The path of `etcd` or of a program in `CONDA_PACKAGES`."""
+    """The path of `etcd`, `prometheus`, `promtool` or a program in `CONDA_PACKAGES`."""
+    if name in {"prometheus", "promtool"}:
+        return Path(shutil.which(name) or cached("prometheus", ["deb"], _unpack_prometheus) / "usr/bin" / name)
     if name == "etcd":
         return cached("etcd", [ETCD_VERSION], _build_etcd) / "bin/etcd"
     package = CONDA_PACKAGES[name]

@@ -1,0 +1,84 @@
+# No rule names a scrape job, so these hold however the operator is scraped.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: training-operator
+  labels:
+    app: training-operator
+spec:
+  groups:
+    - name: training-operator
+      rules:
+        # Only a replica that runs the controllers has this metric.
+        - alert: TrainingOperatorDown
+          expr: absent(training_operator_kind_available)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No replica of the training operator is leading, or none is scraped.
+            description: Jobs get no pods and no status. Run `kubectl train doctor`.
+
+        - alert: TrainingOperatorKindUnavailable
+          expr: max by (kind) (training_operator_kind_available) == 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The training operator cannot watch {{ $labels.kind }}s.
+            description: >-
+              The CRD is missing, forbidden or another project's. Install it, or leave the kind out of
+              --enable-scheme.
+
+        - alert: TrainingOperatorWebhookUnreachable
+          expr: max(training_operator_webhook_state{state="unreachable"}) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: The API server cannot reach the training operator's webhook.
+            description: >-
+              Jobs are admitted on the CRDs' rules alone. `kubectl train doctor` names the likely cause.
+
+        - alert: TrainingOperatorCertificateExpiring
+          expr: min by (certificate) (training_operator_webhook_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: The training operator's {{ $labels.certificate }} certificate has less than a week left.
+            description: Its renewal is overdue. Read the leader's log, or cert-manager's if that issues it.
+
+        - alert: TrainingOperatorApiErrors
+          expr: |
+            sum by (job, instance) (rate(rest_client_requests_total{code=~"401|429|5..|<error>"}[5m]))
+              / sum by (job, instance) (rate(rest_client_requests_total[5m])) > 0.2
+            and on (job, instance) training_operator_kind_available
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Over a fifth of the training operator's API requests fail.
+            description: Jobs start and end late. Check the API server's health, and its priority and fairness limits.
+
+        - alert: TrainingOperatorStatusNotStored
+          expr: |
+            sum by (controller) (
+              rate(controller_runtime_reconcile_errors_total[5m]) and on (job, instance) training_operator_kind_available
+            ) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: The {{ $labels.controller }} keeps failing to store a job's status.
+            description: That job neither restarts nor ends meanwhile. The leader's log names it and the error.
+
+        - alert: TrainingJobsBlocked
+          # Waiting for room is what a busy cluster is for; the other reasons need a person.
+          expr: sum by (reason) (training_operator_jobs_blocked{reason!~"Unschedulable|WaitingForPodGroup"}) > 0
+          for: 30m
+          labels: {severity: info}
+          annotations:
+            summary: Training jobs are blocked by {{ $labels.reason }}.
+            description: Their other pods may hold GPUs. `kubectl train list -A` shows which jobs, and why.
+
+        - alert: TrainingJobsDisrupted
+          expr: sum(increase(training_operator_restarts_total{cause="Disruption"}[1h])) > 10
+          labels: {severity: warning}
+          annotations:
+            summary: Evictions and lost nodes caused more than 10 restarts of training jobs in an hour.
+            description: Look for a node that recurs in the jobs' status.failures.

@@ -1,0 +1,112 @@
+# For `promtool test rules`. Each alert fires when it should, and stays quiet in the case that looks most like that.
+rule_files: [rules.yaml]
+tests:
+  - name: the leader goes, and a standby does not take over
+    interval: 1m
+    input_series:
+      - {series: 'training_operator_kind_available{kind="TFJob", instance="a"}', values: 1x10 stale}
+      - {series: 'training_operator_events_dropped_total{instance="b"}', values: 0x20}
+    promql_expr_test:
+      - {eval_time: 14m, expr: &firing 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 17m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingOperatorDown", severity="critical"}'}
+
+  - name: one CRD is missing, and another arrives late
+    interval: 1m
+    input_series:
+      - {series: 'training_operator_kind_available{kind="MPIJob"}', values: 0x20}
+      - {series: 'training_operator_kind_available{kind="TFJob"}', values: 0x10 1x10}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: TrainingOperatorKindUnavailable
+        exp_alerts:
+          - exp_labels: {kind: MPIJob, severity: warning}
+            exp_annotations:
+              summary: The training operator cannot watch MPIJobs.
+              description: The CRD is missing, forbidden or another project's. Install it, or leave the kind out of --enable-scheme.
+
+  - name: the webhook is cut off for a moment, then for good
+    interval: 1m
+    input_series:
+      - &leading {series: 'training_operator_kind_available{kind="TFJob", job="ours", instance="a"}', values: 1x180}
+      - {series: 'training_operator_webhook_state{state="unreachable"}', values: 1x5 0x10 1x20}
+      - {series: 'training_operator_webhook_state{state="active"}', values: 0x5 1x10 0x20}
+    promql_expr_test:
+      - {eval_time: 15m, expr: *firing, exp_samples: []}
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingOperatorWebhookUnreachable", severity="warning"}
+
+  - name: one certificate has six days left and the other eight
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_webhook_certificate_expiry_timestamp_seconds{certificate="serving"}', values: 518400x90}
+      - {series: 'training_operator_webhook_certificate_expiry_timestamp_seconds{certificate="ca"}', values: 691200x90}
+    promql_expr_test:
+      - eval_time: 70m
+        expr: *firing
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingOperatorCertificateExpiring", certificate="serving", severity="warning"}
+
+  - name: conflicts are normal, throttling is not, and other programs are not ours
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'rest_client_requests_total{code="200", job="ours", instance="a"}', values: 0+10x60}
+      - {series: 'rest_client_requests_total{code="409", job="ours", instance="a"}', values: 0+10x60}
+      - {series: 'rest_client_requests_total{code="429", job="ours", instance="a"}', values: 0x20 0+10x40}
+      - {series: 'rest_client_requests_total{code="500", job="kueue", instance="b"}', values: 0+10x60}
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - eval_time: 50m
+        expr: *firing
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingOperatorApiErrors", job="ours", instance="a", severity="warning"}
+
+  - name: status writes fail once for one kind, and go on failing for another
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'controller_runtime_reconcile_errors_total{controller="tfjob-controller", job="ours", instance="a"}', values: 0+1x40}
+      - {series: 'controller_runtime_reconcile_errors_total{controller="jaxjob-controller", job="ours", instance="a"}', values: 0 1x40}
+      - {series: 'controller_runtime_reconcile_errors_total{controller="workload", job="kueue", instance="b"}', values: 0+1x40}
+    promql_expr_test:
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingOperatorStatusNotStored", controller="tfjob-controller", severity="warning"}
+
+  - name: a missing image needs a person, and a full cluster does not
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="ImagePull"}', values: 2x40}
+      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="Unschedulable"}', values: 9x40}
+      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="QuotaExceeded"}', values: 0x40}
+    promql_expr_test:
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingJobsBlocked", reason="ImagePull", severity="info"}
+
+  - name: users' programs crash all along, and then nodes begin to go
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_restarts_total{framework="pytorch", cause="Error"}', values: 0+1x120}
+      - {series: 'training_operator_restarts_total{framework="pytorch", cause="Disruption"}', values: 0x60 0+1x60}
+    promql_expr_test:
+      - {eval_time: 65m, expr: *firing, exp_samples: []}
+      - eval_time: 80m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingJobsDisrupted", severity="warning"}'}
