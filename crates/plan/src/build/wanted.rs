@@ -65,8 +65,9 @@ impl Wanted {
 
     /// `stored` with our fields put right, or nothing if they are.
     pub(crate) fn into_update(self, stored: Value) -> Option<Value> {
-        let is_current =
-            self.fields.iter().all(|(path, wanted)| means_the_same(wanted, json::get(&stored, path), false));
+        let is_current = self.fields.iter().all(|(path, wanted)| {
+            means_the_same(wanted, json::get(&stored, path), path.ends_with(&["minResources"]))
+        });
         (!is_current).then(|| apply(stored, self.fields))
     }
 }
@@ -87,7 +88,11 @@ fn means_the_same(wanted: &Value, stored: &Value, is_quantity: bool) -> bool {
     };
     match (wanted, stored) {
         (Value::Object(ours), Value::Object(theirs)) => ours.keys().chain(theirs.keys()).all(|key| {
-            means_the_same(&wanted[key], &stored[key], matches!(key.as_str(), "value" | "averageValue"))
+            means_the_same(
+                &wanted[key],
+                &stored[key],
+                is_quantity || matches!(key.as_str(), "value" | "averageValue"),
+            )
         }),
         (Value::Array(ours), Value::Array(theirs)) => {
             ours.len() == theirs.len()

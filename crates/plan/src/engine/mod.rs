@@ -81,7 +81,7 @@ pub enum Transition {
     Created,
     Succeeded,
     Failed,
-    /// `cause` is one of a few fixed words.
+    /// `cause` is one of [`Transition::RESTART_CAUSES`].
     Restarted {
         cause: &'static str,
     },
@@ -89,6 +89,11 @@ pub enum Transition {
     AllStarted(SignedDuration),
     /// The job runs again, this long after it began to restart.
     Recovered(SignedDuration),
+}
+
+impl Transition {
+    pub const RESTART_CAUSES: [&str; 5] =
+        ["Error", "OOMKilled", "PodDeleted", "Disruption", "StartupDeadlineExceeded"];
 }
 
 pub fn plan(kind: Kind, job: &Job, observed: &Observed, cluster: &Cluster, now: Timestamp) -> Plan {

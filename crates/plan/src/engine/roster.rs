@@ -72,8 +72,9 @@ impl<'a> Roster<'a> {
 
         // An outdated pod that started before it could be deleted stays.
         if !pass.tracking.outdated.is_empty() {
-            let stays = |pod: &&Pod| (pod.started || pod.is_finished()) && pod.deletion.is_none();
-            let staying: HashSet<&str> = observed.pods().iter().filter(stays).map(|pod| &*pod.uid).collect();
+            let stays = |pod: &&Pod| (pod.started || pod.is_finished()) && !pod.interrupted;
+            let pods = observed.pods().iter().chain(observed.departed());
+            let staying: HashSet<&str> = pods.filter(stays).map(|pod| &*pod.uid).collect();
             pass.tracking.outdated.retain(|uid| !staying.contains(uid.as_str()));
         }
         let accounted: HashSet<String> =

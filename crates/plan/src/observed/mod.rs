@@ -61,7 +61,7 @@ impl Observed {
         self.pod_position(name).ok().map(|position| &self.pods[position])
     }
 
-    pub(crate) fn object(&self, resource: Resource, name: &str) -> Option<&Object> {
+    pub fn object(&self, resource: Resource, name: &str) -> Option<&Object> {
         self.object_position(resource, name).ok().map(|position| &self.objects[position])
     }
 

@@ -1,0 +1,127 @@
+//! PodGroups.
+
+use serde_json::{Value, json};
+use training_plan::{GangScheduler, RefusalCause, Resource, Settings};
+
+use crate::fixture::*;
+
+fn gang(name: &str) -> Settings {
+    Settings { gang: GangScheduler::from_flag(name), ..Settings::default() }
+}
+
+fn admit(scene: &mut Scene) {
+    let mut group = scene.object(Resource::PodGroup, "j");
+    group["status"]["phase"] = "Inqueue".into();
+    scene.put(Resource::PodGroup, "j", &group);
+    scene.settle();
+}
+
+#[test]
+fn min_resources_are_the_pods_effective_requests() {
+    let needs = |cpu: &str| json!({"requests": {"cpu": cpu}});
+    let init = json!([
+        {"name": "proxy", "restartPolicy": "Always", "resources": needs("100m")},
+        {"name": "fetch", "resources": {"requests": {"cpu": "3", "memory": "1Gi"}}},
+    ]);
+    let plain = jax(2).with(
+        "R.Worker.main.resources",
+        json!({"requests": {"cpu": 0.5}, "limits": {"cpu": 2, "nvidia.com/gpu": 4}}),
+    );
+    let cases = [
+        (plain.clone(), json!({"cpu": "1", "nvidia.com/gpu": "8"})),
+        (
+            plain.clone().with("R.Worker.pod.initContainers", init),
+            json!({"cpu": "6200m", "memory": "2Gi", "nvidia.com/gpu": "8"}),
+        ),
+        (
+            plain.clone().with("R.Worker.pod.resources", needs("1")).with("R.Worker.pod.overhead.cpu", "1"),
+            json!({"cpu": "4", "nvidia.com/gpu": "8"}),
+        ),
+        (
+            plain.clone().with("run.schedulingPolicy.minAvailable", 1),
+            json!({"cpu": "500m", "nvidia.com/gpu": "4"}),
+        ),
+        (plain.with("run.schedulingPolicy.minResources.cpu", 0.5), json!({"cpu": "500m"})),
+    ];
+    for (spec, expected) in cases {
+        assert_eq!(spec.rendered_with(&gang("other"), "PodGroup", "j")["spec"]["minResources"], expected);
+    }
+}
+
+#[test]
+fn a_partial_gang_counts_pods_by_priority_then_leaders_first() {
+    let spec =
+        torch().with("run.schedulingPolicy.minAvailable", 1).with("R.Worker.pod.priorityClassName", "high");
+    let spec =
+        spec.with("R.Master.main.resources.limits.cpu", 1).with("R.Worker.main.resources.limits.cpu", 2);
+    let mut scene = spec.submit(gang("other"));
+    assert_eq!(scene.object(Resource::PodGroup, "j")["spec"]["minResources"]["cpu"], "1");
+    scene.cluster.priorities.insert("high".into(), 5);
+    scene.settle();
+    assert_eq!(scene.object(Resource::PodGroup, "j")["spec"]["minResources"]["cpu"], "2");
+}
+
+#[test]
+fn volcano_holds_back_pods_and_the_clock_but_nothing_else() {
+    let mut scene = jax(2).submit(gang("Volcano"));
+    assert_eq!(
+        (scene.pods().len(), scene.blocked(), scene.status.start_time),
+        (0, "WaitingForPodGroup", None)
+    );
+    admit(&mut scene);
+    assert_eq!((scene.pods().len(), scene.blocked()), (2, ""));
+
+    scene.run_all();
+    let mut group = scene.object(Resource::PodGroup, "j");
+    group["status"]["phase"] = "Pending".into();
+    scene.put(Resource::PodGroup, "j", &group);
+    scene.fail("j-worker-0", 1);
+    assert_eq!((scene.state(), scene.object(Resource::PodGroup, "j")), ("Failed", Value::Null));
+}
+
+#[test]
+fn only_our_fields_are_written_and_only_when_they_differ() {
+    let mut scene = jax(2).submit(gang("volcano"));
+    let mut group = scene.object(Resource::PodGroup, "j");
+    assert_eq!(group["spec"]["queue"], "default");
+    group["spec"] = json!({"minMember": 2, "queue": "moved", "networkTopology": {"mode": "hard"}});
+    scene.put(Resource::PodGroup, "j", &group);
+    scene.writes();
+    scene.settle();
+    assert_eq!(scene.writes(), [""; 0]);
+    scene.edit("R.Worker.replicas", 3);
+    let spec = &scene.object(Resource::PodGroup, "j")["spec"];
+    assert_eq!(
+        (&spec["minMember"], &spec["queue"], &spec["networkTopology"]["mode"]),
+        (&json!(3), &json!("moved"), &json!("hard"))
+    );
+}
+
+#[test]
+fn a_refused_group_is_reported_and_retried() {
+    let mut scene = jax(1).stored(gang("other"));
+    scene.refusals.push(("create PodGroup", RefusalCause::Rejected));
+    scene.settle();
+    assert_eq!((scene.pods().len(), scene.blocked()), (0, "PodRejected"));
+    scene.refusals.clear();
+    scene.wait(1);
+    assert_eq!((scene.pods().len(), scene.blocked()), (1, ""));
+}
+
+#[test]
+fn pods_are_marked_even_when_they_name_another_scheduler() {
+    let pod = jax(1).rendered_with(&gang("volcano"), "Pod", "j-worker-0");
+    assert_eq!(
+        (text(&pod["spec"]["schedulerName"]), text(&pod["metadata"]["annotations"]["volcano.sh/task-spec"])),
+        ("volcano", "worker")
+    );
+    let spec = jax(1).with("R.Worker.pod.schedulerName", "mine");
+    let pod = spec.rendered_with(&gang("other"), "Pod", "j-worker-0");
+    assert_eq!(
+        (
+            text(&pod["spec"]["schedulerName"]),
+            text(&pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"])
+        ),
+        ("mine", "j")
+    );
+}

@@ -1,0 +1,109 @@
+//! Drives the real planner against a model of the API server and the kubelets, with faults chosen
+//! by a seed. `SIMULATOR_SEEDS` sets how many seeds run; `SIMULATOR_SEED` replays one with a trace.
+
+mod checks;
+mod faults;
+mod operator;
+mod spec;
+mod world;
+
+use std::panic::catch_unwind;
+
+use fastrand::Rng;
+use jiff::SignedDuration;
+use operator::Operator;
+use spec::Spec;
+use world::World;
+
+const DEFAULT_SEEDS: u64 = 2000;
+const STEPS_WITH_FAULTS: usize = 250;
+const STEPS_TO_SETTLE: usize = 3000;
+
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("the variable holds a number"))
+}
+
+#[test]
+fn no_fault_breaks_an_invariant() {
+    if let Some(seed) = number("SIMULATOR_SEED") {
+        simulate(seed, true);
+        return;
+    }
+    let seeds = number("SIMULATOR_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let run = |first: usize| -> Vec<(&str, usize)> {
+        let outcome = |seed| {
+            catch_unwind(|| simulate(seed, false))
+                .unwrap_or_else(|_| panic!("replay with SIMULATOR_SEED={seed}"))
+        };
+        (first as u64..seeds).step_by(threads).map(outcome).collect()
+    };
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || run(first))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("an invariant broke")).collect()
+    });
+
+    // Seeds that all ended the same way would prove little.
+    for state in ["Running", "Suspended", "Succeeded", "Failed"] {
+        let count = outcomes.iter().filter(|(settled, _)| *settled == state).count();
+        println!("{count} seeds settled as {state}");
+        assert!(count as u64 >= seeds / 50, "too few seeds settle as {state}");
+    }
+    assert!(
+        outcomes.iter().map(|(_, restarts)| restarts).sum::<usize>() as u64 >= seeds / 2,
+        "too few restarts"
+    );
+}
+
+/// Returns the state in which the job first settled, and its restarts.
+fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
+    let mut rng = Rng::with_seed(seed);
+    let mut world = World::new(Spec::random(&mut rng), is_traced);
+    let mut operator = Operator::start(&mut world);
+    let menu = faults::choose_menu(&mut rng);
+    for _ in 0..STEPS_WITH_FAULTS {
+        match rng.u8(..100) {
+            0..6 => faults::inject(menu[rng.usize(..menu.len())], &mut world, &mut operator, &mut rng),
+            6..20 => _ = world.kubelet_step(&mut rng),
+            20..23 => {
+                // Watches lag, but by less than the operator waits for a create whose reply was lost.
+                operator.catch_up(&mut world);
+                world.now += SignedDuration::from_millis(rng.i64(0..5000));
+            }
+            _ => _ = operator.step(&mut world, &mut rng, true),
+        }
+    }
+
+    world.heal();
+    settle(&mut world, &mut operator, &mut rng);
+    let state = world.job.status.state();
+    checks::settled(&world);
+
+    let writes = world.writes;
+    operator = Operator::start(&mut world);
+    settle(&mut world, &mut operator, &mut rng);
+    assert!(
+        world.writes == writes || world.history.is_erased,
+        "quiet: a restarted operator wrote to a settled job"
+    );
+
+    world.finish_training();
+    settle(&mut world, &mut operator, &mut rng);
+    assert!(world.spec.is_suspended || world.job.status.verdict().is_some(), "settles: the job never ended");
+    checks::settled(&world);
+    (state, world.history.restarts)
+}
+
+/// Runs without faults until nothing happens any more. The operator plans only when something woke it.
+fn settle(world: &mut World, operator: &mut Operator, rng: &mut Rng) {
+    for _ in 0..STEPS_TO_SETTLE {
+        if operator.step(world, rng, false) || world.kubelet_step(rng) {
+            continue;
+        }
+        match operator.wake_at {
+            Some(time) => world.now = world.now.max(time),
+            None => return,
+        }
+    }
+    panic!("settles: the operator never stopped writing");
+}

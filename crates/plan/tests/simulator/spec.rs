@@ -1,0 +1,91 @@
+//! The job that a seed runs, as its user edits it.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use training_api::Kind;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Spec {
+    pub(crate) kind: Kind,
+    pub(crate) workers: u32,
+    pub(crate) image: u32,
+    pub(crate) is_suspended: bool,
+    pub(crate) restart_policy: &'static str,
+    pub(crate) run_policy: Value,
+}
+
+fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}
+
+impl Spec {
+    pub(crate) fn random(rng: &mut Rng) -> Spec {
+        let rules = json!([
+            {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}},
+            {"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]},
+        ]);
+        let failure_policies = [
+            Value::Null,
+            Value::Null,
+            json!({"restartScope": "Job", "forceDeleteAfterSeconds": 3}),
+            json!({"restartScope": "Job"}),
+            json!({"rules": rules, "forceDeleteAfterSeconds": 3}),
+        ];
+        Spec {
+            kind: pick(rng, &[Kind::PyTorch, Kind::Jax, Kind::TensorFlow, Kind::Mpi]),
+            workers: rng.u32(1..4),
+            image: 0,
+            is_suspended: rng.u8(..10) == 0,
+            restart_policy: pick(rng, &["OnFailure", "OnFailure", "ExitCode", "Never"]),
+            run_policy: json!({
+                "failurePolicy": pick(rng, &failure_policies),
+                "backoffLimit": pick(rng, &[None, None, Some(1), Some(3), Some(20)]),
+                "cleanPodPolicy": pick(rng, &["None", "Running", "All"]),
+                "activeDeadlineSeconds": (rng.u8(..12) == 0).then_some(12),
+                "startupDeadlineSeconds": (rng.u8(..8) == 0).then_some(8),
+                "serviceMode": pick(rng, &["PerReplica", "PerReplica", "Shared"]),
+            }),
+        }
+    }
+
+    fn leader(&self) -> Option<&'static str> {
+        match self.kind {
+            Kind::PyTorch => Some("Master"),
+            Kind::TensorFlow => Some("PS"),
+            Kind::Mpi => Some("Launcher"),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn pod_names(&self) -> Vec<String> {
+        let index = if self.kind == Kind::Mpi { "" } else { "-0" };
+        let leader = self.leader().map(|leader| format!("j-{}{index}", leader.to_lowercase()));
+        leader.into_iter().chain((0..self.workers).map(|index| format!("j-worker-{index}"))).collect()
+    }
+
+    pub(crate) fn service_names(&self) -> Vec<String> {
+        match self.kind {
+            Kind::Mpi => Vec::new(),
+            _ if self.run_policy["serviceMode"] == "Shared" => vec!["j-pods".into()],
+            _ => self.pod_names(),
+        }
+    }
+
+    pub(crate) fn restart_limit(&self) -> Option<i64> {
+        self.run_policy["backoffLimit"]
+            .as_i64()
+            .or((!self.run_policy["failurePolicy"].is_null()).then_some(6))
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let container = json!({"name": self.kind.framework(), "image": format!("train:{}", self.image)});
+        let replica = |count| json!({"replicas": count, "restartPolicy": self.restart_policy, "template": {"spec": {"containers": [container]}}});
+        let mut spec =
+            json!({self.kind.replica_map(): {"Worker": replica(self.workers)}, "runPolicy": self.run_policy});
+        if let Some(leader) = self.leader() {
+            spec[self.kind.replica_map()][leader] = replica(1);
+        }
+        spec["runPolicy"]["suspend"] = self.is_suspended.into();
+        spec
+    }
+}
