@@ -117,6 +117,12 @@ impl Metrics {
         for state in STATES {
             self.jobs.with_label_values(&[kind.framework(), state]);
         }
+        for cause in Transition::RESTART_CAUSES {
+            self.restarts.with_label_values(&[kind.framework(), cause]);
+        }
+        for histogram in [&self.startup, &self.restart_duration] {
+            histogram.with_label_values(&[kind.framework()]);
+        }
         self.set_available(kind, false);
         self.set_load(kind, Load::default());
     }
