@@ -39,7 +39,12 @@ pub(crate) enum Change {
 
 pub(crate) struct Owner {
     pub(crate) kind: Kind,
-    pub(crate) uid: String,
+    pub(crate) key: String,
+}
+
+/// Identifies a job. Without the namespace, a pod anywhere could claim to be part of any job.
+pub(crate) fn job_key(namespace: &str, uid: &str) -> String {
+    format!("{namespace}/{uid}")
 }
 
 pub(crate) enum Item {

@@ -81,7 +81,15 @@ async fn whose_name(api: &Api, job: &JobRef, action: &Action, collection: &str) 
     Ok(match list.items.into_iter().flatten().next() {
         // Ours, or gone: either it shows in the watch in a moment, or it is worth another try.
         None => Outcome::Postponed,
-        Some(holder) if holder.metadata.is_controlled_by(&job.uid) => Outcome::Postponed,
+        Some(Header { metadata }) if metadata.is_controlled_by(&job.uid) => {
+            match metadata.is_watched(action.resource) {
+                true => Outcome::Postponed,
+                false => refused(
+                    RefusalCause::NameTaken,
+                    "the existing one has lost the job's labels; delete it".into(),
+                ),
+            }
+        }
         Some(holder) => {
             let owner = holder.metadata.describe_controller().unwrap_or_else(|| "no job".into());
             let message = format!(
@@ -132,7 +140,9 @@ async fn confirm_absent(api: &Api, job: &JobRef, names: &[String]) -> Result<(),
     let list: List = serde_json::from_slice(&bytes).map_err(ApiError::other)?;
     let mut pods = list.items.into_iter().flatten().map(|pod| pod.metadata);
     match pods.find(|pod| {
-        pod.is_controlled_by(&job.uid) && pod.is_member() && names.iter().any(|name| *name == pod.name)
+        pod.is_controlled_by(&job.uid)
+            && pod.is_watched(Resource::Pod)
+            && names.iter().any(|name| *name == pod.name)
     }) {
         Some(pod) => Err(ApiError {
             code: 409,

@@ -1,4 +1,4 @@
-//! Every job with what it owns, by the job's UID, and when each is due for a pass.
+//! Every job with what it owns, by the job's namespace and UID, and when each is due for a pass.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use training_plan::Observed;
 use super::dispatch::Outbox;
 use crate::Metrics;
 use crate::api::JobRef;
+use crate::feeds::job_key;
 
 pub(super) type Key = Arc<str>;
 
@@ -35,6 +36,10 @@ pub(super) struct Entry {
     /// No pass comes sooner, so that a large job's many events share passes.
     pub(super) rests_until: Instant,
     due: Option<Instant>,
+}
+
+pub(super) fn key_of(meta: &JobMeta) -> String {
+    job_key(&meta.namespace, &meta.uid)
 }
 
 pub(super) fn job_ref(kind: Kind, meta: &JobMeta) -> Arc<JobRef> {
@@ -63,12 +68,12 @@ impl Index {
         Index { entries: HashMap::new(), schedule: BTreeSet::new(), metrics }
     }
 
-    pub(super) fn get(&mut self, uid: &str) -> Option<&mut Entry> {
-        self.entries.get_mut(uid).map(|entry| &mut **entry)
+    pub(super) fn get(&mut self, key: &str) -> Option<&mut Entry> {
+        self.entries.get_mut(key).map(|entry| &mut **entry)
     }
 
-    pub(super) fn get_or_add(&mut self, kind: Kind, uid: &str) -> &mut Entry {
-        let key = self.entries.get(uid).map_or_else(|| Key::from(uid), |entry| entry.key.clone());
+    pub(super) fn get_or_add(&mut self, kind: Kind, key: &str) -> &mut Entry {
+        let key = self.entries.get(key).map_or_else(|| Key::from(key), |entry| entry.key.clone());
         self.entries.entry(key.clone()).or_insert_with(|| {
             Box::new(Entry {
                 key,
@@ -95,7 +100,9 @@ impl Index {
     }
 
     pub(super) fn set_job(&mut self, kind: Kind, mut job: Box<Job>) {
-        let entry = self.get_or_add(kind, &job.metadata.uid);
+        let entry = self.get_or_add(kind, &key_of(&job.metadata));
+        // An owner reference may have named the wrong kind.
+        entry.kind = kind;
         let old = entry.job.take();
         if let Some(old) = &old {
             job.status.restore_additions(&old.status);
@@ -112,22 +119,22 @@ impl Index {
     }
 
     /// Keeps what the job owns and stops all work on it.
-    pub(super) fn clear_job(&mut self, uid: &str) {
-        let Some(entry) = self.entries.get_mut(uid) else { return };
+    pub(super) fn clear_job(&mut self, key: &str) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
         entry.outbox = None;
         entry.job.take().inspect(|job| self.metrics.count_job(entry.kind, &job.status, -1));
     }
 
-    pub(super) fn remove(&mut self, uid: &str) {
-        self.clear_job(uid);
-        if let Some(entry) = self.entries.remove(uid) {
+    pub(super) fn remove(&mut self, key: &str) {
+        self.clear_job(key);
+        if let Some(entry) = self.entries.remove(key) {
             entry.due.inspect(|due| _ = self.schedule.remove(&(*due, entry.key.clone())));
         }
     }
 
     /// Makes a job due at `time`, unless it is due sooner.
-    pub(super) fn wake(&mut self, uid: &str, time: Instant) {
-        let Some(entry) = self.entries.get_mut(uid) else { return };
+    pub(super) fn wake(&mut self, key: &str, time: Instant) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
         let time = time.max(entry.rests_until);
         if entry.due.is_none_or(|due| time < due) {
             entry.due.replace(time).inspect(|due| _ = self.schedule.remove(&(*due, entry.key.clone())));

@@ -9,7 +9,7 @@ use training_api::{Job, Kind};
 use training_plan::{Event, Observed, Phase};
 
 use super::Reconciler;
-use super::index::{is_newer, job_ref};
+use super::index::{is_newer, job_ref, key_of};
 use crate::api::ApiError;
 use crate::feeds::{Change, Feed, Item, Owner, Report};
 
@@ -114,7 +114,7 @@ impl Reconciler {
         match (item, feed) {
             (Item::Job(job), Feed::Jobs(kind)) => self.saw_job(kind, job, listed_since),
             (Item::UnreadableJob(meta, error), Feed::Jobs(kind)) => {
-                self.index.clear_job(&meta.uid);
+                self.index.clear_job(&key_of(&meta));
                 let message = format!("the job is left alone until its status is corrected: {error}");
                 self.events.record(
                     &job_ref(kind, &meta),
@@ -126,10 +126,14 @@ impl Reconciler {
                 self.update(&owner, is_echo, |observed| observed.saw_pod(pod));
             }
             (Item::Object(owner, object), _) => {
+                self.owned.extend(feed.is_optional().then(|| hash(&object.uid)));
                 self.update(&owner, object.body.is_none(), |observed| observed.saw_object(object));
             }
             // Someone may have taken its owner or its labels away. A list settles that at its end.
-            (Item::Foreign(uid), Feed::Owned(resource)) if listed_since.is_none() && !feed.is_optional() => {
+            (Item::Foreign(uid), Feed::Owned(resource)) if listed_since.is_none() => {
+                if feed.is_optional() && !self.owned.remove(&hash(&uid)) {
+                    return;
+                }
                 let keys = self.index.select(|entry| entry.observed.retain(resource, |known| known != &*uid));
                 self.wake_all(keys);
             }
@@ -140,7 +144,7 @@ impl Reconciler {
 
     /// A job older than the reply to our last write is never planned from.
     fn saw_job(&mut self, kind: Kind, job: Box<Job>, listed_since: Option<Instant>) {
-        let entry = self.index.get_or_add(kind, &job.metadata.uid);
+        let entry = self.index.get_or_add(kind, &key_of(&job.metadata));
         // A fresh list is right even when versions went back, as they do when etcd is restored.
         let is_fresh = listed_since.is_some() && !entry.is_storing && entry.last_stored < listed_since;
         if is_fresh || entry.job.as_ref().is_none_or(|known| is_newer(&job, known)) {
@@ -152,25 +156,26 @@ impl Reconciler {
         if !self.stores.contains_key(&owner.kind) {
             return;
         }
-        let entry = self.index.get_or_add(owner.kind, &owner.uid);
+        let entry = self.index.get_or_add(owner.kind, &owner.key);
         let has_changed = change(&mut entry.observed);
         if entry.job.is_none() {
             entry.observed.forget_departed(usize::MAX);
             if entry.observed.is_empty() {
-                self.index.remove(&owner.uid);
+                self.index.remove(&owner.key);
             }
         } else if has_changed {
             let delay = if is_echo && entry.outbox.is_some() { ECHO_DELAY } else { Duration::ZERO };
-            self.index.wake(&owner.uid, Instant::now() + delay);
+            self.index.wake(&owner.key, Instant::now() + delay);
         }
     }
 
     fn lost(&mut self, feed: Feed, item: Item) {
         match item {
-            Item::Job(job) => self.index.remove(&job.metadata.uid),
-            Item::UnreadableJob(meta, _) => self.index.remove(&meta.uid),
+            Item::Job(job) => self.index.remove(&key_of(&job.metadata)),
+            Item::UnreadableJob(meta, _) => self.index.remove(&key_of(&meta)),
             Item::Pod(owner, pod) => self.update(&owner, false, |observed| observed.lost_pod(pod)),
             Item::Object(owner, object) => {
+                self.owned.remove(&hash(&object.uid));
                 self.update(&owner, false, |observed| observed.lost_object(&object))
             }
             Item::Priority(name, _) => _ = self.cluster.priorities.remove(&name),
@@ -182,9 +187,9 @@ impl Reconciler {
         let is_listed = |uid: &str| seen.contains(&hash(uid));
         match feed {
             Feed::Jobs(kind) => {
-                for key in self
-                    .index
-                    .select(|entry| entry.kind == kind && entry.job.is_some() && !is_listed(&entry.key))
+                let is_gone = |job: &Job| !is_listed(&job.metadata.uid);
+                for key in
+                    self.index.select(|entry| entry.kind == kind && entry.job.as_deref().is_some_and(is_gone))
                 {
                     self.index.remove(&key);
                 }

@@ -6,7 +6,7 @@ mod intake;
 mod pass;
 mod tally;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +50,8 @@ pub(crate) struct Reconciler {
     metrics: Metrics,
     index: Index,
     feeds: HashMap<Feed, FeedState>,
+    /// Hashes of the UIDs of our objects in feeds that mostly show other people's, which spares a search for each.
+    owned: HashSet<u64>,
     /// The kinds whose feeds are all in step.
     ready: Vec<Kind>,
     stores: HashMap<Kind, Stores>,
@@ -77,6 +79,7 @@ impl Reconciler {
             index: Index::new(metrics.clone()),
             metrics,
             feeds: Feed::all(config).into_iter().map(|feed| (feed, FeedState::default())).collect(),
+            owned: HashSet::new(),
             ready: Vec::new(),
             stores: config.kinds.iter().map(|kind| (*kind, Stores::default())).collect(),
             threads,

@@ -7,11 +7,12 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 pub(crate) use pod::pod;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
-use training_api::{GROUP, Job, JobMeta, Kind};
+use training_api::{API_VERSION, Job, JobMeta, Kind};
 use training_plan::{Object, Resource};
 
-use crate::feeds::{Item, Owner};
+use crate::feeds::{Item, Owner, job_key};
 
 type Decoded = serde_json::Result<(String, Item)>;
 
@@ -26,6 +27,8 @@ pub(crate) struct Header<'a> {
 pub(crate) struct Meta<'a> {
     #[serde(borrow)]
     pub(crate) name: Cow<'a, str>,
+    #[serde(borrow)]
+    namespace: Cow<'a, str>,
     #[serde(borrow)]
     uid: Cow<'a, str>,
     resource_version: String,
@@ -46,6 +49,9 @@ struct Labels {
     replica_type: Option<String>,
     #[serde(rename = "training.kubeflow.org/replica-index")]
     index: Option<String>,
+    #[serde(rename = "training.kubeflow.org/operator-name")]
+    operator: Option<IgnoredAny>,
+    app: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,13 +87,13 @@ impl Meta<'_> {
     }
 
     fn owner(&self) -> Option<Owner> {
-        let owner = self.controller().filter(|owner| owner.api_version.split('/').next() == Some(GROUP))?;
-        Some(Owner { kind: Kind::from_name(&owner.kind)?, uid: owner.uid.clone() })
+        let owner = self.controller().filter(|owner| owner.api_version == API_VERSION)?;
+        Some(Owner { kind: Kind::from_name(&owner.kind)?, key: job_key(&self.namespace, &owner.uid) })
     }
 
     /// Whether its labels spell its name, as those of a replica or a shared Service do. A copy's do not.
-    pub(crate) fn is_member(&self) -> bool {
-        let Labels { job, replica_type, index } = &self.labels;
+    fn is_member(&self) -> bool {
+        let Labels { job, replica_type, index, .. } = &self.labels;
         let Some(rest) = self.name.strip_prefix(job.as_str()).and_then(|rest| rest.strip_prefix('-')) else {
             return false;
         };
@@ -97,6 +103,15 @@ impl Meta<'_> {
                 index.parse::<u32>().is_ok() && rest.and_then(|rest| rest.strip_prefix('-')) == Some(index)
             }
             None => rest == Some(""),
+        }
+    }
+
+    /// Whether it has the labels by which objects of its type reach the index.
+    pub(crate) fn is_watched(&self, resource: Resource) -> bool {
+        match resource {
+            Resource::Pod | Resource::Service => self.labels.operator.is_some() && self.is_member(),
+            Resource::ConfigMap | Resource::Role | Resource::RoleBinding => self.labels.app.is_some(),
+            _ => true,
         }
     }
 

@@ -64,7 +64,8 @@ fn check_failure_policy(job: &ParsedJob, failure_policy: &FailurePolicy, review:
             let is_in_job = job.roles.iter().any(|role| role.name.eq_ignore_ascii_case(name));
             let known = job.kind.replica_types();
             // A TFJob may have types of its own, in any case.
-            if !known.contains(&name.as_str()) && !(job.kind == Kind::TensorFlow && is_in_job) {
+            let is_own_type = job.kind == Kind::TensorFlow && is_in_job;
+            if !is_own_type && !known.contains(&name.as_str()) {
                 review.unsupported(path, name, known);
             } else if !is_in_job {
                 review.warn(path, format!("the job has no {name}"));

@@ -13,7 +13,7 @@ fn each_kind_ends_by_its_own_rule() {
     let workers = || tf(&[("PS", 1), ("Worker", 2)]);
     let dynamic = || workers().with("spec.enableDynamicWorker", true);
     let all_workers = |spec: Spec| spec.with("spec.successPolicy", "AllWorkers");
-    let cases: [(Spec, &[(&str, i32)], &str); 19] = [
+    let cases: [(_, &[_], _); 19] = [
         (torch(), &[("master-0", 0)], "Succeeded"),
         (torch(), &[("worker-0", 0), ("worker-1", 0)], "Running"),
         (torch().restart("Never"), &[("master-0", 0), ("worker-0", 1)], "Succeeded"),

@@ -66,7 +66,7 @@ fn restarting_lasts_until_the_replacement_starts() {
 #[test]
 fn the_code_is_that_of_the_container_that_failed() {
     let containers = json!([{"name": "istio-proxy", "image": "i"}, {"name": "helper", "image": "h"}, {"name": "jax", "image": "j"}]);
-    let cases: [(&[(&str, ContainerRole, i32)], &str); 5] = [
+    let cases: [(&[_], _); 5] = [
         (&[("fetch", ContainerRole::Init, 1)], "Failed"),
         (&[("helper", ContainerRole::Regular, 137)], "Restarting"),
         (&[("helper", ContainerRole::Regular, 137), ("jax", ContainerRole::Regular, 1)], "Failed"),
