@@ -107,7 +107,7 @@ def test_a_pod_group_is_written_only_when_it_differs(plane, ns, gang, operator):
     admit(ns, gang)
     owl.await_pods(3)
     theirs = {"minTaskMember": {"worker": 1}, "queue": "research"} if gang is VOLCANO else {}
-    respelt = {"minResources": {"cpu": "1500m", "memory": "3221225472"}}
+    respelt = {"minResources": {"cpu": "1500m", "memory": "3Gi"}}
     writes = pod_group_writes(plane)
     ns.patch(gang.pod_groups, "owl", {"metadata": {"labels": {"team": "a"}}, "spec": theirs | respelt})
 
@@ -117,7 +117,7 @@ def test_a_pod_group_is_written_only_when_it_differs(plane, ns, gang, operator):
     operator.start()
     owl.edit({"runPolicy": {"backoffLimit": 3}})
     until("the operator has seen the edit", lambda: owl.status()["observedGeneration"] == 2)
-    stays("ours is the only write", lambda: pod_group_writes(plane) == writes + 1, 1)
+    stays("the test's patch is the only write", lambda: pod_group_writes(plane) == writes + 1, 1)
 
     owl.scale(3)
     until("the gang grows with the job", lambda: pod_group(ns, gang)["spec"]["minMember"] == 4)

@@ -100,12 +100,14 @@ def test_a_preempted_job_gives_way_and_is_readmitted(ns):
     high = ns.submit(queued(name="hawk", priority="urgent"))
     low.await_condition("Suspended")
     until("its pods are told to stop", lambda: len(ns.kubelet.terminating()) == 3)
-    stays("the quota is held while they do", lambda: waits(high))
+    # Pods that are slow to stop, as on a dead node, do not hold the quota.
+    high.await_pods(3)
+    assert sum(counts.get("terminating", 0) for counts in low.status()["replicaStatuses"].values()) == 3
     for pod in before:
         ns.kubelet.exit(pod, 143)
     ns.kubelet.reap()
 
-    ns.kubelet.run(*high.await_pods(3))
+    ns.kubelet.run(*high.pods())
     high.await_condition("Running")
     assert waits(low)
     finish(high)
