@@ -11,7 +11,8 @@ type Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 # Enough requests in flight to keep the API server busy; more only queue inside it.
 IN_FLIGHT = 32
-METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+JSON = "application/json"
+METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 class RefusedError(Exception):
@@ -25,11 +26,14 @@ class Client:
         self._idle: list[Link] = []
         self.writes = 0
 
-    async def send(self, method: str, path: str, body: Object | bytes = b"") -> bytes:
+    async def send(self, method: str, path: str, body: Object | bytes = b"", accept: str = JSON) -> bytes:
         self.writes += method != "GET"
+        # The server hangs up on a connection that has been idle for long.
+        while self._idle and self._idle[-1][1].is_closing():
+            self._idle.pop()
         link = self._idle.pop() if self._idle else await self._connect()
         try:
-            status, length = await self._ask(link, method, path, body)
+            status, length = await self._ask(link, method, path, body, accept)
             if length is None:
                 reply = b"".join([chunk async for chunk in _chunks(link[0])])
             else:
@@ -45,6 +49,10 @@ class Client:
     async def call(self, method: str, path: str, body: Object | bytes = b"") -> Object:
         reply: Object = json.loads(await self.send(method, path, body))
         return reply
+
+    async def write(self, method: str, path: str, body: Object | bytes) -> None:
+        """A write with the shortest reply that the API server offers."""
+        await self.send(method, path, body, METADATA_ONLY)
 
     async def watch(self, path: str, accept: str) -> AsyncIterator[Object]:
         """Every event of a collection, its present objects first."""
@@ -78,11 +86,11 @@ class Client:
         return await asyncio.open_connection(*self._address, ssl=self._tls, server_hostname=self._server_name)
 
     async def _ask(
-        self, link: Link, method: str, path: str, body: Object | bytes, accept: str = "application/json"
+        self, link: Link, method: str, path: str, body: Object | bytes, accept: str
     ) -> tuple[int, int | None]:
         """Sends a request. Returns the reply's status, and its length unless it comes in chunks."""
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        media = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        media = "application/merge-patch+json" if method == "PATCH" else JSON
         head = f"{method} {path} HTTP/1.1\r\n{self._headers}Accept: {accept}, */*\r\nContent-Type: {media}\r\n"
         link[1].write(f"{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
         reply = (await link[0].readuntil(b"\r\n\r\n")).lower()

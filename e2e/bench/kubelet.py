@@ -57,7 +57,7 @@ class Kubelet:
             ],
             "containerStatuses": [{**container, "state": state}],
         }
-        await self._client.send("PATCH", f"{self._pods}/{pod}/status", {"status": status})
+        await self._client.write("PATCH", f"{self._pods}/{pod}/status", {"status": status})
 
 
 def _now() -> str:

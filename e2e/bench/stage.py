@@ -57,7 +57,7 @@ class Stage:
     ) -> None:
         self.plane, self.client, self.size, self._record = plane, plane.client(), sizes.of, record
         self._tasks = tasks
-        self._background: list[asyncio.Task[None]] = []
+        self._watches: list[tuple[str, asyncio.Task[None]]] = []
         self._operators: dict[str, Operator] = {}
         self._overlay: Path | None = None
         self._crds_are_old_at = 0.0
@@ -71,11 +71,11 @@ class Stage:
 
     def track(self, namespace: str, resource: str) -> Tracker:
         tracker = Tracker(self.client, namespace, resource)
-        self._background.append(self._tasks.create_task(tracker.follow()))
+        self._watches.append((namespace, self._tasks.create_task(tracker.follow())))
         return tracker
 
     def close(self) -> None:
-        for task in self._background:
+        for _, task in self._watches:
             task.cancel()
         self.client.close()
 
@@ -137,7 +137,10 @@ class Stage:
             await asyncio.sleep(0.05)
 
     async def empty(self, namespace: str) -> None:
-        """Removes jobs with what they own. No operator may be running."""
+        """Removes jobs with what they own, and stops tracking them. No operator may be running."""
+        for watched, task in self._watches:
+            if watched == namespace:
+                task.cancel()
         for resource in ("pytorchjobs", "tfjobs", "services", "pods"):
             await self.client.send("DELETE", f"{path(namespace, resource)}?gracePeriodSeconds=0")
 

@@ -29,7 +29,7 @@ class Batch:
         return max(await self.pods.has_created(self.pod_count), await self._services.has_created(self._service_count))
 
     async def post(self, part: Part) -> None:
-        await self.stage.client.send("POST", path(self.namespace, part.resource), part.body)
+        await self.stage.client.write("POST", path(self.namespace, part.resource), part.body)
 
     def blueprint(self, bare: Contender) -> Blueprint:
         return Blueprint(bare.binary, self._shape)
@@ -170,7 +170,7 @@ async def throttled(stage: Stage, contender: Contender) -> None:
     async with stage.warmed_up(contender) as run:
         for resource, spec in specs.items():
             url = f"/apis/flowcontrol.apiserver.k8s.io/v1/{resource}"
-            await stage.client.send("POST", url, {"metadata": {"name": "narrow"}, "spec": spec})
+            await stage.client.write("POST", url, {"metadata": {"name": "narrow"}, "spec": spec})
         await run.settle()
         batch = Batch(stage, stage.size(100), 4)
         seconds, refused = await _time(batch), await throttled_requests(stage.client)

@@ -63,7 +63,7 @@ async def resident(stage: Stage, contenders: Sequence[Contender]) -> None:
 
     async def store(number: int) -> None:
         for part in blueprint.parts(await stage.submit(namespace, blueprint.job(f"train-{number}"))):
-            await stage.client.send("POST", path(namespace, part.resource), part.body)
+            await stage.client.write("POST", path(namespace, part.resource), part.body)
             if part.resource == "pods":
                 await kubelet.report_running(part.name)
 
@@ -95,7 +95,7 @@ async def finished(stage: Stage, contenders: Sequence[Contender]) -> None:
     async def store(number: int) -> None:
         stored = await stage.submit(namespace, {**sample, "metadata": {"name": f"train-{number}"}})
         url = f"{path(namespace, 'pytorchjobs')}/train-{number}/status"
-        await stage.client.send("PUT", url, {**stored, "status": sample["status"]})
+        await stage.client.write("PUT", url, {**stored, "status": sample["status"]})
 
     await each(range(count), store)
     for contender, empty in zip(contenders, idle, strict=True):
@@ -132,7 +132,7 @@ async def foreign(stage: Stage, contenders: Sequence[Contender]) -> None:
 
     async def store(number: int) -> None:
         metadata = {"name": f"web-{number}", "labels": {"app": "web"}}
-        await stage.client.send("POST", url, {"metadata": metadata, "spec": pod_spec("web")})
+        await stage.client.write("POST", url, {"metadata": metadata, "spec": pod_spec("web")})
 
     await each(range(stage.size(10_000)), store)
     for contender, empty in zip(contenders, idle, strict=True):

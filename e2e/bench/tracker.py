@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from .client import METADATA_ONLY, Client, Object
+from .client import JSON, METADATA_ONLY, Client, Object
 from .objects import JOB_NAME, path
 
 
@@ -19,7 +19,7 @@ class Tracker:
         self._client, self._resource, self._path = client, resource, path(namespace, resource)
 
     async def follow(self) -> None:
-        accept = "application/json" if self._resource.endswith("jobs") else METADATA_ONLY
+        accept = JSON if self._resource.endswith("jobs") else METADATA_ONLY
         async for event in self._client.watch(self._path, accept):
             metadata = event["object"]["metadata"]
             if event["type"] == "DELETED":
