@@ -163,3 +163,16 @@ def test_upstream_starts_afresh_on_our_secret(start, ns, admission, from_environ
         until("we serve it too", lambda: served(ours) == secret["tls.crt"])
         admission.await_webhook()
         stays("nobody fights", lambda: (admission.secret(), admission.bundles()) == (secret, {secret["ca.crt"]}), 5)
+
+
+@pytest.mark.full
+def test_upkeep_goes_on_after_the_api_server_restarts(start, ns, admission):
+    operator = start("--leader-elect=false", "--webhook-lease-seconds=5")
+    admission.await_webhook()
+    before = admission.secret()["signer.key"]
+    ns.cluster.restart_api_server()
+    ns.api.delete(SECRET)
+    until("the Secret is restored", lambda: admission.secret().get("signer.key", before) != before, 60)
+    until("its CAs are published", lambda: admission.bundles() == {admission.secret()["ca.crt"]}, 60)
+    admission.await_webhook()
+    assert operator.alive()
