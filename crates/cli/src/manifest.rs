@@ -194,7 +194,7 @@ fn classify(object: &Value) -> Result<Class, Fault> {
         Some(_) if is_ours => {
             Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {API_VERSION:?}")))
         }
-        None if group == GROUP && kind.to_lowercase().contains("job") => {
+        None if group == GROUP && is_meant_as_job(kind) => {
             let names = Kind::ALL.map(Kind::name);
             let hint = match closest(kind, names) {
                 Some(name) => format!("did you mean {name:?}?"),
@@ -204,6 +204,14 @@ fn classify(object: &Value) -> Result<Class, Fault> {
         }
         _ => Ok(Class::Other),
     }
+}
+
+/// The group has other projects' kinds too, such as Notebook and Profile.
+fn is_meant_as_job(kind: &str) -> bool {
+    let names = Kind::ALL.map(Kind::name);
+    kind.to_lowercase().contains("job")
+        || !kind.chars().all(|c| c.is_ascii_alphanumeric())
+        || closest(kind, names).or(closest(&format!("{kind}Job"), names)).is_some()
 }
 
 /// The word that `typed` most likely stands for, if any is near.

@@ -82,11 +82,11 @@ fn parse(text: &str) -> Result<Parsed, Complaint> {
                     key.as_deref().unwrap_or_default()
                 ),
             },
-            Error::Budget { .. } => return Err(complain(&error)),
-            _ => return json_stream(text).ok_or_else(|| complain(&error)),
+            Error::Budget { .. } => return Err(complain(&error, text)),
+            _ => return json_stream(text).ok_or_else(|| complain(&error, text)),
         },
     };
-    let documents = read(text, DuplicateKeyPolicy::LastWins).map_err(|error| complain(&error))?;
+    let documents = read(text, DuplicateKeyPolicy::LastWins).map_err(|error| complain(&error, text))?;
     Ok(Parsed { documents, repeated_key: Some(repeated_key) })
 }
 
@@ -127,7 +127,8 @@ fn json_stream(text: &str) -> Option<Parsed> {
     Some(Parsed { documents, repeated_key: None })
 }
 
-fn complain(error: &Error) -> Complaint {
+fn complain(error: &Error, text: &str) -> Complaint {
+    let line = error.location().map(|location| location.line());
     let mut cause = error.without_snippet();
     while let Error::AliasError { error, .. } = cause {
         cause = error.without_snippet();
@@ -143,12 +144,24 @@ fn complain(error: &Error) -> Complaint {
             format!("aliases repeat more than {MAX_REPEATED_VALUES} values")
         }
         Error::Budget { .. } => format!("more than {MAX_VALUES} values; split the file"),
-        other => format!(
-            "not valid YAML or JSON: {}",
-            other.render_with_formatter(&serde_saphyr::UserMessageFormatter)
-        ),
+        other => {
+            let reason = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            format!("not valid YAML or JSON: {reason}{}", hint(text, line.unwrap_or(0)))
+        }
     };
-    Complaint { line: error.location().map(|location| location.line()), message }
+    Complaint { line, message }
+}
+
+/// Two causes that the parser's words do not show. It may stumble a line after them.
+fn hint(text: &str, line: u64) -> &'static str {
+    let near: String = text.lines().skip(line.saturating_sub(2) as usize).take(2).collect();
+    if near.contains('\u{a0}') {
+        "; replace the no-break space (U+00A0) on this line or the one before"
+    } else if near.contains("{{") {
+        "; if this is a template, render it first"
+    } else {
+        ""
+    }
 }
 
 fn placed(spanned: Spanned<Document>) -> Document {

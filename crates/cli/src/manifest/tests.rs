@@ -133,6 +133,19 @@ fn other_projects_jobs_are_skipped() {
 }
 
 #[test]
+fn no_slip_in_the_kind_passes_as_another_projects() {
+    for kind in ["ＴＦＪｏｂ", "TFJb", "PyTorch", "MXJob", "tfjobs"] {
+        assert!(said(&JOB.replace("TFJob", kind)).contains("kind: Unsupported value"), "{kind}");
+    }
+}
+
+#[test]
+fn hidden_causes_of_syntax_errors_are_named() {
+    assert!(said(&JOB.replace("kind: ", "kind:\u{a0}")).contains("no-break space"));
+    assert!(said(&JOB.replace("owl", "{{ .Release.Name }}")).contains("render it first"));
+}
+
+#[test]
 fn a_generated_name_counts_at_its_full_length() {
     let named = |length| said(&JOB.replace("name: owl", &format!("generateName: {}", "a".repeat(length))));
     assert_eq!(named(49), "");
