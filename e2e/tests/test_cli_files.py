@@ -198,7 +198,9 @@ def test_render_shows_what_the_operator_creates(operator, ns, kind, replicas):
     body = job(kind, replicas, container={"args": words})
     rendered = offline("render", "-", "--namespace", ns.name, stdin=json.dumps(body)).stdout
     # Through kubectl, whose YAML is the one that counts.
-    read_back = ns.kubectl("label", "--local", "--filename=-", "read=yes", "--output=jsonpath={@}{'\\n'}", stdin=rendered)
+    read_back = ns.kubectl(
+        "label", "--local", "--filename=-", "read=yes", "--output=jsonpath={@}{'\\n'}", stdin=rendered
+    )
     objects = [json.loads(line) for line in read_back.splitlines()]
     pods = ns.submit(body).await_pods(3)
     expected = {each["metadata"]["name"]: each["spec"]["containers"][0] for each in objects if each["kind"] == "Pod"}
