@@ -68,4 +68,4 @@ def doctor(cluster: ControlPlane, *flags: str, levels: Sequence[str] = ("problem
 def cure(cluster: ControlPlane, finding: Object, folder: Path = STANDALONE, helm: str = "helm") -> None:
     """Pastes a finding's cure into a shell."""
     programs = f"{tool('kubectl').parent}:{tool(helm).parent}:{os.environ['PATH']}"
-    cluster.run("env", f"PATH={programs}", f"OVERLAY={folder}", "sh", "-ec", finding["cure"])
+    cluster.run("env", f"--chdir={ROOT}", f"PATH={programs}", f"OVERLAY={folder}", "sh", "-ec", finding["cure"])

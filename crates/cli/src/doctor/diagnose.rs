@@ -7,6 +7,7 @@ mod webhook;
 
 use kube::ResourceExt;
 use serde::Serialize;
+use training_api::Kind;
 
 use super::facts::{Facts, Operator, Seen};
 use crate::cluster::Target;
@@ -132,10 +133,16 @@ impl Shell {
         )
     }
 
+    /// For a checkout of this project. Only these kinds, since another's CRD may be foreign.
+    fn apply_crds(&self, kinds: &[Kind]) -> String {
+        let apply = self.kubectl(&["apply", "--server-side", "--force-conflicts"]);
+        kinds.iter().fold(apply, |line, kind| format!("{line} -f config/base/crds/{}.yaml", kind.plural()))
+    }
+
     /// Restores every object of the installation from where it came.
     fn reapply(&self, operator: &Operator) -> String {
         let apply = self.kubectl(&["apply", "--server-side", "--force-conflicts"]);
-        match operator.deployment.annotations().get("meta.helm.sh/release-name") {
+        match helm_release(operator) {
             Some(release) => format!(
                 "{} get manifest {} -n {} | {apply} --field-manager=helm -f -",
                 self.helm,
@@ -147,6 +154,10 @@ impl Shell {
             }
         }
     }
+}
+
+fn helm_release(operator: &Operator) -> Option<&String> {
+    operator.deployment.annotations().get("meta.helm.sh/release-name")
 }
 
 /// Keeps a word from the cluster one word in a POSIX shell.

@@ -119,28 +119,30 @@ impl Reader {
 /// standard output and standard error are stamped apart.
 #[derive(Default)]
 struct Cursor {
-    /// The time of the last line printed, and how many printed lines in a row had it.
-    last: Option<(Timestamp, usize)>,
-    /// The lines at that time that a new read has yet to pass.
-    to_pass: usize,
+    /// The latest time printed, and the number of lines from the first with that time to the last printed.
+    latest: Option<(Timestamp, usize)>,
+    /// How many of those lines a new read has passed, until it is past them all.
+    passed: Option<usize>,
     hides_next: bool,
 }
 
 impl Cursor {
     /// Prepares for a read that starts at or before the returned time.
     fn rewind(&mut self) -> Option<Timestamp> {
-        self.to_pass = self.last.map_or(0, |(_, lines)| lines);
-        self.last.map(|(time, _)| time)
+        self.passed = Some(0);
+        self.latest.map(|(time, _)| time)
     }
 
     fn is_new(&mut self, time: Timestamp) -> bool {
-        let (last, lines) = self.last.unwrap_or((time, 0));
-        if self.to_pass > 0 && time <= last {
-            self.to_pass -= usize::from(time == last);
-            return false;
-        }
-        self.to_pass = 0;
-        self.last = Some((time, if time == last { lines + 1 } else { 1 }));
+        self.latest = match (self.latest, self.passed) {
+            (Some((latest, lines)), Some(passed)) if time <= latest && passed < lines => {
+                self.passed = Some(passed + usize::from(passed > 0 || time == latest));
+                return false;
+            }
+            (Some((latest, lines)), _) if time <= latest => Some((latest, lines + 1)),
+            _ => Some((time, 1)),
+        };
+        self.passed = None;
         !std::mem::take(&mut self.hides_next)
     }
 }
@@ -163,6 +165,7 @@ mod tests {
         assert_eq!(read(&[2, 1, 3, 3]), [2, 1, 3, 3]);
         assert_eq!(read(&[2, 1, 3, 3, 3, 2, 4]), [3, 2, 4]);
         // The container has restarted, and its log starts afresh.
-        assert_eq!(read(&[5, 6]), [5, 6]);
+        assert_eq!(read(&[5, 7, 6]), [5, 7, 6]);
+        assert_eq!(read(&[5, 7, 6, 6, 8]), [6, 8]);
     }
 }

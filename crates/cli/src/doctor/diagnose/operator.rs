@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use training_api::{GROUP, Kind};
 
-use super::{Check, Finding, Level, Shell, network, some_of};
+use super::{Check, Finding, Level, Shell, helm_release, network, some_of};
 use crate::doctor::facts::{Crd, Facts, Operator};
 use crate::doctor::needs::Need;
 use crate::terminal::span;
@@ -135,13 +135,13 @@ fn crds(operator: &Operator, facts: &Facts, shell: &Shell) -> Vec<Finding> {
             Crd::Ours => check.ok(names),
             Crd::Older => check
                 .warning(format!("{names}: upstream's CRD, which checks little and drops the added fields"))
-                .cure(shell.reapply(operator)),
+                .cure(shell.apply_crds(&kinds)),
             Crd::Missing => {
                 let may_be_meant = !setup.names_kinds && kinds.len() < setup.kinds.len();
                 let level = if may_be_meant { Level::Warning } else { Level::Problem };
-                check
-                    .at(level, format!("{names}: no CRD, so the operator skips the kind"))
-                    .cure(shell.reapply(operator))
+                check.at(level, format!("{names}: no CRD, so the operator skips the kind")).cure(
+                    helm_release(operator).map_or(shell.apply_crds(&kinds), |_| shell.reapply(operator)),
+                )
             }
             Crd::Foreign => check.warning(format!(
                 "{names}: the CRD is another project's and serves no v1, so the operator skips the kind; \

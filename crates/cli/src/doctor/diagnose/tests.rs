@@ -2,7 +2,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhook;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use training_api::Kind;
 
 use super::*;
 use crate::doctor::facts::{Backend, Certificate, Crd, Entry, Outcome, Setup, Trial};
@@ -123,7 +122,10 @@ fn each_fault_is_reported_once_at_its_cause() {
     let cases: &[Case] = &[
         (|f| f.operators.push(operator(&[])), &["Problem operators", "both run"]),
         (|f| f.now += jiff::SignedDuration::from_mins(5), &["Problem leader", "5m0s ago"]),
-        (|f| _ = f.crds.insert(Kind::Jax, Ok(Crd::Missing)), &["Warning crds: JAXJob: no CRD", "OVERLAY"]),
+        (
+            |f| _ = f.crds.insert(Kind::Jax, Ok(Crd::Missing)),
+            &["Warning crds: JAXJob: no CRD", "-f config/base/crds/jaxjobs.yaml"],
+        ),
         (|f| _ = f.crds.insert(Kind::Mpi, Ok(Crd::Foreign)), &["Warning crds: MPIJob", "another project's"]),
         (|f| _ = f.crds.insert(Kind::Mpi, Ok(Crd::Terminating)), &["Problem crds", "being deleted"]),
         (|f| f.crds.values_mut().for_each(|crd| *crd = Ok(Crd::Missing)), &["Problem crds"]),

@@ -155,9 +155,10 @@ fn path(
 ) -> Finding {
     let setup = &operator.setup;
     let Some(create) = entries.iter().find(|entry| entry.name == CREATE_ENTRY) else {
-        let message =
-            "the configuration is upstream's, which refuses every job whenever the operator is unreachable";
-        return WEBHOOK.warning(message).cure(shell.reapply(operator));
+        return WEBHOOK.warning(
+            "the configuration is upstream's, which refuses every job whenever the operator is unreachable; \
+             an upgrade by manifests replaces it (docs/migrating.md)",
+        );
     };
     let is_on = is_in_force(create, now);
     let effect =
