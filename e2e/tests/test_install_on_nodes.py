@@ -148,17 +148,21 @@ def test_a_release_works_at_once_passes_its_test_and_never_drifts(own_cluster, h
         remove_everything(own_cluster)
 
 
-class TestDoctor:
-    @pytest.fixture(scope="class")
-    def installed(self, own_cluster):
-        own_cluster.kubectl("apply", "--kustomize", STANDALONE, *SERVER_SIDE)
-        yield own_cluster
-        remove_everything(own_cluster)
+@pytest.fixture(scope="class")
+def installed(own_cluster):
+    own_cluster.kubectl("apply", "--kustomize", STANDALONE, *SERVER_SIDE)
+    yield own_cluster
+    remove_everything(own_cluster)
 
+
+class TestDoctor:
     @pytest.fixture
     def healthy(self, installed):
         """Well before the test, and well again after it."""
         installed.apply(each for each in render(STANDALONE) if each["kind"] != "CustomResourceDefinition")
+        # A leader that is only starting would repair some of the damage before doctor sees it.
+        installed.kubectl("--namespace=kubeflow", "rollout", "status", "deployment/training-operator")
+        until("one pod is left", lambda: len(operator_pods(installed)) == 1, 60)
         await_health(installed)
         yield installed
         await_health(installed)
