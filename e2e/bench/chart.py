@@ -5,7 +5,7 @@ from html import escape
 from .results import Results, Sizes
 from .table import TITLES, show
 
-WIDTH, PANEL, LABELS, LONGEST_BAR, LINE = 860, 430, 128, 215, 24
+WIDTH, PANEL, LABELS, LONGEST_BAR, LINE = 860, 430, 134, 205, 24
 STYLE = (
     "text{font:13px system-ui,sans-serif;fill:#1f2328}.title{font-weight:600;font-size:14px}"
     ".page{fill:#fff}.bar{fill:#afb8c1}.bar.ours{fill:#0969da}text.ours{font-weight:600}"
@@ -19,7 +19,7 @@ def svg(results: Results) -> str:
         ("large.seconds", f"Time to start one job of {size(1000):,} pods", "s"),
         ("burst.seconds", f"Time to start {size(250):,} jobs of 4 pods", "s"),
         ("resident.memory", f"Memory with {size(2000):,} running jobs", "MB"),
-        ("resident.restart", "From an operator restart to the next pod, with those", "s"),
+        ("resident.restart", "Operator restart with those, to the next pod", "s"),
     ]
     panels = [
         (title, unit, figures)
