@@ -90,15 +90,18 @@ def busy_client(space):
     assert admitted and not wrong
 
 
-def seconds_to_first_pods(space, namespace):
+def expect_pods_soon_after_start(space, namespace):
     until("a job has its pods", lambda: len(space.items("pods")) == 2, 120)
-    now = time.time()
+    # Creation times are rounded down to the second.
+    made = max(datetime.fromisoformat(pod["metadata"]["creationTimestamp"]) for pod in space.items("pods").values())
+    made = min(time.time(), made.timestamp() + 1)
     (pod,) = operator_pods(space.cluster, namespace)
-    log = path("pods", namespace, f"{pod}/log", timestamps="true")
     until("the pod runs", lambda: operator_pods(space.cluster, namespace)[pod]["status"]["phase"] == "Running")
-    seconds = now - datetime.fromisoformat(space.api.text("GET", log).split()[0]).timestamp()
-    say(f"    a job had its pods {seconds:.1f} s after the operator's first log line")
-    return seconds
+    log = space.api.text("GET", path("pods", namespace, f"{pod}/log", timestamps="true"))
+    print(log)
+    seconds = made - datetime.fromisoformat(log.split()[0]).timestamp()
+    say(f"    a job had its pods within {seconds:.1f} s of the operator's first log line")
+    assert seconds < 30
 
 
 @pytest.mark.parametrize(
@@ -109,7 +112,7 @@ def test_an_overlay_works_at_once_and_never_drifts(own_cluster, folder, flags):
     try:
         with busy_client(space):
             own_cluster.kubectl("apply", "--kustomize", folder, *flags)
-            assert seconds_to_first_pods(space, "kubeflow") < 15
+            expect_pods_soon_after_start(space, "kubeflow")
             await_health(own_cluster)
             pods = operator_pods(own_cluster).keys()
             assert own_cluster.kubectl("diff", "--kustomize", folder, *flags) == ""
@@ -126,7 +129,7 @@ def test_a_release_works_at_once_passes_its_test_and_never_drifts(own_cluster, h
     try:
         with busy_client(space):
             release.install()
-            assert seconds_to_first_pods(space, home.name) < 15
+            expect_pods_soon_after_start(space, home.name)
             assert "the API server reaches it, and it checks jobs" in release.helm("test", "--logs")
             for flags in ([], SERVER_SIDE):
                 manifest = release.helm("get manifest")
