@@ -117,8 +117,9 @@ impl<'a> Roster<'a> {
         if matches!(slot, Slot::Succeeded) {
             return false;
         }
-        // A pod that never trained lost nothing; and without notes, whoever ran the job may have deleted it.
-        if pod.interrupted && (!pod.started || pass.is_adopting()) {
+        // A pod that never trained lost nothing; and an operator that left no notes may have deleted it.
+        let is_inherited = pass.is_adopting() && !pass.job.status.conditions.is_empty();
+        if pod.interrupted && (!pod.started || is_inherited) {
             pass.retire(pod);
             return true;
         }

@@ -150,6 +150,18 @@ fn a_pod_deleted_before_it_started_is_simply_replaced() {
 }
 
 #[test]
+fn a_deletion_counts_before_the_first_status_but_not_when_taking_over_from_upstream() {
+    for (conditions_kept, expected) in [(0, "Failed"), (2, "Running")] {
+        let mut scene = jax(2).start();
+        scene.status.tracking = None;
+        scene.status.conditions.truncate(conditions_kept);
+        scene.delete("j-worker-1");
+        scene.settle();
+        assert_eq!(scene.state(), expected);
+    }
+}
+
+#[test]
 fn a_pod_that_went_while_no_operator_ran_is_a_failure() {
     let mut scene = jax(2).start();
     let survivor = scene.pod("j-worker-0");
