@@ -255,7 +255,7 @@ class TestDoctor:
     def entry(self, name, service, group="kubeflow.org", resource="tfjobs"):
         return {
             "name": name,
-            "clientConfig": {"service": {"namespace": "kubeflow", "name": service}},
+            "clientConfig": {"service": {"namespace": "kubeflow", "name": service, "path": "/validate"}},
             "rules": [{"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"]}],
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
