@@ -37,7 +37,7 @@ class Framework:
         """Changes a job so that its containers have this framework, and its pods use every node."""
         prefix = self.install()
         if cluster not in _have_runtime:
-            cluster.load(_runtime(), RUNTIME)
+            cluster.load(runtime(), RUNTIME)
             _have_runtime.add(cluster)
         env = {"PATH": f"{prefix}/bin:/bin", "LD_LIBRARY_PATH": f"{prefix}/lib", "OMP_NUM_THREADS": "1"}
         spread = {
@@ -66,7 +66,7 @@ OPEN_MPI_4 = Framework("openmpi-4", conda=["python=3.12", "openmpi=4.1.*=h*", "m
 OPEN_MPI_5 = Framework("openmpi-5", conda=["python=3.12", "openmpi=5.0.*=h*", "mpi4py"])
 
 
-def _runtime() -> images.Image:
+def runtime() -> images.Image:
     bash = images.system_program("bash")
     linked = images.libraries(bash)
     folder = next(library.parent for library in linked.values() if library.name == "libc.so.6")

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from harness import BUSYBOX, OPERATOR_IMAGE, OPERATOR_NAMESPACE, Namespace, images, job, path, pod_specs, tool, until
-from harness.frameworks import JAX, OPEN_MPI_4, OPEN_MPI_5, PADDLE, PYTORCH, TENSORFLOW, XGBOOST, example
+from harness import BUSYBOX, OPERATOR_IMAGE, OPERATOR_NAMESPACE, Namespace, job, path, pod_specs, tool, until
+from harness.frameworks import JAX, OPEN_MPI_4, OPEN_MPI_5, PADDLE, PYTORCH, TENSORFLOW, XGBOOST, example, runtime
 from harness.results import losses, results, weights
 
 pytestmark = pytest.mark.usefixtures("operator_pod")
@@ -160,8 +160,7 @@ def test_paddle(node_ns):
 @pytest.mark.parametrize("through", ["agent", pytest.param("kubectl", marks=without_agent)])
 def test_open_mpi_with_late_workers(cluster, node_ns, open_mpi, through):
     if through == "kubectl":
-        kubectl = tool("kubectl")
-        image = images.busybox().plus({"/bin/kubectl": kubectl, **images.libraries(kubectl)})
+        image = runtime().plus({"/bin/kubectl": tool("kubectl")})
         cluster.load(replace(image, entrypoint=["sh", "-c", 'cp /bin/kubectl "$TARGET_DIR"']), KUBECTL_IMAGE)
     done = finish(node_ns, start_late(example(node_ns, "mpi/all-reduce", open_mpi), "Worker", 20))
     assert results(done, "all-reduce-launcher") == ranks_in(["all-reduce-worker-0", "all-reduce-worker-1"], 1 + 2)
