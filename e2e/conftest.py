@@ -34,7 +34,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
             try:
                 if isinstance(value, Namespace):
                     report.sections.append((f"namespace {value.name}", value.describe()))
-                elif isinstance(value, Operator | OperatorPod | Operators):
+                elif isinstance(value, Operator | OperatorPod | Operators) and not name.startswith("_"):
                     report.sections.append((f"log of {name}", value.log()[-4000:]))
             except Exception as error:
                 report.sections.append((name, f"cannot be described: {error!r}"))

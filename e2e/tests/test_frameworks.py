@@ -188,7 +188,10 @@ def test_pytorch_waits_for_its_master_with_a_template_file(node_ns, operator_pod
     template = """
 - name: own-wait
   image: {{.InitContainerImage}}
-  command: [sh, -c, 'for _ in $(seq {{.MaxTries}}); do nc -z {{.MasterAddr}} 23456 && exit; sleep 1; done; exit 1']
+  command:
+    - sh
+    - -c
+    - for _ in $(seq {{.MaxTries}}); do nslookup {{.MasterAddr}} | grep -q ^Name && exit; sleep 1; done; exit 1
 """
     config = {"metadata": {"name": "init-template"}, "data": {"wait.yaml": template}}
     node_ns.api.create(path("configmaps", OPERATOR_NAMESPACE), config)
