@@ -11,6 +11,7 @@ const WAIT_FOR_WORKERS: &str = r#"trap 'exit 143' TERM
 live='{{range .items}}{{if not .metadata.deletionTimestamp}} {{.metadata.name}} {{end}}{{end}}'
 while :; do
   running=`/opt/kube/kubectl get pods -l "$1" --field-selector status.phase=Running -o "go-template=$live"`
+  case $? in 126 | 127) echo "the delivery image did not put a working kubectl in /opt/kube"; exit 1 ;; esac
   missing=
   while read -r host rest; do
     case " $2 $running " in *" $host "*) ;; *) missing=$host; break ;; esac
