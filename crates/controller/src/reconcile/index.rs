@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
-use training_api::{Job, JobMeta, Kind};
+use training_api::{Job, JobMeta, JobStatus, Kind};
 use training_plan::Observed;
 
 use super::dispatch::Outbox;
@@ -36,6 +36,29 @@ pub(super) struct Entry {
     /// No pass comes sooner, so that a large job's many events share passes.
     pub(super) rests_until: Instant,
     due: Option<Instant>,
+    /// A finished job's status while nothing reads it: as text it takes half the memory.
+    packed_status: Option<Box<str>>,
+}
+
+impl Entry {
+    pub(super) fn pack(&mut self) {
+        if let Some(job) = self.job.as_mut().filter(|job| job.status.verdict().is_some())
+            && let Ok(text) = serde_json::to_string(&job.status)
+        {
+            (job.status, self.packed_status) = (JobStatus::default(), Some(text.as_str().into()));
+        }
+    }
+
+    fn unpack(&mut self) -> &mut Entry {
+        let status = self.packed_status.take().map(|text| serde_json::from_str(&text));
+        match (status, &mut self.job) {
+            (Some(Ok(status)), Some(job)) => job.status = status,
+            // Without its verdict the job would start again.
+            (Some(Err(_)), job) => *job = None,
+            _ => {}
+        }
+        self
+    }
 }
 
 pub(super) fn key_of(meta: &JobMeta) -> String {
@@ -69,9 +92,10 @@ impl Index {
     }
 
     pub(super) fn get(&mut self, key: &str) -> Option<&mut Entry> {
-        self.entries.get_mut(key).map(|entry| &mut **entry)
+        self.entries.get_mut(key).map(|entry| entry.unpack())
     }
 
+    /// Unlike [`Index::get`], this and [`Index::select`] may give a job without its status.
     pub(super) fn get_or_add(&mut self, kind: Kind, key: &str) -> &mut Entry {
         let key = self.entries.get(key).map_or_else(|| Key::from(key), |entry| entry.key.clone());
         self.entries.entry(key.clone()).or_insert_with(|| {
@@ -90,6 +114,7 @@ impl Index {
                 last_answered: None,
                 rests_until: Instant::now(),
                 due: None,
+                packed_status: None,
             })
         })
     }
@@ -103,7 +128,7 @@ impl Index {
         let entry = self.get_or_add(kind, &key_of(&job.metadata));
         // An owner reference may have named the wrong kind.
         entry.kind = kind;
-        let old = entry.job.take();
+        let old = entry.unpack().job.take();
         if let Some(old) = &old {
             job.status.restore_additions(&old.status);
             if old.metadata.generation != job.metadata.generation {
@@ -114,14 +139,16 @@ impl Index {
         let key = entry.key.clone();
         old.inspect(|old| self.metrics.count_job(kind, &old.status, -1));
         self.metrics.count_job(kind, &job.status, 1);
-        self.get_or_add(kind, &key).job = Some(job);
+        let entry = self.get_or_add(kind, &key);
+        entry.job = Some(job);
+        entry.pack();
         self.wake(&key, Instant::now());
     }
 
     /// Keeps what the job owns and stops all work on it.
     pub(super) fn clear_job(&mut self, key: &str) {
         let Some(entry) = self.entries.get_mut(key) else { return };
-        entry.outbox = None;
+        entry.unpack().outbox = None;
         entry.job.take().inspect(|job| self.metrics.count_job(entry.kind, &job.status, -1));
     }
 
@@ -149,7 +176,7 @@ impl Index {
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<(Key, Instant)> {
         self.next_due().filter(|due| *due <= now)?;
         let (due, key) = self.schedule.pop_first()?;
-        self.get(&key)?.due = None;
+        self.entries.get_mut(&key)?.due = None;
         Some((key, due))
     }
 

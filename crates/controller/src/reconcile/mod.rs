@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use index::{Index, Key};
+use index::{Entry, Index, Key};
 use intake::FeedState;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -114,6 +114,7 @@ impl Reconciler {
             for _ in 0..PASSES_PER_TURN {
                 let Some((key, due)) = self.index.pop_due(now) else { break };
                 self.pass(&key, due);
+                self.index.get(&key).into_iter().for_each(Entry::pack);
             }
             self.dispatch();
             if now >= next_gauges {
