@@ -197,15 +197,16 @@ def claims_to_lead(cluster, pod):
 def test_a_lost_leader_is_replaced_and_never_has_company(own_cluster, operator, ns, admission, fault, limit):
     deploy_two(operator, admission, ns.api)
     holder = ns.api.get(LEASE)["spec"]["holderIdentity"]
-    pods = operator.pods()
     name = holder.partition("_")[0]
-    leader, (standby,) = pods.pop(name), pods.values()
+    leader = operator.pods()[name]
     assert claims_to_lead(own_cluster, leader)
 
     def taken_over():
+        # A deleted leader's replacement may be quicker than the standby.
+        others = [pod for other, pod in operator.pods().items() if other != name and pod["status"].get("podIP")]
         # In this order, two true answers mean that both led at the time of the first.
-        claims = [claims_to_lead(own_cluster, pod) for pod in (standby, leader)]
-        assert not all(claims), "two replicas lead"
+        claims = [claims_to_lead(own_cluster, pod) for pod in (*others, leader)]
+        assert sum(claims) <= 1, "two replicas lead"
         return any(claims) and ns.api.get(LEASE)["spec"]["holderIdentity"] not in (holder, "")
 
     with Submitter(ns) as submitter:
