@@ -87,6 +87,13 @@ struct Entry {
     refusal: Option<Box<Refusal>>,
 }
 
+impl Entry {
+    /// Refused in a way that shows it did not take effect.
+    fn is_clearly_refused(&self) -> bool {
+        self.refusal.as_ref().is_some_and(|refusal| refusal.cause != RefusalCause::Unknown)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
     /// Sorted by resource and name.
@@ -146,9 +153,7 @@ impl Ledger {
     /// Whether stopping this pod was refused, or has been given up for deleting it.
     pub(crate) fn cannot_stop(&self, pod: &str) -> bool {
         self.entry(Resource::Pod, pod).is_some_and(|entry| match entry.intent {
-            Intent::Stop => {
-                entry.refusal.as_ref().is_some_and(|refusal| refusal.cause != RefusalCause::Unknown)
-            }
+            Intent::Stop => entry.is_clearly_refused(),
             Intent::Change(_) => entry.refusal.is_some() || entry.until == Timestamp::MAX,
             Intent::Create { .. } => false,
         })
@@ -161,8 +166,7 @@ impl Ledger {
     ) -> impl Iterator<Item = (Resource, Option<i32>, Timestamp)> {
         self.entries.iter().filter_map(move |entry| {
             let Intent::Create { epoch } = entry.intent else { return None };
-            let is_refused =
-                entry.refusal.as_ref().is_some_and(|refusal| refusal.cause != RefusalCause::Unknown);
+            let is_refused = entry.is_clearly_refused();
             let is_pending = entry.until == Timestamp::MAX || (entry.until > now && !is_refused);
             is_pending.then_some((entry.resource, epoch, entry.until))
         })
@@ -251,8 +255,7 @@ impl Ledger {
     pub(super) fn retry_refused(&mut self, now: Timestamp) {
         self.holds.clear();
         for entry in &mut self.entries {
-            let is_refused =
-                entry.refusal.as_ref().is_some_and(|refusal| refusal.cause != RefusalCause::Unknown);
+            let is_refused = entry.is_clearly_refused();
             if is_refused && entry.until != Timestamp::MAX {
                 (entry.until, entry.refusals) = (now, 0);
             }
