@@ -70,7 +70,7 @@ fn without_last_applied<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<(Stri
 }
 
 /// The API server drops nulls, so a file that has them means the same as one that does not.
-pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     input: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(input)?.unwrap_or_default())

@@ -11,7 +11,7 @@ mod spec;
 mod status;
 
 pub use crd::{additions_schema, crd};
-pub use job::{Job, JobMeta, null_as_default};
+pub use job::{Job, JobMeta};
 pub use kind::{API_VERSION, GROUP, Kind, VERSION};
 pub use run_policy::*;
 pub use spec::{CommonSpec, PodTemplate, Quantity, ReplicaSpec};
