@@ -78,6 +78,12 @@ def test_a_large_job_is_reviewed(connect):
     assert json.loads(exchange(connect(), "/validate", review(large))[1])["response"]["allowed"]
 
 
+def test_a_review_that_would_take_gigabytes_is_not_decoded(connect):
+    bomb = job("TFJob", {"Worker": 1}, container={"env": [{"a": 0}] * 600_000})
+    response = json.loads(exchange(connect(), "/validate", review(bomb))[1])["response"]
+    assert response["allowed"] and "over 100000 values" in response["warnings"][0]
+
+
 @pytest.mark.full
 def test_a_stalled_request_times_out_and_holds_up_nobody(connect, operator, admission):
     stalled = connect()

@@ -1,6 +1,7 @@
 //! The `kubeflow.org/v1` job types and their CRDs.
 
 mod crd;
+pub mod installation;
 mod job;
 mod kind;
 pub mod label;

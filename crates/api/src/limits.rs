@@ -12,5 +12,7 @@ pub const MAX_RULES: usize = 20;
 pub const MAX_EXIT_CODES: usize = 255;
 /// An admission review holds two objects, and the API server takes 3 MiB for each.
 pub const MAX_REQUEST_BYTES: usize = 7 << 20;
+/// JSON values in a job that the webhook checks. This bounds the memory that a request can take.
+pub const MAX_REVIEWED_VALUES: usize = 100_000;
 /// A Service's name, and so a replica's.
 pub const MAX_NAME_LENGTH: usize = 63;

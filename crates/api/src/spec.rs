@@ -9,10 +9,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::Kind;
+use crate::{Job, Kind};
 
 /// The fields of a spec that hold its run policy and its replicas, still undecoded.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct CommonSpec<'a> {
     pub run_policy: Option<&'a RawValue>,
     pub replica_map: Option<&'a RawValue>,
@@ -21,14 +21,16 @@ pub struct CommonSpec<'a> {
 }
 
 impl<'a> CommonSpec<'a> {
-    pub fn split(kind: Kind, spec: &'a str) -> serde_json::Result<Self> {
-        let fields: BTreeMap<Cow<'a, str>, Option<&'a RawValue>> = serde_json::from_str(spec)?;
+    /// A spec that is no object reads as empty.
+    pub fn of(kind: Kind, job: &'a Job) -> Self {
+        let fields: BTreeMap<Cow<'a, str>, Option<&'a RawValue>> =
+            serde_json::from_str(job.spec_json()).unwrap_or_default();
         let field = |name: &str| fields.get(name).copied().flatten();
-        Ok(CommonSpec {
+        CommonSpec {
             run_policy: field("runPolicy"),
             replica_map: field(kind.replica_map()),
             clean_pod_policy: field("cleanPodPolicy").filter(|_| kind == Kind::Mpi),
-        })
+        }
     }
 }
 

@@ -1,9 +1,11 @@
 //! `doctor`: `gather` reads an installation into `Facts`, and `diagnose` judges them without I/O.
 
 mod diagnose;
+mod dry_run;
 mod facts;
 mod gather;
 mod needs;
+mod setup;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};

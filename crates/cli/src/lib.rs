@@ -29,9 +29,17 @@ const TROUBLE: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;
 
-/// Whether the program's first argument names one of the subcommands.
-pub fn handles(first_argument: &str) -> bool {
-    first_argument == "help" || Cli::command().find_subcommand(first_argument).is_some()
+/// Whether the arguments name a subcommand: first, or as in kubectl after the flags that choose a cluster.
+pub fn handles(arguments: &[&str]) -> bool {
+    let is_cluster_flag = |word: &str| matches!(word, "-n" | "--namespace" | "--context" | "--kubeconfig");
+    match arguments {
+        [flag, _, rest @ ..] if is_cluster_flag(flag) => handles(rest),
+        [word, rest @ ..] if word.split_once('=').is_some_and(|(flag, _)| is_cluster_flag(flag)) => {
+            handles(rest)
+        }
+        [word, ..] => *word == "help" || Cli::command().find_subcommand(word).is_some(),
+        [] => false,
+    }
 }
 
 /// Runs a subcommand. `args[0]` is the program.
@@ -78,4 +86,22 @@ fn run(cli: &Cli, program: &str) -> anyhow::Result<ExitCode> {
 
 fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_subcommand_after_cluster_flags_starts_no_operator() {
+        for (line, expected) in [
+            ("status owl", true),
+            ("-n lab status owl", true),
+            ("--kubeconfig file --namespace=lab list", true),
+            ("--kubeconfig=file", false),
+            ("--namespace status", false),
+            ("--namespace lab --leader-elect", false),
+            ("stauts owl", false),
+        ] {
+            assert_eq!(super::handles(&Vec::from_iter(line.split(' '))), expected, "{line}");
+        }
+    }
 }

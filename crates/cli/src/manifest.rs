@@ -1,5 +1,6 @@
 //! Finds the jobs in files and judges them as a cluster would.
 
+mod classify;
 mod metadata;
 mod parse;
 mod schema;
@@ -9,8 +10,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::Value;
-use training_api::{API_VERSION, GROUP, Kind};
+use training_api::Kind;
+use training_plan::FieldError;
 
+use self::classify::{Class, classify};
 use self::parse::{Document, Lines};
 use crate::terminal::{BAD, BOLD, BUSY, clean, paint};
 
@@ -49,6 +52,12 @@ impl Remark {
 struct Fault {
     field: String,
     message: String,
+}
+
+impl From<&FieldError> for Fault {
+    fn from(error: &FieldError) -> Fault {
+        Fault { field: error.path.clone(), message: error.complaint() }
+    }
 }
 
 #[derive(Default)]
@@ -142,10 +151,9 @@ impl Checked {
         let mut errors = self.schemas.conform(kind, job);
         errors.extend(metadata::complete(job));
         let review = training_plan::review(kind, job, None);
-        let found: Vec<Fault> = review.errors.iter().map(|error| split_field(&error.to_string())).collect();
         // A field that the schema refused is gone by now, and admission would only report it again.
         let is_new = |new: &Fault| !errors.iter().any(|old| is_within(&new.field, &old.field));
-        let found: Vec<Fault> = found.into_iter().filter(is_new).collect();
+        let found: Vec<Fault> = review.errors.iter().map(Fault::from).filter(is_new).collect();
         errors.extend(found);
         (errors, review.warnings.iter().map(|warning| split_field(warning)).collect())
     }
@@ -155,7 +163,7 @@ fn is_within(field: &str, outer: &str) -> bool {
     field.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
-/// Admission's messages start with their field.
+/// Admission's warnings start with their field.
 fn split_field(text: &str) -> Fault {
     match text.split_once(": ") {
         Some((field, message)) if is_within(field, "spec") || is_within(field, "metadata") => {
@@ -163,71 +171,6 @@ fn split_field(text: &str) -> Fault {
         }
         _ => Fault { field: String::new(), message: text.into() },
     }
-}
-
-enum Class {
-    Job(Kind),
-    List,
-    Other,
-}
-
-/// A mistyped kind or version must not pass as somebody else's object.
-fn classify(object: &Value) -> Result<Class, Fault> {
-    let fault = |field: &str, message: String| Fault { field: field.into(), message };
-    if !object.is_object() {
-        return Err(fault("", "expected a Kubernetes object, with apiVersion and kind".into()));
-    }
-    let text = |field| {
-        let value = object[field].as_str().filter(|text| !text.is_empty());
-        value.ok_or_else(|| fault(field, "Required value: every Kubernetes object has one".into()))
-    };
-    let (version, kind) = (text("apiVersion")?, text("kind")?);
-    if object["items"].is_array() {
-        return Ok(Class::List);
-    }
-    let group = version.split_once('/').map_or(version, |(group, _)| group);
-    let is_ours = !group.contains('.') || group.ends_with(GROUP) || closest(group, [GROUP]).is_some();
-    match Kind::ALL.into_iter().find(|known| known.name() == kind) {
-        Some(known) if version == API_VERSION => Ok(Class::Job(known)),
-        // The MPI Operator's kind.
-        Some(Kind::Mpi) if version.starts_with("kubeflow.org/v2") => Ok(Class::Other),
-        Some(_) if is_ours => {
-            Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {API_VERSION:?}")))
-        }
-        None if group == GROUP && is_meant_as_job(kind) => {
-            let names = Kind::ALL.map(Kind::name);
-            let hint = match closest(kind, names) {
-                Some(name) => format!("did you mean {name:?}?"),
-                None => format!("the kinds are {}", names.join(", ")),
-            };
-            Err(fault("kind", format!("Unsupported value: {kind:?}: {hint}")))
-        }
-        _ => Ok(Class::Other),
-    }
-}
-
-/// The group has other projects' kinds too, such as Notebook and Profile.
-fn is_meant_as_job(kind: &str) -> bool {
-    let names = Kind::ALL.map(Kind::name);
-    kind.to_lowercase().contains("job")
-        || !kind.chars().all(|c| c.is_ascii_alphanumeric())
-        || closest(kind, names).or(closest(&format!("{kind}Job"), names)).is_some()
-}
-
-/// The word that `typed` most likely stands for, if any is near.
-fn closest<'a>(typed: &str, words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // Comparing takes time in proportion to the length, and no field's name comes near this one.
-    if typed.len() > 100 {
-        return None;
-    }
-    let fold = |word: &str| word.to_lowercase().replace(['_', '-'], "");
-    let typed = fold(typed);
-    words
-        .into_iter()
-        .map(|word| (strsim::osa_distance(&typed, &fold(word)), word))
-        .filter(|(distance, word)| *distance <= (word.len() / 4).max(1))
-        .min()
-        .map(|(_, word)| word)
 }
 
 #[cfg(test)]

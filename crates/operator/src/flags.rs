@@ -1,7 +1,4 @@
-//! The operator's flags, in the syntax of Go's `flag` package.
-//!
-//! `-name` is `--name`; a value follows `=` or is the next argument; a boolean takes one only after
-//! `=`; the last repeat wins; parsing stops at `--` or at the first argument that is no flag.
+//! The operator's flags, in the syntax of Go's `flag` package, which `docs/flags.md` describes.
 
 mod table;
 mod usage;

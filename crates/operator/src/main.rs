@@ -19,18 +19,19 @@ const USAGE_ERROR: u8 = 2;
 fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
     let program = args.first().and_then(|path| Path::new(path).file_name()).and_then(OsStr::to_str);
-    let command = args.get(1).and_then(|argument| argument.to_str());
-    match (program, command) {
-        (Some("kubectl"), _) | (_, Some("agent")) => training_agent::main(args),
+    let words: Vec<String> = args.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let borrowed: Vec<&str> = words.iter().map(String::as_str).collect();
+    match (program, borrowed.first()) {
+        (Some("kubectl"), _) | (_, Some(&"agent")) => training_agent::main(args),
         (Some("kubectl-train"), _) => training_cli::main(args),
-        (_, Some(command)) if training_cli::handles(command) => training_cli::main(args),
-        _ => operator(args.iter().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect()),
+        _ if training_cli::handles(&borrowed) => training_cli::main(args),
+        _ => operator(&words),
     }
 }
 
-fn operator(args: Vec<String>) -> ExitCode {
+fn operator(args: &[String]) -> ExitCode {
     // Unlike `print!`, these writes do not panic when the reader has gone.
-    let printed = match flags::parse(&args) {
+    let printed = match flags::parse(args) {
         Ok(Request::Run(options)) => return process::run(&options),
         Ok(Request::Help) => write!(stdout(), "{}", flags::help()),
         Ok(Request::Version) => writeln!(stdout(), "training-operator {VERSION}"),

@@ -18,7 +18,7 @@ mod settings;
 mod text;
 
 pub use action::{Action, Recipe, Resource, Verb};
-pub use admission::{FieldError, Review, review};
+pub use admission::{FieldError, Review, Schema, review};
 pub use build::InitTemplate;
 pub use engine::{Cluster, Event, Plan, StatusChange, Transition, plan};
 pub use observed::{
@@ -27,3 +27,4 @@ pub use observed::{
 };
 pub use render::render;
 pub use settings::{GangScheduler, Settings};
+pub use text::closest;

@@ -1,4 +1,4 @@
-//! Makes text from users and kubelets safe to store, show and run.
+//! Text from users and kubelets: making it safe to store, show and run, and guessing what was meant.
 
 const MESSAGE_BYTES: usize = 1024;
 
@@ -27,6 +27,22 @@ fn printable(text: &str) -> String {
 /// One word for a POSIX shell.
 pub(crate) fn shell_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The word that `typed` most likely stands for, if any is near.
+pub fn closest<'a>(typed: &str, words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Comparing takes time in proportion to the length, and no field's name comes near this one.
+    if typed.len() > 100 {
+        return None;
+    }
+    let fold = |word: &str| word.to_lowercase().replace(['_', '-'], "");
+    let typed = fold(typed);
+    words
+        .into_iter()
+        .map(|word| (strsim::osa_distance(&typed, &fold(word)), word))
+        .filter(|(distance, word)| *distance <= (word.len() / 4).max(1))
+        .min()
+        .map(|(_, word)| word)
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use training_api::installation::PROBE_ANSWER;
+use training_api::limits::MAX_REVIEWED_VALUES;
 use training_api::{GROUP, Kind};
 
-/// The warning by which the prober knows that its request got here.
-pub(crate) const PROBE_ANSWER: &str = "training-operator answered the probe";
 pub(crate) const PROBE_PATH: &str = "/probe";
 
 /// Upstream's paths are served whichever kinds are enabled, since its entries may outlive it.
@@ -65,6 +65,15 @@ fn judge(request: &Request) -> serde_json::Result<Value> {
     let kind = Kind::from_name(&request.kind.kind).filter(|_| request.kind.group == GROUP);
     // Deletions, MXJobs and whatever else an entry sends here by mistake are not ours to refuse.
     let (Some(kind), Some(new)) = (kind, request.object) else { return Ok(json!({"allowed": true})) };
+    if [Some(new), request.old_object]
+        .into_iter()
+        .flatten()
+        .any(|job| count_values(job.get()) > MAX_REVIEWED_VALUES)
+    {
+        let warning =
+            format!("the webhook checks no job of over {MAX_REVIEWED_VALUES} values; the controller will");
+        return Ok(json!({"allowed": true, "warnings": [warning]}));
+    }
     let parse = |raw: &RawValue| serde_json::from_str::<Value>(raw.get());
     let old = request.old_object.map(parse).transpose()?;
     let review = training_plan::review(kind, &parse(new)?, old.as_ref());
@@ -76,6 +85,17 @@ fn judge(request: &Request) -> serde_json::Result<Value> {
         response["warnings"] = review.warnings.into();
     }
     Ok(response)
+}
+
+/// About how many values the JSON holds, without building them.
+fn count_values(json: &str) -> usize {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let starts_value = |byte: &u8| {
+        is_quoted ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        !is_quoted && matches!(byte, b'{' | b'[' | b',')
+    };
+    json.bytes().filter(starts_value).count()
 }
 
 fn denial(code: u16, reason: &str, message: String) -> Value {
@@ -124,6 +144,24 @@ mod tests {
         let deep = "[".repeat(500) + &"]".repeat(500);
         let response = respond("/validate", "TFJob", &deep, "null");
         assert_eq!((&response["uid"], &response["status"]["code"]), (&json!("u1"), &json!(400)));
+    }
+
+    #[test]
+    fn values_are_counted_outside_strings() {
+        for (json, expected) in [("0", 0), ("[1,2,3]", 3), (r#"{"a":[{"b":"{[,\",\\"},2]}"#, 4)] {
+            assert_eq!(count_values(json), expected, "{json}");
+        }
+    }
+
+    #[test]
+    fn a_job_of_too_many_values_is_left_to_the_controller() {
+        let (bad, huge) =
+            (job("main").to_string(), json!({"spec": vec![0; MAX_REVIEWED_VALUES]}).to_string());
+        for (new, old) in [(&*huge, "null"), (&bad, &huge)] {
+            let response = respond("/validate", "TFJob", new, old);
+            assert_eq!(response["allowed"], true);
+            assert!(response["warnings"][0].as_str().unwrap().contains("over 100000 values"));
+        }
     }
 
     #[test]

@@ -16,7 +16,10 @@ fn host(config: &crate::Config) -> String {
     format!("{}.{}.svc", config.service, config.namespace)
 }
 
+/// The process's cryptography. It offers P-384 last, whose key exchange takes ring as long as several requests do.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is the binary's one provider")]
-pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
+    provider
 }

@@ -3,24 +3,18 @@
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations, ValidatingWebhook};
+use training_api::installation::{CREATE_ENTRY, PROBE_ENTRY, UPDATE_ENTRY, expiry_condition, read_expiry};
 use training_api::{GROUP, Kind, VERSION, label};
 
 use crate::Configuration;
 use crate::lease::Enforcement;
-
-const CREATE: &str = "create.training-operator.kubeflow.org";
-const UPDATE: &str = "update.training-operator.kubeflow.org";
-pub(crate) const PROBE: &str = "probe.training-operator.kubeflow.org";
-
-/// The API server has set `creationTimestamp` by now, which gives CEL the clock that it lacks.
-const BEFORE_EXPIRY: (&str, &str) = ("timestamp(object.metadata.creationTimestamp) < timestamp('", "')");
 
 fn entries(configuration: &Configuration) -> impl Iterator<Item = &ValidatingWebhook> {
     configuration.webhooks.iter().flatten()
 }
 
 pub(crate) fn has_ours(configuration: &Configuration) -> bool {
-    entries(configuration).any(|entry| [CREATE, UPDATE, PROBE].contains(&&*entry.name))
+    entries(configuration).any(|entry| [CREATE_ENTRY, UPDATE_ENTRY, PROBE_ENTRY].contains(&&*entry.name))
 }
 
 pub(crate) fn has_upstreams(configuration: &Configuration) -> bool {
@@ -49,22 +43,24 @@ pub(crate) fn set_bundle(configuration: &mut Configuration, bundle: &ByteString)
 
 pub(crate) fn enforcement(configuration: &Configuration) -> Enforcement {
     let has_rules = |entry: &&ValidatingWebhook| entry.rules.as_ref().is_some_and(|rules| !rules.is_empty());
-    let Some(entry) = entries(configuration).filter(has_rules).find(|entry| entry.name == CREATE) else {
+    let Some(entry) = entries(configuration).filter(has_rules).find(|entry| entry.name == CREATE_ENTRY)
+    else {
         return Enforcement::Off;
     };
-    let expiry = entry.match_conditions.iter().flatten().find_map(|condition| {
-        condition.expression.strip_prefix(BEFORE_EXPIRY.0)?.strip_suffix(BEFORE_EXPIRY.1)?.parse().ok()
-    });
+    let expiry =
+        entry.match_conditions.iter().flatten().find_map(|condition| read_expiry(&condition.expression));
     expiry.map_or(Enforcement::Always, Enforcement::Until)
 }
 
 pub(crate) fn set_enforcement(configuration: &mut Configuration, enforcement: Enforcement, kinds: &[Kind]) {
     for entry in configuration.webhooks.iter_mut().flatten() {
         (entry.rules, entry.match_conditions) = match (&*entry.name, enforcement) {
-            (CREATE | UPDATE, Enforcement::Off) => (None, None),
-            (CREATE, Enforcement::Always) => (Some(rules("CREATE", kinds)), None),
-            (CREATE, Enforcement::Until(expiry)) => (Some(rules("CREATE", kinds)), Some(before(expiry))),
-            (UPDATE, _) => (Some(rules("UPDATE", kinds)), Some(worth_reviewing())),
+            (CREATE_ENTRY | UPDATE_ENTRY, Enforcement::Off) => (None, None),
+            (CREATE_ENTRY, Enforcement::Always) => (Some(rules("CREATE", kinds)), None),
+            (CREATE_ENTRY, Enforcement::Until(expiry)) => {
+                (Some(rules("CREATE", kinds)), Some(before(expiry)))
+            }
+            (UPDATE_ENTRY, _) => (Some(rules("UPDATE", kinds)), Some(worth_reviewing())),
             _ => continue,
         };
     }
@@ -81,8 +77,7 @@ fn rules(operation: &str, kinds: &[Kind]) -> Vec<RuleWithOperations> {
 }
 
 fn before(expiry: Timestamp) -> Vec<MatchCondition> {
-    let expression = format!("{}{expiry}{}", BEFORE_EXPIRY.0, BEFORE_EXPIRY.1);
-    vec![MatchCondition { name: "lease".into(), expression }]
+    vec![MatchCondition { name: "lease".into(), expression: expiry_condition(expiry) }]
 }
 
 /// Finalizers, labels and a queue's eviction never wait for the webhook.
@@ -106,7 +101,7 @@ fn worth_reviewing() -> Vec<MatchCondition> {
 pub(crate) mod tests {
     use super::*;
 
-    pub(crate) const OURS: [&str; 3] = [CREATE, UPDATE, PROBE];
+    pub(crate) const OURS: [&str; 3] = [CREATE_ENTRY, UPDATE_ENTRY, PROBE_ENTRY];
 
     pub(crate) fn configuration(names: &[&str]) -> Configuration {
         let entry = |name: &&str| ValidatingWebhook { name: (*name).into(), ..Default::default() };
@@ -126,7 +121,7 @@ pub(crate) mod tests {
 
     #[test]
     fn only_our_two_entries_get_rules_and_only_for_enabled_kinds() {
-        let mut written = configuration(&[CREATE, UPDATE, PROBE, "policy.example.com"]);
+        let mut written = configuration(&[CREATE_ENTRY, UPDATE_ENTRY, PROBE_ENTRY, "policy.example.com"]);
         set_enforcement(&mut written, Enforcement::Always, &[Kind::Jax]);
         let resources = |entry: &ValidatingWebhook| entry.rules.as_ref()?[0].resources.clone();
         let jax = Some(vec!["jaxjobs".to_string()]);

@@ -28,7 +28,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use training_api::Kind;
 
-pub use cert::Lifetimes;
+pub use cert::{Lifetimes, crypto};
 use follow::Seen;
 use lease::Health;
 use metrics::{Metrics, State};

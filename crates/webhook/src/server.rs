@@ -26,7 +26,7 @@ use crate::admission;
 use crate::cert::{self, Store};
 use crate::metrics::Metrics;
 
-/// Larger reviews take turns, and stay off the threads that answer the rest.
+/// Larger reviews take turns, and stay off the thread that answers the rest.
 const SMALL_REVIEW_BYTES: u64 = 128 << 10;
 const LARGE_REVIEWS_AT_ONCE: usize = 4;
 /// Leaves the controller half of the usual 1,024 file descriptors.
@@ -59,20 +59,31 @@ pub(crate) struct Server {
     metrics: Metrics,
     traffic: Arc<Traffic>,
     large_reviews: Semaphore,
+    /// Decoded, a review can take many times its size, so only one large one is at a time.
+    decoder: Arc<Semaphore>,
 }
 
 type Refusal = (StatusCode, String);
 
 impl Server {
     pub(crate) fn new(store: Store, metrics: Metrics) -> Result<Server, rustls::Error> {
-        let mut tls = rustls::ServerConfig::builder_with_provider(cert::crypto().into())
+        let mut crypto = cert::crypto();
+        // A server follows the client's order, and every client has one of the other groups.
+        crypto.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+        let mut tls = rustls::ServerConfig::builder_with_provider(crypto.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(store));
         // The API server speaks only HTTP/1.1 to a webhook behind a Service.
         tls.alpn_protocols = vec![b"http/1.1".to_vec()];
         let large_reviews = Semaphore::new(LARGE_REVIEWS_AT_ONCE);
-        Ok(Server { tls: Arc::new(tls).into(), metrics, traffic: Arc::default(), large_reviews })
+        Ok(Server {
+            tls: Arc::new(tls).into(),
+            metrics,
+            traffic: Arc::default(),
+            large_reviews,
+            decoder: Semaphore::new(1).into(),
+        })
     }
 
     pub(crate) fn traffic(&self) -> Arc<Traffic> {
@@ -151,7 +162,12 @@ impl Server {
         }
         let _turn = self.large_reviews.acquire().await;
         let body = read(request).await?;
-        let answered = tokio::task::spawn_blocking(move || answer(path, &body)).await;
+        let decoder = self.decoder.clone().acquire_owned().await;
+        let answered = tokio::task::spawn_blocking(move || {
+            let _held_even_after_a_timeout = decoder;
+            answer(path, &body)
+        })
+        .await;
         answered.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
     }
 }

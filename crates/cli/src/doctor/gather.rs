@@ -18,15 +18,15 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostPa
 use kube::core::{NamespaceResourceScope, Selector};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use training_api::{API_VERSION, GROUP, Kind, VERSION};
+use training_api::{GROUP, Kind, VERSION};
 use x509_parser::extensions::GeneralName;
 
+use super::dry_run::{probe, trials};
 use super::facts::{
-    Backend, Certificate, Crd, Entry, Facts, Operator, Outcome, Seen, Setup, Trial, covers_jobs_or_pods,
-    is_training_hook,
+    Backend, Certificate, Crd, Entry, Facts, Operator, Seen, covers_jobs_or_pods, is_training_hook,
 };
 use super::needs::{Need, needs};
+use super::setup::Setup;
 use crate::cluster::{Cluster, explain};
 
 const REVIEWS_AT_ONCE: usize = 8;
@@ -96,12 +96,6 @@ async fn operator(client: &Client, setup: Setup, deployment: Deployment) -> Oper
     let home = &setup.namespace;
     let selector = Selector::try_from(deployment.spec.selector.clone()).unwrap_or_default().to_string();
     let configurations = Api::<ValidatingWebhookConfiguration>::all(client.clone());
-    let probe = json!({
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {"generateName": "doctor-", "labels": {"training.kubeflow.org/webhook-probe": "true"}},
-    });
-    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{home}/leases");
     let (pods, lease, denied, service, backend, secret, policies, configuration, probe) = tokio::join!(
         list(client, home, &selector),
         async {
@@ -116,7 +110,7 @@ async fn operator(client: &Client, setup: Setup, deployment: Deployment) -> Oper
         get::<Secret>(client, home, &setup.secret),
         list(client, home, ""),
         configurations.get_opt(&setup.configuration),
-        dry_run(client, &leases, &probe),
+        probe(client, home),
     );
     let certificate = secret.map(|secret| certificate(secret.as_ref()));
     let entries = seen(configuration).map(|found| found.map(|found| found.webhooks.unwrap_or_default()));
@@ -246,49 +240,4 @@ async fn webhooks(client: &Client) -> Seen<Vec<Entry>> {
         entry.backend = backends[&key];
     }
     Ok(entries)
-}
-
-async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
-    let metadata = json!({"generateName": "doctor-"});
-    // Meets restricted Pod Security, which would otherwise refuse it before any webhook is called.
-    let pod = |container: &str| {
-        json!({
-            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [{
-                "name": container,
-                "image": "doctor.invalid/never-pulled:1",
-                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-            }],
-        })
-    };
-    let jobs = Kind::ALL.map(|kind| {
-        let replica = json!({"replicas": 1, "template": {"spec": pod(kind.framework())}});
-        let spec = json!({kind.replica_map(): {kind.replica_types()[0]: replica}});
-        let job = json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": metadata, "spec": spec});
-        (kind.name(), format!("/apis/{API_VERSION}/namespaces/{namespace}/{}", kind.plural()), job)
-    });
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod("doctor")});
-    let objects = jobs.into_iter().chain([("Pod", format!("/api/v1/namespaces/{namespace}/pods"), pod)]);
-    join_all(objects.map(async |(kind, path, object)| Trial {
-        kind,
-        namespace: namespace.into(),
-        outcome: dry_run(client, &path, &object).await,
-    }))
-    .await
-}
-
-/// Sent by hand, because the typed client drops the answer's warnings.
-async fn dry_run(client: &Client, path: &str, object: &Value) -> Outcome {
-    let send = async {
-        let parameters = PostParams { dry_run: true, ..Default::default() };
-        let request = kube::core::Request::new(path).create(&parameters, serde_json::to_vec(object)?)?;
-        let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
-        if head.status.is_success() {
-            let warnings = head.headers.get_all("warning").into_iter().filter_map(|text| text.to_str().ok());
-            return anyhow::Ok(Outcome::Admitted { warnings: warnings.map(String::from).collect() });
-        }
-        let status: Value = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default();
-        Ok(Outcome::of_refusal(status["message"].as_str().unwrap_or(head.status.as_str())))
-    };
-    send.await.unwrap_or_else(|error| Outcome::NotTried(explain(error.as_ref())))
 }

@@ -3,7 +3,7 @@
 use training_api::{GROUP, Kind};
 use training_plan::GangScheduler;
 
-use super::facts::Setup;
+use super::setup::Setup;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Need {

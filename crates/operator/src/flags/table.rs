@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use training_api::Kind;
+use training_api::{Kind, installation};
 
 use super::Options;
 use super::value::{address, boolean, choice, domain, integer, name, optional, ranged, required};
@@ -26,7 +26,7 @@ impl Flag {
 }
 
 macro_rules! flag {
-    ($name:literal, $value:literal, $default:literal, $help:literal, |$options:pat_param, $text:ident| $set:expr) => {
+    ($name:literal, $value:literal, $default:expr, $help:literal, |$options:pat_param, $text:ident| $set:expr) => {
         Flag {
             name: $name,
             value: $value,
@@ -57,7 +57,7 @@ const PROCESS: &[Flag] = &[
         "Serve this kind, in any case; repeat it for more. Without it, all six. `mxjob` is accepted and ignored.",
         |o, v| o.schemes.push(scheme(v)?)),
     flag!("controller-threads", "N", "64",
-        "Jobs of each kind that are worked on at once.",
+        "Status writes of each kind that may be in flight. It limits nothing else.",
         |o, v| o.threads = integer(v)?.clamp(1, 65536) as usize),
     flag!("kube-api-qps", "N", "",
         "The controller's requests a second. With neither this nor the burst, or at 0 or less, there is no \
@@ -69,7 +69,7 @@ const PROCESS: &[Flag] = &[
     flag!("leader-elect", "", "false",
         "Act only while holding a Lease. Needed with more than one replica.",
         |o, v| o.leader_elect = boolean(v)?),
-    flag!("leader-election-id", "NAME", "1ca428e5.training-operator.kubeflow.org",
+    flag!("leader-election-id", "NAME", installation::LEASE,
         "The name of that Lease.",
         |o, v| o.election_id = name(v)?),
     flag!("metrics-bind-address", "ADDRESS", ":8080",
@@ -124,13 +124,13 @@ const WEBHOOK: &[Flag] = &[
     flag!("webhook-server-port", "PORT", "9443",
         "The HTTPS port, on all interfaces.",
         |o, v| o.webhook_port = ranged(v, 1..=65535)? as u16),
-    flag!("webhook-service-name", "NAME", "training-operator",
+    flag!("webhook-service-name", "NAME", installation::SERVICE,
         "The Service in front of the webhook. The certificate is for `<name>.<namespace>.svc`.",
         |o, v| o.webhook_service = name(v)?),
-    flag!("webhook-secret-name", "NAME", "training-operator-webhook-cert",
+    flag!("webhook-secret-name", "NAME", installation::SECRET,
         "The Secret that holds the certificate, in the operator's namespace.",
         |o, v| o.webhook_secret = name(v)?),
-    flag!("webhook-configuration-name", "NAME", "validator.training-operator.kubeflow.org",
+    flag!("webhook-configuration-name", "NAME", installation::WEBHOOK_CONFIGURATION,
         "The ValidatingWebhookConfiguration that the operator maintains.",
         |o, v| o.webhook_configuration = name(v)?),
     flag!("cert-source", "SOURCE", "self",

@@ -69,7 +69,7 @@ mod tests {
     use super::*;
 
     const PREFACE: &str = "\
-<!-- Generated from crates/operator/src/flags by `UPDATE=1 cargo test`. -->
+<!-- Generated from crates/operator/src/flags by `make generate`. -->
 
 # Flags
 
@@ -78,7 +78,7 @@ The operator takes every flag of the Kubeflow Training Operator v1.7 to v1.9, in
 - `-name` is `--name`. A value follows `=` or is the next argument, and the last repeat wins.
 - A boolean takes a value only after `=`: `--leader-elect=false`.
 - Parsing stops at `--` or at the first argument that is no flag, and the operator logs what it ignores.
-  As the very first argument, such a word is a [command](cli.md).
+  Such a word is a [command](cli.md) if it comes first, or after nothing but `--kubeconfig` and `--namespace`.
 
 `--help` lists the flags and `--version` prints the version. The exit code is 0 after SIGTERM or SIGINT,
 1 if the start fails or the Lease is lost, and 2 for a bad flag. Logs go to standard error.
@@ -107,17 +107,14 @@ The operator takes every flag of the Kubeflow Training Operator v1.7 to v1.9, in
         if std::env::var_os("UPDATE").is_some() {
             std::fs::write(path, markdown()).unwrap();
         }
-        assert!(
-            std::fs::read_to_string(path).unwrap() == markdown(),
-            "{path} is stale: run UPDATE=1 cargo test"
-        );
+        assert!(std::fs::read_to_string(path).unwrap() == markdown(), "{path} is stale: run make generate");
     }
 
     #[test]
     fn the_listed_commands_exist() {
         let commands = INTRODUCTION.lines().last().unwrap().split(',').map(str::trim);
         for command in commands {
-            assert!(training_cli::handles(command), "{command}");
+            assert!(training_cli::handles(&[command]), "{command}");
         }
     }
 }

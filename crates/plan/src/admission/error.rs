@@ -21,6 +21,15 @@ pub struct FieldError {
 }
 
 impl FieldError {
+    /// All of it but the path.
+    pub fn complaint(&self) -> String {
+        if self.detail.is_empty() {
+            self.problem.clone()
+        } else {
+            format!("{}: {}", self.problem, self.detail)
+        }
+    }
+
     pub(crate) fn only_for_admission(&mut self) {
         self.only_for_admission = true;
     }
@@ -28,7 +37,7 @@ impl FieldError {
 
 impl Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}: {}", self.path, self.problem, self.detail)
+        write!(f, "{}: {}", self.path, self.complaint())
     }
 }
 
@@ -52,7 +61,7 @@ impl Review {
         }
     }
 
-    fn add(&mut self, path: impl Display, problem: &str, detail: impl Display) -> &mut FieldError {
+    pub(super) fn add(&mut self, path: impl Display, problem: &str, detail: impl Display) -> &mut FieldError {
         let one_line = |text: &str| text::head(text).replace('\n', " ");
         self.errors.push_mut(FieldError {
             path: one_line(&path.to_string()),

@@ -5,11 +5,13 @@ mod replicas;
 mod run_policy;
 mod schema;
 
+use std::collections::HashSet;
+
 pub use error::{FieldError, Review};
 pub(crate) use replicas::check_name_fits;
-pub(crate) use schema::check_annotation;
+pub use schema::Schema;
 use serde_json::Value;
-use training_api::{Job, Kind};
+use training_api::{CommonSpec, Job, Kind};
 
 use crate::job::{ParsedJob, Policy};
 use crate::json;
@@ -20,9 +22,8 @@ pub fn review(kind: Kind, new: &Value, old: Option<&Value>) -> Review {
     let Some(old) = old else { return review };
     let (old, known) = examine(kind, old);
     // A stored job that breaks a rule must stay editable, or it could not even be suspended.
-    review.errors.retain(|error| {
-        !known.errors.iter().any(|old| (&old.path, &old.problem) == (&error.path, &error.problem))
-    });
+    let known: HashSet<_> = known.errors.iter().map(|error| (&*error.path, &*error.problem)).collect();
+    review.errors.retain(|error| !known.contains(&(&*error.path, &*error.problem)));
     run_policy::check_update(&old.policy, &new.policy, &mut review);
     review
 }
@@ -47,8 +48,9 @@ pub(crate) fn examine(kind: Kind, object: &Value) -> (ParsedJob, Review) {
         // The API server keeps 58 characters and adds five.
         job.metadata.name = format!("{}xxxxx", &prefix[..prefix.floor_char_boundary(58)]);
     }
-    let policy = Policy::read(kind, &job, &mut review);
-    let parsed = ParsedJob::read(kind, &job, policy, &mut review);
+    let spec = CommonSpec::of(kind, &job);
+    let policy = Policy::read(&job, &spec, &mut review);
+    let parsed = ParsedJob::read(kind, &job, &spec, policy, &mut review);
     check(&parsed, &mut review);
     (parsed, review)
 }

@@ -1,5 +1,6 @@
 //! Rules on `runPolicy`.
 
+use training_api::limits::MAX_RULES;
 use training_api::{
     CLEAN_POD_POLICIES, ExitCodeOperator, FailurePolicy, Kind, MANAGED_BY_MULTIKUEUE, MANAGED_BY_US,
 };
@@ -53,7 +54,8 @@ fn check_failure_policy(job: &ParsedJob, failure_policy: &FailurePolicy, review:
         let path = format!("{}.restartPolicy", job.path_of(role));
         review.warn(path, "has no effect, since failurePolicy decides every failure; remove it");
     }
-    for (position, rule) in failure_policy.rules.iter().flatten().enumerate() {
+    // The schema refuses more rules, and each costs a look at every container.
+    for (position, rule) in failure_policy.rules.iter().flatten().take(MAX_RULES).enumerate() {
         let path = format!("{}.rules[{position}]", job.policy.path_of("failurePolicy"));
         if rule.on_exit_codes.is_some() && rule.on_pod_conditions.as_ref().is_some_and(|all| !all.is_empty())
         {

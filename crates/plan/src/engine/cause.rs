@@ -76,13 +76,7 @@ impl<'a> Incident<'a> {
     }
 
     pub(super) fn lost(pass: &Pass, seat: Seat, name: &str) -> Incident<'a> {
-        let failure = Failure {
-            time: Some(pass.stamp),
-            attempt: pass.status.attempt.unwrap_or(0),
-            pod: name.into(),
-            reason: DELETED.into(),
-            ..Failure::default()
-        };
+        let failure = failure(pass, name, DELETED);
         Incident { seat, pod: None, is_present: false, is_disruption: true, failure }
     }
 
@@ -97,19 +91,22 @@ impl<'a> Incident<'a> {
     }
 }
 
+/// A failure of `pod`, now and in this attempt.
+pub(super) fn failure(pass: &Pass, pod: &str, reason: &str) -> Failure {
+    let (time, attempt) = (Some(pass.stamp), pass.status.attempt.unwrap_or(0));
+    Failure { time, attempt, pod: pod.into(), reason: text::head(reason), ..Failure::default() }
+}
+
 fn describe(pass: &Pass, pod: &Pod, culprit: Option<(&Container, &Exit)>) -> Failure {
     let exit = culprit.map(|(_, exit)| exit);
+    let reason = exit.map(|exit| &*exit.reason).filter(|reason| !reason.is_empty()).unwrap_or("Error");
     Failure {
         time: exit.and_then(|exit| exit.time).or(Some(pass.stamp)),
-        attempt: pass.status.attempt.unwrap_or(0),
-        pod: pod.name.to_string(),
         node: pod.node.to_string(),
         container: culprit.map(|(container, _)| container.name.clone()).unwrap_or_default(),
         exit_code: exit.map(|exit| exit.code),
-        reason: text::head(
-            exit.map(|exit| &*exit.reason).filter(|reason| !reason.is_empty()).unwrap_or("Error"),
-        ),
         message: text::tail(exit.map_or("", |exit| &exit.message)),
+        ..failure(pass, &pod.name, reason)
     }
 }
 

@@ -39,13 +39,9 @@ pub(super) fn check_startup<'a>(
         pass.status.blocked.as_ref().map(|blocked| format!("; {}", blocked.message)).unwrap_or_default();
     let message = format!("pod {pod} did not start within the startup deadline of {seconds} s{why}");
     let failure = Failure {
-        time: Some(pass.stamp),
-        attempt: pass.status.attempt.unwrap_or(0),
         node: Slot::pod(roster.slot(late)).map(|pod| pod.node.to_string()).unwrap_or_default(),
-        pod,
-        reason: STARTUP.into(),
         message: message.clone(),
-        ..Failure::default()
+        ..cause::failure(pass, &pod, STARTUP)
     };
     let has_budget = retry::spent_limit(job, pass.status.restarts.unwrap_or(0)).is_none();
     if job.policy.restart_scope() == RestartScope::Job && has_budget {

@@ -9,6 +9,7 @@ mod counts;
 mod deadline;
 mod gang;
 mod pass;
+mod reaction;
 mod retry;
 mod roster;
 mod suspend;
@@ -21,7 +22,7 @@ pub(crate) use converge::wanted_objects;
 use jiff::{SignedDuration, Timestamp};
 use pass::Pass;
 pub(crate) use roster::{Roster, Slot};
-use training_api::{Job, JobStatus, Kind, MANAGED_BY_US};
+use training_api::{CommonSpec, Job, JobStatus, Kind, MANAGED_BY_US};
 use verdict::Verdict;
 
 use crate::admission::{self, Review};
@@ -98,7 +99,8 @@ impl Transition {
 
 pub fn plan(kind: Kind, job: &Job, observed: &Observed, cluster: &Cluster, now: Timestamp) -> Plan {
     let mut review = Review::default();
-    let policy = Policy::read(kind, job, &mut review);
+    let spec = CommonSpec::of(kind, job);
+    let policy = Policy::read(job, &spec, &mut review);
     if job.metadata.deletion_timestamp.is_some() || policy.run.manager() != MANAGED_BY_US {
         return Plan::default();
     }
@@ -108,7 +110,7 @@ pub fn plan(kind: Kind, job: &Job, observed: &Observed, cluster: &Cluster, now: 
         return pass.into_plan();
     }
 
-    let parsed = Arc::new(ParsedJob::read(kind, job, policy, &mut review));
+    let parsed = Arc::new(ParsedJob::read(kind, job, &spec, policy, &mut review));
     pass.begin(&parsed);
     if parsed.policy.run.suspend == Some(true) {
         suspend::tear_down(&mut pass, &parsed);

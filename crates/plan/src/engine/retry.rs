@@ -1,80 +1,18 @@
 //! What a failure leads to: nothing, a new pod, a new attempt, or the end of the job.
 
 use jiff::{SignedDuration, Timestamp};
-use training_api::{ExitCodeOperator, Failure, FailureAction, FailureRule, Kind, RestartScope, condition};
+use training_api::{Failure, Kind, RestartScope, condition};
 
-use super::cause::{self, Incident};
 use super::pass::Pass;
+use super::reaction::{Reaction, react};
 use super::roster::{Roster, Slot};
 use super::verdict::Verdict;
-use super::{Event, Transition};
-use crate::job::{ParsedJob, RestartPolicy, Role};
+use super::{Event, Transition, cause};
+use crate::job::ParsedJob;
 
 /// After this long without a restart, the next one waits for nothing.
 const RAN_WELL: SignedDuration = SignedDuration::from_secs(60);
 const LONGEST_DELAY_SECONDS: i64 = 300;
-
-#[derive(Clone, Copy)]
-enum Reaction {
-    Tolerate,
-    /// With the position of the rule that says so.
-    Fail(Option<usize>),
-    Restart {
-        scope: RestartScope,
-        is_counted: bool,
-    },
-}
-
-fn react(job: &ParsedJob, incident: &Incident) -> Reaction {
-    let role = &job.roles[incident.seat.role];
-    let restart = |scope| Reaction::Restart { scope, is_counted: true };
-    let Some(policy) = &job.policy.ours.failure_policy else {
-        let is_permanent =
-            !incident.is_disruption && incident.failure.exit_code.is_some_and(|code| code < 128);
-        return match role.restart_policy {
-            RestartPolicy::Never if job.framework.tolerates_failure(role) => Reaction::Tolerate,
-            RestartPolicy::Never => Reaction::Fail(None),
-            RestartPolicy::ExitCode if is_permanent => Reaction::Fail(None),
-            _ => restart(RestartScope::Pod),
-        };
-    };
-    let mut rules = policy.rules.iter().flatten().enumerate();
-    let Some((position, rule)) = rules.find(|(_, rule)| applies(rule, role, incident)) else {
-        return restart(job.policy.restart_scope());
-    };
-    let is_counted = rule.ignore_backoff_limit != Some(true);
-    match rule.action {
-        FailureAction::FailJob => Reaction::Fail(Some(position)),
-        FailureAction::RestartJob => Reaction::Restart { scope: RestartScope::Job, is_counted },
-        FailureAction::RestartPod => Reaction::Restart { scope: RestartScope::Pod, is_counted },
-    }
-}
-
-/// A rule without a matcher applies to every failure of its replica types.
-fn applies(rule: &FailureRule, role: &Role, incident: &Incident) -> bool {
-    let types = rule.replica_types.as_deref().unwrap_or_default();
-    let conditions = rule.on_pod_conditions.as_deref().unwrap_or_default();
-    let has_condition = || {
-        let holds = |wanted: &training_api::OnPodCondition| {
-            let status = wanted.status.map_or("True", |status| status.as_str());
-            incident.pod.is_some_and(|pod| pod.condition(&wanted.condition, status).is_some())
-        };
-        conditions.iter().any(holds)
-    };
-    let has_code = rule.on_exit_codes.as_ref().is_none_or(|codes| {
-        incident.pod.into_iter().flat_map(|pod| pod.containers()).any(|container| {
-            let is_meant = codes
-                .container_name
-                .as_ref()
-                .map_or(cause::counts(role, container), |name| *name == container.name);
-            let is_listed = container.exit.as_ref().map(|exit| codes.values.contains(&exit.code));
-            is_meant && is_listed == Some(codes.operator == ExitCodeOperator::In)
-        })
-    });
-    (types.is_empty() || types.iter().any(|name| name.eq_ignore_ascii_case(&role.name)))
-        && (conditions.is_empty() || has_condition())
-        && has_code
-}
 
 /// Accounts for each new failure, first cause first. Those after a restart of the whole job are its consequences.
 pub(super) fn handle_failures<'a>(
@@ -221,14 +159,10 @@ pub(super) fn check_container_restarts(pass: &mut Pass, job: &ParsedJob, roster:
          container {container} of pod {pod} restarted {count} times"
     );
     let failure = Failure {
-        time: Some(pass.stamp),
-        attempt: pass.status.attempt.unwrap_or(0),
-        pod: pod.to_string(),
         node: node.to_string(),
         container: container.clone(),
-        reason: "BackoffLimitExceeded".into(),
         message: message.clone(),
-        exit_code: None,
+        ..cause::failure(pass, pod, "BackoffLimitExceeded")
     };
     cause::record(pass, failure);
     Some(Verdict::LimitReached(message))

@@ -56,7 +56,13 @@ impl Deref for ValidJob {
 }
 
 impl ParsedJob {
-    pub(crate) fn read(kind: Kind, job: &Job, policy: Policy, review: &mut Review) -> ParsedJob {
+    pub(crate) fn read(
+        kind: Kind,
+        job: &Job,
+        spec: &CommonSpec,
+        policy: Policy,
+        review: &mut Review,
+    ) -> ParsedJob {
         let framework = framework::read(kind, job.spec_json(), review);
         ParsedJob {
             kind,
@@ -64,7 +70,7 @@ impl ParsedJob {
             namespace: job.metadata.namespace.clone(),
             uid: job.metadata.uid.clone(),
             policy,
-            roles: read_roles(kind, &*framework, job.spec_json(), review),
+            roles: read_roles(kind, &*framework, spec, review),
             framework,
         }
     }
@@ -142,10 +148,10 @@ impl ParsedJob {
     }
 }
 
-fn read_roles(kind: Kind, framework: &dyn Framework, spec: &str, review: &mut Review) -> Vec<Role> {
+fn read_roles(kind: Kind, framework: &dyn Framework, spec: &CommonSpec, review: &mut Review) -> Vec<Role> {
     let path = format!("spec.{}", kind.replica_map());
     let known = kind.replica_types();
-    let map = CommonSpec::split(kind, spec).unwrap_or_default().replica_map.map_or("{}", RawValue::get);
+    let map = spec.replica_map.map_or("{}", RawValue::get);
     let Some(map) = review.decode::<BTreeMap<String, &RawValue>>(&path, map) else { return Vec::new() };
     if map.is_empty() {
         review.required(&path, format!("add replicas of these types: {}", known.join(", ")));

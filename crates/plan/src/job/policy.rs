@@ -1,13 +1,17 @@
 //! A job's run policy, from its spec and its annotation.
 
+use std::sync::LazyLock;
+
 use serde_json::Value;
 use serde_json::value::RawValue;
-use training_api::{CommonSpec, Job, Kind, RestartScope, RunPolicy, RunPolicyAdditions, label};
+use training_api::{CommonSpec, Job, RestartScope, RunPolicy, RunPolicyAdditions, label};
 
-use crate::admission::{Review, check_annotation};
+use crate::admission::{Review, Schema};
 use crate::json;
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
+/// The annotation is held to what the API server applies to the same fields in a spec.
+static ADDITIONS: LazyLock<Schema> = LazyLock::new(|| Schema::new(training_api::additions_schema()));
 
 /// Whatever cannot be read is left at its default, so that even an invalid job suspends and expires.
 #[derive(Debug, Default)]
@@ -26,8 +30,7 @@ pub(crate) enum CleanPods {
 }
 
 impl Policy {
-    pub(crate) fn read(kind: Kind, job: &Job, review: &mut Review) -> Policy {
-        let spec = CommonSpec::split(kind, job.spec_json()).unwrap_or_default();
+    pub(crate) fn read(job: &Job, spec: &CommonSpec, review: &mut Review) -> Policy {
         let run_policy = spec.run_policy.map_or("{}", RawValue::get);
         let mut policy = Policy {
             run: review.decode("spec.runPolicy", run_policy).unwrap_or_default(),
@@ -115,6 +118,6 @@ fn read_annotation(text: &str, review: &mut Review) -> Option<RunPolicyAdditions
     };
     json::drop_nulls(&mut value);
     let errors_before = review.errors.len();
-    check_annotation(&path, &value, review);
+    ADDITIONS.conform(&path, &mut value, review);
     (review.errors.len() == errors_before).then(|| review.decode(path, &value.to_string())).flatten()
 }

@@ -1,6 +1,6 @@
 //! Why a probe failed, as far as the API server's words tell.
 
-use crate::entries;
+use training_api::installation::PROBE_ENTRY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
@@ -25,7 +25,7 @@ pub(super) struct Failure {
 
 impl Failure {
     pub(super) fn from_status(code: u16, message: String) -> Failure {
-        let is_ours = message.contains(&format!("webhook \"{}\"", entries::PROBE));
+        let is_ours = message.contains(&format!("webhook \"{}\"", PROBE_ENTRY));
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let cause = match is_ours {
             false if code == 403 => Cause::Forbidden,
@@ -113,7 +113,7 @@ mod tests {
             let message = format!(
                 "Internal error occurred: failed calling webhook \"{}\": failed to call webhook: \
                  Post \"https://training-operator.kubeflow.svc:443/probe?timeout=5s\": {words}",
-                entries::PROBE
+                PROBE_ENTRY
             );
             let failure = Failure::from_status(500, message);
             assert_eq!((failure.cause, failure.is_ours), (cause, true), "{words}");

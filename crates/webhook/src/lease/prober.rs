@@ -9,16 +9,15 @@ use kube::core::Status;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
+use training_api::installation::{PROBE_ANSWER, PROBE_LABEL};
 
 use super::announce::Announcer;
 use super::cause::{Cause, Failure};
 use super::{Health, PROOF};
-use crate::admission::PROBE_ANSWER;
 use crate::follow::Seen;
 use crate::metrics::{Metrics, State};
 use crate::{Config, Configuration, describe, entries};
 
-const LABEL: &str = "training.kubeflow.org/webhook-probe";
 const LONGEST_PERIOD: Duration = Duration::from_secs(10);
 const PERIOD_WHILE_PROVING: Duration = Duration::from_millis(100);
 const PERIOD_WHILE_STARTING: Duration = Duration::from_millis(500);
@@ -107,7 +106,7 @@ impl<'a> Prober<'a> {
     /// The API server's time, if the webhook answered.
     async fn probe(&self) -> Result<Timestamp, Failure> {
         let other = |detail: String| Failure::not_ours(Cause::Other, detail);
-        let metadata = json!({"generateName": "training-operator-probe-", "labels": {LABEL: "true"}});
+        let metadata = json!({"generateName": "training-operator-probe-", "labels": {PROBE_LABEL: "true"}});
         let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
         let url =
             format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases?dryRun=All", self.config.namespace);

@@ -4,8 +4,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::doctor::facts::{Backend, Certificate, Crd, Entry, Outcome, Setup, Trial};
+use crate::doctor::facts::{Backend, Certificate, Crd, Entry, Outcome, Trial};
 use crate::doctor::needs::needs;
+use crate::doctor::setup::Setup;
 
 const NOW: &str = "2026-01-01T00:00:00Z";
 const CONFIGURATION: &str = "validator.training-operator.kubeflow.org";

@@ -5,14 +5,12 @@ use k8s_openapi::api::admissionregistration::v1::ValidatingWebhook;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::json;
+use training_api::installation::{CREATE_ENTRY, PROBE_ANSWER, PROBE_ENTRY};
 
 use super::operator::ready;
 use super::{Check, Finding, Level, Shell, network};
 use crate::doctor::facts::{Backend, Certificate, Operator, Outcome, is_in_force};
 
-const CREATE_ENTRY: &str = "create.training-operator.kubeflow.org";
-const PROBE_ENTRY: &str = "probe.training-operator.kubeflow.org";
-const PROBE_ANSWER: &str = "training-operator answered the probe";
 const WEBHOOK: Check = Check("webhook");
 
 pub(super) fn check(operator: &Operator, now: Timestamp, shell: &Shell) -> Vec<Finding> {

@@ -1,0 +1,29 @@
+//! The names in an installation that the operator and `doctor` must agree on.
+
+use jiff::Timestamp;
+
+/// Upstream's defaults.
+pub const LEASE: &str = "1ca428e5.training-operator.kubeflow.org";
+pub const SERVICE: &str = "training-operator";
+pub const SECRET: &str = "training-operator-webhook-cert";
+pub const WEBHOOK_CONFIGURATION: &str = "validator.training-operator.kubeflow.org";
+
+pub const CREATE_ENTRY: &str = "create.training-operator.kubeflow.org";
+pub const UPDATE_ENTRY: &str = "update.training-operator.kubeflow.org";
+pub const PROBE_ENTRY: &str = "probe.training-operator.kubeflow.org";
+/// The label by which the probe's entry selects it.
+pub const PROBE_LABEL: &str = "training.kubeflow.org/webhook-probe";
+/// The warning by which a probe's sender knows that it reached the webhook.
+pub const PROBE_ANSWER: &str = "training-operator answered the probe";
+
+/// The API server has set `creationTimestamp` by then, which gives CEL the clock that it lacks.
+const BEFORE_EXPIRY: (&str, &str) = ("timestamp(object.metadata.creationTimestamp) < timestamp('", "')");
+
+/// The match condition that makes an entry lapse.
+pub fn expiry_condition(expiry: Timestamp) -> String {
+    format!("{}{expiry}{}", BEFORE_EXPIRY.0, BEFORE_EXPIRY.1)
+}
+
+pub fn read_expiry(condition: &str) -> Option<Timestamp> {
+    condition.strip_prefix(BEFORE_EXPIRY.0)?.strip_suffix(BEFORE_EXPIRY.1)?.parse().ok()
+}

@@ -1,0 +1,56 @@
+//! Whether an object is a job, a list or somebody else's.
+
+use serde_json::Value;
+use training_api::{API_VERSION, GROUP, Kind};
+use training_plan::closest;
+
+use super::Fault;
+
+pub(super) enum Class {
+    Job(Kind),
+    List,
+    Other,
+}
+
+/// A mistyped kind or version must not pass as somebody else's object.
+pub(super) fn classify(object: &Value) -> Result<Class, Fault> {
+    let fault = |field: &str, message: String| Fault { field: field.into(), message };
+    if !object.is_object() {
+        return Err(fault("", "expected a Kubernetes object, with apiVersion and kind".into()));
+    }
+    let text = |field| {
+        let value = object[field].as_str().filter(|text| !text.is_empty());
+        value.ok_or_else(|| fault(field, "Required value: every Kubernetes object has one".into()))
+    };
+    let (version, kind) = (text("apiVersion")?, text("kind")?);
+    if object["items"].is_array() {
+        return Ok(Class::List);
+    }
+    let group = version.split_once('/').map_or(version, |(group, _)| group);
+    let is_ours = !group.contains('.') || group.ends_with(GROUP) || closest(group, [GROUP]).is_some();
+    match Kind::ALL.into_iter().find(|known| known.name() == kind) {
+        Some(known) if version == API_VERSION => Ok(Class::Job(known)),
+        // The MPI Operator's kind.
+        Some(Kind::Mpi) if version.starts_with("kubeflow.org/v2") => Ok(Class::Other),
+        Some(_) if is_ours => {
+            Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {API_VERSION:?}")))
+        }
+        None if group == GROUP && is_meant_as_job(kind) => {
+            let names = Kind::ALL.map(Kind::name);
+            let hint = match closest(kind, names) {
+                Some(name) => format!("did you mean {name:?}?"),
+                None => format!("the kinds are {}", names.join(", ")),
+            };
+            Err(fault("kind", format!("Unsupported value: {kind:?}: {hint}")))
+        }
+        _ => Ok(Class::Other),
+    }
+}
+
+/// The group has other projects' kinds too, such as Notebook and Profile.
+fn is_meant_as_job(kind: &str) -> bool {
+    let names = Kind::ALL.map(Kind::name);
+    kind.to_lowercase().contains("job")
+        || !kind.chars().all(|c| c.is_ascii_alphanumeric())
+        || closest(kind, names).or(closest(&format!("{kind}Job"), names)).is_some()
+}
