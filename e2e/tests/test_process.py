@@ -165,6 +165,21 @@ def test_the_rate_flags_hold(start_operator, ns):
     assert time.monotonic() - began >= (50 - 5) / 20
 
 
+def test_a_backlog_of_pods_holds_up_counts_and_events_for_a_while_and_verdicts_not_at_all(start_operator, ns):
+    start_operator("--kube-api-qps=60", "--kube-api-burst=1", f"--namespace={ns.name}")
+    doomed = ns.start(job("JAXJob", {"Worker": 1}, name="doomed"), pods=1)
+    large = [ns.submit(job("JAXJob", {"Worker": 1000}, name=f"large-{number}")) for number in range(5)]
+    until("every large job has had a turn", lambda: all(each.pods() for each in large))
+    small = ns.submit(job("JAXJob", {"Worker": 1}, name="small"))
+    small.await_pods(1)
+    ns.kubelet.exit("doomed-worker-0", 1)
+    doomed.await_condition("Failed")
+    assert not small.status() and not small.events()
+    small.await_condition("Created")
+    until("its Events follow", lambda: len(small.events()) == 2)
+    assert not ns.find("services", "large-0-worker-0"), "the backlog was over"
+
+
 def test_an_overloaded_api_server_is_asked_again(bare_installation):
     """The API server gives the operator's pod creates a single seat, and answers the rest with 429."""
     flow_control = {"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "metadata": {"name": "scarce"}}

@@ -5,14 +5,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
+use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::{Deserialize, Serialize};
 use training_api::Kind;
 use training_plan::{Resource, Settings};
 
+use crate::client::{Bulk, ReplyBody};
+use crate::wire;
+
 pub(crate) const JSON: &str = "application/json";
-pub(crate) const METADATA: &str =
-    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+/// For a reply that nobody reads: the one that costs the API server least.
+pub(crate) const BRIEF: &str =
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub(crate) const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
@@ -30,6 +35,10 @@ impl ApiError {
     pub(crate) fn other(error: impl Into<anyhow::Error>) -> ApiError {
         ApiError { message: format!("{:#}", error.into()), ..ApiError::default() }
     }
+
+    pub(crate) fn boxed(error: tower::BoxError) -> ApiError {
+        ApiError::other(anyhow::Error::from_boxed(error))
+    }
 }
 
 /// What a request about a job needs to know of it.
@@ -43,13 +52,13 @@ pub(crate) struct JobRef {
 
 #[derive(Clone)]
 pub(crate) struct Api {
-    client: kube::Client,
+    client: Arc<Bulk>,
     settings: Arc<Settings>,
 }
 
 impl Api {
-    pub(crate) fn new(client: kube::Client, settings: Arc<Settings>) -> Api {
-        Api { client, settings }
+    pub(crate) fn new(client: Bulk, settings: Arc<Settings>) -> Api {
+        Api { client: Arc::new(client), settings }
     }
 
     /// The path of a collection. `kind` matters only for jobs.
@@ -71,18 +80,17 @@ impl Api {
         uri: &str,
         accept: &str,
         body: Vec<u8>,
-    ) -> Result<Body, ApiError> {
+    ) -> Result<ReplyBody, ApiError> {
         let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let request =
             Request::builder().method(method).uri(uri).header(ACCEPT, accept).header(CONTENT_TYPE, content);
         let request = request.body(Body::from(body)).map_err(ApiError::other)?;
-        let reply = self.client.send(request).await.map_err(ApiError::other)?;
+        let reply = self.client.send(request).await.map_err(ApiError::boxed)?;
         let status = reply.status();
         if status.is_success() {
             return Ok(reply.into_body());
         }
-        let text = reply.into_body().collect_bytes().await.unwrap_or_default();
-        let mut error: ApiError = serde_json::from_slice(&text).unwrap_or_default();
+        let mut error = collect(reply.into_body()).await.ok().and_then(wire::refusal).unwrap_or_default();
         error.code = status.as_u16();
         if error.message.is_empty() {
             error.message = status.to_string();
@@ -91,7 +99,7 @@ impl Api {
     }
 
     pub(crate) async fn get(&self, uri: &str, accept: &str) -> Result<Bytes, ApiError> {
-        self.open(Method::GET, uri, accept, Vec::new()).await?.collect_bytes().await.map_err(ApiError::other)
+        collect(self.open(Method::GET, uri, accept, Vec::new()).await?).await
     }
 
     pub(crate) async fn send(
@@ -103,8 +111,12 @@ impl Api {
     ) -> Result<Bytes, ApiError> {
         let bytes = serde_json::to_vec(&body).map_err(ApiError::other)?;
         drop(body);
-        self.open(method, uri, accept, bytes).await?.collect_bytes().await.map_err(ApiError::other)
+        collect(self.open(method, uri, accept, bytes).await?).await
     }
+}
+
+async fn collect(body: ReplyBody) -> Result<Bytes, ApiError> {
+    Ok(body.collect().await.map_err(ApiError::boxed)?.to_bytes())
 }
 
 /// Escapes text for a path segment or a query value.

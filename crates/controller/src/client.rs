@@ -20,6 +20,7 @@ use kube::client::{Body, ConfigExt};
 use prometheus::{IntCounterVec, Opts, Registry};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use crate::election::Term;
@@ -50,14 +51,18 @@ impl Clients {
         Ok(Clients { config, requests })
     }
 
-    /// The controller's client. It retries briefly, and writes only while `term` lasts.
-    pub fn bulk(&self, rate: Option<Rate>, term: Option<Term>) -> anyhow::Result<kube::Client> {
-        self.build(Policy { retries: true, bucket: rate.map(TokenBucket::new), term, ..self.plain_policy() })
+    /// It retries briefly, and writes only while `term` lasts.
+    pub fn bulk(&self, rate: Option<Rate>, term: Option<Term>) -> anyhow::Result<Bulk> {
+        let policy =
+            Policy { retries: true, bucket: rate.map(TokenBucket::new), term, ..self.plain_policy() };
+        Ok(Bulk { policy: Arc::new(policy), transport: self.transport()? })
     }
 
     /// A client for leases, whose renewal must never queue behind the controller's requests.
     pub fn direct(&self) -> anyhow::Result<kube::Client> {
-        self.build(self.plain_policy())
+        let (policy, transport) = (Arc::new(self.plain_policy()), self.transport()?);
+        let service = tower::service_fn(move |request| policy.clone().call(transport.clone(), request));
+        Ok(kube::Client::new(service, self.config.default_namespace.clone()))
     }
 
     fn plain_policy(&self) -> Policy {
@@ -71,7 +76,7 @@ impl Clients {
         }
     }
 
-    fn build(&self, policy: Policy) -> anyhow::Result<kube::Client> {
+    fn transport(&self) -> anyhow::Result<Transport> {
         let config = &self.config;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -93,17 +98,26 @@ impl Clients {
             .layer(config.extra_headers_layer()?)
             .map_err(BoxError::from)
             .service(pool);
-        let policy = Arc::new(policy);
-        let service = tower::service_fn(move |request| policy.clone().call(transport.clone(), request));
-        Ok(kube::Client::new(service, config.default_namespace.clone()))
+        Ok(Transport::new(transport))
+    }
+}
+
+/// The controller's client. Unlike a `kube::Client`, it hands no request to another task.
+pub struct Bulk {
+    policy: Arc<Policy>,
+    transport: Transport,
+}
+
+impl Bulk {
+    pub(crate) async fn send(&self, request: Request<Body>) -> Result<Reply, BoxError> {
+        self.policy.clone().call(self.transport.clone(), request).await
     }
 }
 
 /// A whole reply, or the open stream of a watch.
-type Reply = Response<Either<Full<Bytes>, Incoming>>;
-
-trait Transport: Service<Request<Body>, Response = Response<Incoming>, Error = BoxError> {}
-impl<S: Service<Request<Body>, Response = Response<Incoming>, Error = BoxError>> Transport for S {}
+pub(crate) type ReplyBody = Either<Full<Bytes>, Incoming>;
+type Reply = Response<ReplyBody>;
+type Transport = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
 
 struct Policy {
     slots: Semaphore,
@@ -117,7 +131,7 @@ struct Policy {
 impl Policy {
     async fn call(
         self: Arc<Self>,
-        mut transport: impl Transport,
+        mut transport: Transport,
         mut request: Request<Body>,
     ) -> Result<Reply, BoxError> {
         if is_watch(request.uri()) {
@@ -138,11 +152,7 @@ impl Policy {
     }
 
     /// The slot comes before the token, so that abandoned requests cannot book the bucket far ahead.
-    async fn in_turn(
-        &self,
-        transport: &mut impl Transport,
-        request: Request<Body>,
-    ) -> Result<Reply, BoxError> {
+    async fn in_turn(&self, transport: &mut Transport, request: Request<Body>) -> Result<Reply, BoxError> {
         let _slot = self.slots.acquire().await?;
         if let Some(bucket) = &self.bucket {
             bucket.take().await;
@@ -155,7 +165,7 @@ impl Policy {
 
     async fn exchange(
         &self,
-        transport: &mut impl Transport,
+        transport: &mut Transport,
         request: Request<Body>,
         streams: bool,
     ) -> Result<Reply, BoxError> {

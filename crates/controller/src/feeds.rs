@@ -6,8 +6,9 @@ use tokio::time::Instant;
 use training_api::{Job, JobMeta, Kind, label};
 use training_plan::{Object, Pod, Resource};
 
-use crate::api::{Api, ApiError, JSON, METADATA};
+use crate::api::{Api, ApiError};
 use crate::watch::{Decode, Watch};
+use crate::wire::Encoding::{Json, Protobuf};
 use crate::{Config, wire};
 
 /// Few enough that a long list is never held whole.
@@ -99,23 +100,24 @@ pub(crate) fn start(api: &Api, config: &Config, tasks: &mut JoinSet<()>) -> mpsc
             Feed::Owned(resource) => api.path(resource, Kind::PyTorch, namespace),
             Feed::PriorityClasses => "/apis/scheduling.k8s.io/v1/priorityclasses".into(),
         };
-        let (selector, accept, decode): (_, _, Decode) = match feed {
-            Feed::Jobs(_) => ("", JSON, wire::job),
-            Feed::PriorityClasses => ("", JSON, wire::priority_class),
-            Feed::Owned(Resource::Pod) => (label::OPERATOR_NAME, JSON, wire::pod),
-            Feed::Owned(Resource::Service) => (label::OPERATOR_NAME, METADATA, wire::service),
-            Feed::Owned(Resource::Autoscaler) => ("", JSON, |json| wire::object(Resource::Autoscaler, json)),
-            Feed::Owned(Resource::PodGroup) => ("", JSON, |json| wire::object(Resource::PodGroup, json)),
+        let (selector, encoding, decode): (_, _, Decode) = match feed {
+            Feed::Jobs(_) => ("", Json, wire::job),
+            Feed::PriorityClasses => ("", Json, wire::priority_class),
+            Feed::Owned(Resource::Pod) => (label::OPERATOR_NAME, Protobuf, wire::pod),
+            Feed::Owned(Resource::Service) => (label::OPERATOR_NAME, Protobuf, wire::service),
+            Feed::Owned(Resource::Autoscaler) => ("", Json, |json| wire::object(Resource::Autoscaler, json)),
+            Feed::Owned(Resource::PodGroup) => ("", Json, |json| wire::object(Resource::PodGroup, json)),
             Feed::Owned(Resource::ConfigMap) => {
-                (MPI_OBJECT_LABEL, JSON, |json| wire::object(Resource::ConfigMap, json))
+                (MPI_OBJECT_LABEL, Json, |json| wire::object(Resource::ConfigMap, json))
             }
             Feed::Owned(Resource::Role) => {
-                (MPI_OBJECT_LABEL, JSON, |json| wire::object(Resource::Role, json))
+                (MPI_OBJECT_LABEL, Json, |json| wire::object(Resource::Role, json))
             }
-            Feed::Owned(_) => (MPI_OBJECT_LABEL, JSON, |json| wire::object(Resource::RoleBinding, json)),
+            Feed::Owned(_) => (MPI_OBJECT_LABEL, Json, |json| wire::object(Resource::RoleBinding, json)),
         };
         tasks.spawn(
-            Watch { api: api.clone(), feed, path, selector, accept, decode, reports: reports.clone() }.run(),
+            Watch { api: api.clone(), feed, path, selector, encoding, decode, reports: reports.clone() }
+                .run(),
         );
     }
     receiver

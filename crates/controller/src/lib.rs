@@ -17,6 +17,7 @@ mod write;
 use std::sync::Arc;
 
 pub use metrics::Metrics;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use training_api::Kind;
 use training_plan::Settings;
@@ -30,14 +31,19 @@ pub struct Config {
     pub settings: Settings,
 }
 
-/// Runs until it is dropped, which ends all its work. Only the leader may call it.
-pub async fn run(client: kube::Client, config: Config, metrics: Metrics) -> anyhow::Result<()> {
-    let settings = Arc::new(config.settings.clone());
-    let api = api::Api::new(client, settings.clone());
+/// Runs on `runtime` until it is dropped, which ends all its work. Only the leader may call it.
+pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime: &Handle) -> anyhow::Error {
     let mut tasks = JoinSet::new();
-    let events = events::Recorder::start(api.clone(), &metrics, &mut tasks);
-    let feeds = feeds::start(&api, &config, &mut tasks);
-    tasks.spawn(reconcile::Reconciler::new(api, &config, settings, events, metrics).run(feeds));
-    tasks.join_next().await.transpose()?;
-    anyhow::bail!("a task of the controller ended")
+    {
+        let _spawn_there = runtime.enter();
+        let settings = Arc::new(config.settings.clone());
+        let api = api::Api::new(client, settings.clone());
+        let events = events::Recorder::start(api.clone(), &metrics, &mut tasks);
+        let feeds = feeds::start(&api, &config, &mut tasks);
+        tasks.spawn(reconcile::Reconciler::new(api, &config, settings, events, metrics).run(feeds));
+    }
+    match tasks.join_next().await {
+        Some(Err(error)) => anyhow::Error::from(error).context("the controller ended"),
+        _ => anyhow::anyhow!("a task of the controller ended"),
+    }
 }

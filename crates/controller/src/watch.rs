@@ -5,15 +5,15 @@
 
 use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
 use http::Method;
 use http_body_util::BodyExt;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{Api, ApiError, JSON, escape};
+use crate::api::{Api, ApiError, escape};
 use crate::feeds::{Change, Feed, Item, Report};
+use crate::wire::{Decoded, Encoding, WatchEvent};
 
 const WATCH_SECONDS: u64 = 600;
 /// The API server sends a bookmark every minute.
@@ -22,45 +22,16 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 const PAGE_SIZE: usize = 250;
 
-/// Reads one object into its resource version and what the index keeps of it.
-pub(crate) type Decode = fn(&str) -> serde_json::Result<(String, Item)>;
+pub(crate) type Decode = fn(Bytes) -> Decoded;
 
 pub(crate) struct Watch {
     pub(crate) api: Api,
     pub(crate) feed: Feed,
     pub(crate) path: String,
     pub(crate) selector: &'static str,
-    pub(crate) accept: &'static str,
+    pub(crate) encoding: Encoding,
     pub(crate) decode: Decode,
     pub(crate) reports: mpsc::Sender<Report>,
-}
-
-#[derive(Deserialize)]
-struct Line<'a> {
-    #[serde(rename = "type")]
-    verb: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct Bookmark {
-    metadata: Position,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
-    annotations: serde_json::Value,
 }
 
 #[derive(Default)]
@@ -108,8 +79,8 @@ impl Watch {
         format!("{}?labelSelector={}&{query}", self.path, escape(self.selector))
     }
 
-    fn read(&self, object: &RawValue) -> Option<(String, Item)> {
-        let item = (self.decode)(object.get());
+    fn read(&self, object: Bytes) -> Option<(String, Item)> {
+        let item = (self.decode)(object);
         item.inspect_err(
             |error| tracing::warn!(path = self.path, %error, "skipping an object that cannot be read"),
         )
@@ -120,19 +91,16 @@ impl Watch {
         let began = Instant::now();
         let mut token = String::new();
         loop {
-            let bytes = self
-                .api
-                .get(&self.uri(&format!("limit={PAGE_SIZE}&continue={}", escape(&token))), JSON)
-                .await?;
-            let page: Page = serde_json::from_slice(&bytes).map_err(ApiError::other)?;
+            let uri = self.uri(&format!("limit={PAGE_SIZE}&continue={}", escape(&token)));
+            let reply = self.api.get(&uri, self.encoding.media_type()).await?;
+            let page = self.encoding.page(reply).map_err(ApiError::other)?;
             let mut changes = Vec::from_iter(token.is_empty().then_some(Change::ListBegan(began)));
-            changes.extend(
-                page.items.into_iter().flatten().filter_map(|object| Some(Change::Saw(self.read(object)?.1))),
-            );
-            token = page.metadata.r#continue;
+            changes
+                .extend(page.items.into_iter().filter_map(|object| Some(Change::Saw(self.read(object)?.1))));
+            token = page.next;
             if token.is_empty() {
                 changes.push(Change::ListEnded);
-                progress.version = Some(page.metadata.resource_version);
+                progress.version = Some(page.version);
             }
             self.report(changes).await;
             if token.is_empty() {
@@ -162,59 +130,58 @@ impl Watch {
     }
 
     async fn follow(&self, uri: &str, began: Instant, progress: &mut Progress) -> Result<(), ApiError> {
-        let mut body = self.api.open(Method::GET, uri, self.accept, Vec::new()).await?;
+        let mut body = self.api.open(Method::GET, uri, self.encoding.media_type(), Vec::new()).await?;
         self.report(vec![if progress.version.is_none() {
             Change::ListBegan(began)
         } else {
             Change::Resumed
         }])
         .await;
-        let mut unread = Vec::new();
-        while let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(ApiError::other)? {
-            let Ok(data) = frame.map_err(ApiError::other)?.into_data() else { continue };
+        let mut unread = Bytes::new();
+        while let Some(chunk) = timeout(SILENCE, body.frame()).await.map_err(ApiError::other)? {
+            let Ok(chunk) = chunk.map_err(ApiError::boxed)?.into_data() else { continue };
+            unread = join(unread, chunk);
             let mut changes = Vec::new();
-            let mut failure = Ok(());
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', &data) {
-                let line = if unread.is_empty() {
-                    &data[start..end]
-                } else {
-                    unread.extend_from_slice(&data[start..end]);
-                    &unread
-                };
-                failure = self.read_line(line, progress).map(|change| changes.extend(change));
-                (unread, start) = (Vec::new(), end + 1);
-                if failure.is_err() {
-                    break;
-                }
+            let outcome = std::iter::from_fn(|| self.encoding.take_frame(&mut unread))
+                .try_for_each(|frame| self.read_event(frame, progress).map(|change| changes.extend(change)));
+            if unread.is_empty() {
+                // Even an empty slice keeps its whole buffer alive.
+                unread = Bytes::new();
             }
-            unread.extend_from_slice(&data[start..]);
             self.report(changes).await;
-            failure?;
+            outcome?;
         }
         Ok(())
     }
 
-    fn read_line(&self, line: &[u8], progress: &mut Progress) -> Result<Option<Change>, ApiError> {
-        let line: Line = serde_json::from_slice(line).map_err(ApiError::other)?;
+    fn read_event(&self, frame: Bytes, progress: &mut Progress) -> Result<Option<Change>, ApiError> {
         let is_listing = progress.version.is_none();
-        match line.verb {
-            "ERROR" => Err(serde_json::from_str(line.object.get()).unwrap_or_else(ApiError::other)),
-            "BOOKMARK" => {
-                let position =
-                    serde_json::from_str::<Bookmark>(line.object.get()).map_err(ApiError::other)?.metadata;
-                let ends_list = is_listing && position.annotations["k8s.io/initial-events-end"] == "true";
-                if ends_list || !is_listing {
-                    progress.version = Some(position.resource_version);
+        let (object, change): (_, fn(Item) -> Change) =
+            match self.encoding.event(frame).map_err(ApiError::other)? {
+                WatchEvent::Failed(error) => return Err(error),
+                WatchEvent::Bookmark { version, ends_list } => {
+                    if ends_list || !is_listing {
+                        progress.version = Some(version);
+                    }
+                    return Ok((ends_list && is_listing).then_some(Change::ListEnded));
                 }
-                Ok(ends_list.then_some(Change::ListEnded))
+                WatchEvent::Saw(object) => (object, Change::Saw),
+                WatchEvent::Lost(object) => (object, Change::Lost),
+            };
+        Ok(self.read(object).map(|(version, item)| {
+            if !is_listing {
+                progress.version = Some(version);
             }
-            verb => Ok(self.read(line.object).map(|(version, item)| {
-                if !is_listing {
-                    progress.version = Some(version);
-                }
-                if verb == "DELETED" { Change::Lost(item) } else { Change::Saw(item) }
-            })),
-        }
+            change(item)
+        }))
     }
+}
+
+fn join(unread: Bytes, chunk: Bytes) -> Bytes {
+    if unread.is_empty() {
+        return chunk;
+    }
+    let mut joined = BytesMut::from(unread);
+    joined.extend_from_slice(&chunk);
+    joined.freeze()
 }

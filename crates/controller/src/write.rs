@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use training_api::{API_VERSION, Job, label};
 use training_plan::{Action, Outcome, Refusal, RefusalCause, Resource, StatusChange, Verb};
 
-use crate::api::{Api, ApiError, JSON, JobRef, METADATA, METADATA_LIST, escape};
+use crate::api::{Api, ApiError, BRIEF, JSON, JobRef, METADATA_LIST, escape};
 use crate::wire::Header;
 
 pub(crate) struct Answer {
@@ -58,7 +58,7 @@ pub(crate) async fn perform(api: &Api, job: &JobRef, action: &Action) -> Answer 
             Err(error) => return Answer { outcome: classify(error), took_effect: false },
         },
     };
-    let outcome = match api.send(method, &uri, METADATA, body).await {
+    let outcome = match api.send(method, &uri, BRIEF, body).await {
         Ok(_) => return Answer { outcome: Outcome::Done, took_effect: true },
         Err(error) if action.is_create() && error.reason == "AlreadyExists" => {
             whose_name(api, job, action, &collection).await.unwrap_or_else(classify)

@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, anyhow};
 use prometheus::Registry;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
-use training_controller::client::Clients;
+use training_controller::client::{Bulk, Clients};
 use training_controller::election::Elector;
 use training_webhook::Webhook;
 
@@ -15,17 +16,14 @@ use crate::endpoints::{self, Address};
 use crate::flags::Options;
 use crate::settings::{self, Identity};
 
-/// The API server is the bottleneck. A second thread keeps admission quick during a large pass; one
-/// per core would only cost memory on a large node.
-const WORKER_THREADS: usize = 2;
-
 pub(crate) fn run(options: &Options) -> ExitCode {
     crate::log::init(&options.log);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build();
-    let outcome = runtime.context("cannot start threads").and_then(|runtime| {
-        let outcome = runtime.block_on(operate(options));
-        runtime.shutdown_background();
+    // This fails only on a second call.
+    let _ = training_webhook::crypto().install_default();
+    let outcome = runtimes().context("cannot start threads").and_then(|(main, controller)| {
+        let outcome = main.block_on(operate(options, controller.handle()));
+        controller.shutdown_background();
+        main.shutdown_background();
         outcome
     });
     match outcome {
@@ -37,7 +35,15 @@ pub(crate) fn run(options: &Options) -> ExitCode {
     }
 }
 
-async fn operate(options: &Options) -> anyhow::Result<()> {
+/// The controller has a thread to itself, so that admission and leases never wait for a large pass.
+/// More threads would cost memory and wake each other, and the API server would still set the pace.
+fn runtimes() -> std::io::Result<(Runtime, Runtime)> {
+    let controller =
+        Builder::new_multi_thread().worker_threads(1).thread_name("controller").enable_all().build()?;
+    Ok((Builder::new_current_thread().enable_all().build()?, controller))
+}
+
+async fn operate(options: &Options, controller_thread: &Handle) -> anyhow::Result<()> {
     let mut signals = Signals::catch().context("cannot catch signals")?;
     info!(version = crate::VERSION, "starting");
     if !options.ignored.is_empty() {
@@ -51,7 +57,7 @@ async fn operate(options: &Options) -> anyhow::Result<()> {
         () = signals.next() => return Ok(()),
     };
     tokio::select! {
-        error = lead(elector.as_mut(), &webhook, controller) => return Err(error),
+        error = lead(elector.as_mut(), &webhook, controller, controller_thread) => return Err(error),
         () = signals.next() => info!("stopping"),
     }
     let step_down = async {
@@ -74,7 +80,12 @@ async fn operate(options: &Options) -> anyhow::Result<()> {
 }
 
 /// Waits for the leadership and works until it is lost. Dropping it stops the work.
-async fn lead(mut elector: Option<&mut Elector>, webhook: &Webhook, controller: Controller) -> anyhow::Error {
+async fn lead(
+    mut elector: Option<&mut Elector>,
+    webhook: &Webhook,
+    controller: Controller,
+    thread: &Handle,
+) -> anyhow::Error {
     if let Some(elector) = &mut elector {
         elector.acquire().await;
     }
@@ -89,9 +100,7 @@ async fn lead(mut elector: Option<&mut Elector>, webhook: &Webhook, controller: 
         biased;
         lost = hold => lost,
         () = webhook.lead() => anyhow!("the webhook's upkeep ended"),
-        ended = training_controller::run(client, config, metrics) => {
-            ended.err().unwrap_or_else(|| anyhow!("it had nothing left to do")).context("the controller ended")
-        }
+        ended = training_controller::run(client, config, metrics, thread) => ended,
     }
 }
 
@@ -102,7 +111,7 @@ struct Operator {
 }
 
 struct Controller {
-    client: kube::Client,
+    client: Bulk,
     config: training_controller::Config,
     metrics: training_controller::Metrics,
 }

@@ -11,14 +11,13 @@ use training_plan::{Action, Outcome, RefusalCause, Resource, Ticket};
 
 use super::index::{Key, job_ref};
 use super::tally::Tally;
-use super::{Reconciler, Reply};
+use super::window::Window;
+use super::{Reconciler, Reply, patience};
 use crate::api::JobRef;
 use crate::write::{self, Answer};
 
-/// Enough to keep an API server busy, and few enough that a newcomer's turn comes soon.
-const IN_FLIGHT: usize = 24;
-/// A job's first requests go alone, in case a quota or a webhook refuses them all.
-const FIRST_WINDOW: usize = 4;
+/// More than one job may take, so that a slow one leaves room.
+const IN_FLIGHT: usize = 32;
 const TURN: usize = 8;
 
 pub(super) struct Outbox {
@@ -28,8 +27,7 @@ pub(super) struct Outbox {
     is_held: bool,
     is_in_rotation: bool,
     in_flight: usize,
-    /// The most that may be in flight. Each success widens it.
-    window: usize,
+    window: Window,
     sent_this_turn: usize,
     pub(super) first_sent: Option<Instant>,
     tally: Tally,
@@ -45,7 +43,7 @@ pub(super) struct Sent {
 
 impl Outbox {
     fn can_send(&self) -> bool {
-        !self.is_held && !self.queue.is_empty() && self.in_flight < self.window
+        !self.is_held && !self.queue.is_empty() && self.in_flight < self.window.size()
     }
 }
 
@@ -64,7 +62,7 @@ impl Reconciler {
                 is_held,
                 is_in_rotation: false,
                 in_flight: 0,
-                window: FIRST_WINDOW,
+                window: Window::default(),
                 sent_this_turn: 0,
                 first_sent: None,
                 tally: Tally::default(),
@@ -117,9 +115,14 @@ impl Reconciler {
                 let ticket = entry.observed.sent(&action);
                 outbox.in_flight += 1;
                 outbox.sent_this_turn = (outbox.sent_this_turn + 1) % TURN;
-                outbox.first_sent.get_or_insert_with(Instant::now);
+                let is_first = outbox.first_sent.is_none();
+                let first_sent = *outbox.first_sent.get_or_insert_with(Instant::now);
                 self.actions_in_flight += 1;
                 let (api, key, job) = (self.api.clone(), key.clone(), outbox.job.clone());
+                if is_first {
+                    // Its status no longer waits for its turn.
+                    self.index.wake(&key, first_sent + patience::FOR_OWN_ACTIONS);
+                }
                 let request = async move {
                     let answer = AssertUnwindSafe(write::perform(&api, &job, &action)).catch_unwind().await;
                     let answer = answer.unwrap_or_else(|_| {
@@ -138,6 +141,7 @@ impl Reconciler {
                 self.index.wake(&key, Instant::now());
             }
         }
+        self.has_backlog = !self.rotation.is_empty();
     }
 
     pub(super) fn action_answered(&mut self, Sent { key, job, action, ticket, answer }: Sent) {
@@ -159,13 +163,13 @@ impl Reconciler {
         outbox.in_flight = outbox.in_flight.saturating_sub(1);
         match refusal {
             Some(refusal) => {
-                outbox.window = (outbox.window / 2).max(1);
+                outbox.window.refused();
                 self.metrics.count_retry(job.kind);
                 if is_news {
                     outbox.tally.add_refused(&action, refusal);
                 }
             }
-            None => outbox.window += 1,
+            None => outbox.window.succeeded(),
         }
         if answer.took_effect && action.resource != Resource::Job {
             outbox.tally.add_done(&action);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 use training_api::{Job, Kind};
 use training_plan::{Event, Observed, Phase};
@@ -13,7 +14,7 @@ use super::index::{is_newer, job_ref, key_of};
 use crate::api::ApiError;
 use crate::feeds::{Change, Feed, Item, Owner, Report};
 
-/// The echo of our own create can wait this long while more are being sent.
+/// The echo of our own create can wait this long while more are to come.
 const ECHO_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -164,7 +165,8 @@ impl Reconciler {
                 self.index.remove(&owner.key);
             }
         } else if has_changed {
-            let delay = if is_echo && entry.outbox.is_some() { ECHO_DELAY } else { Duration::ZERO };
+            let has_more = || entry.outbox.is_some() || entry.observed.awaits_creates(Timestamp::now());
+            let delay = if is_echo && has_more() { ECHO_DELAY } else { Duration::ZERO };
             self.index.wake(&owner.key, Instant::now() + delay);
         }
     }

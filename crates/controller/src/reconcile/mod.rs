@@ -4,9 +4,11 @@ mod dispatch;
 mod index;
 mod intake;
 mod pass;
+mod patience;
 mod tally;
+mod window;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +43,14 @@ struct Stores {
     in_flight: Vec<(Key, Instant)>,
     /// Jobs that found no room.
     waiting: VecDeque<Key>,
+    /// Jobs whose status lets the actions of others go first.
+    yielding: BTreeSet<Key>,
+}
+
+impl Stores {
+    fn next_in_line(&mut self, has_backlog: bool) -> Option<Key> {
+        self.waiting.pop_front().or_else(|| if has_backlog { None } else { self.yielding.pop_first() })
+    }
 }
 
 pub(crate) struct Reconciler {
@@ -59,6 +69,8 @@ pub(crate) struct Reconciler {
     /// Jobs with actions to send, the next one first.
     rotation: VecDeque<Key>,
     actions_in_flight: usize,
+    /// Actions wait for nothing but room.
+    has_backlog: bool,
     replies: FuturesUnordered<BoxFuture<'static, Reply>>,
 }
 
@@ -85,6 +97,7 @@ impl Reconciler {
             threads,
             rotation: VecDeque::new(),
             actions_in_flight: 0,
+            has_backlog: false,
             replies: FuturesUnordered::new(),
         }
     }
@@ -117,6 +130,7 @@ impl Reconciler {
                 self.index.get(&key).into_iter().for_each(Entry::pack);
             }
             self.dispatch();
+            self.events.release(if self.has_backlog { patience::FOR_BACKLOG } else { Duration::ZERO });
             if now >= next_gauges {
                 self.update_gauges(now);
                 next_gauges = now + GAUGE_INTERVAL;

@@ -11,6 +11,7 @@ use training_api::{Job, Kind};
 use training_plan::{Event, StatusChange, plan};
 
 use super::index::{Entry, Key, is_newer, job_ref};
+use super::patience::{self, Activity};
 use super::{Reconciler, Reply};
 use crate::api::{ApiError, JobRef};
 use crate::write;
@@ -18,11 +19,6 @@ use crate::write;
 /// A job rests this many times as long as its pass took, up to a limit.
 const REST_FACTOR: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_millis(100);
-/// How long status waits for creates that are being sent, and for those that await their turn.
-const WAIT_FOR_SENT: Duration = Duration::from_secs(1);
-const WAIT_FOR_QUEUED: Duration = Duration::from_secs(10);
-/// Writes of mere counts are this far apart for each pod, up to [`WAIT_FOR_SENT`].
-const SPACING_PER_POD: Duration = Duration::from_millis(10);
 /// Timers follow a clock that does not jump; waking now and then corrects for one that does.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -86,10 +82,16 @@ impl Reconciler {
             }
             return;
         };
-        match store_time(entry, began, now).filter(|time| !is_held && *time > began) {
-            Some(later) => self.index.wake(key, later),
-            None => self.store(key, change),
+        // A status that comes with an Event has news, such as what blocks the job.
+        let activity = activity(entry, self.has_backlog && change.events.is_empty(), now);
+        let time = patience::store_time(activity, *entry.stale_since.get_or_insert(began));
+        if is_held || time <= began {
+            return self.store(key, change);
         }
+        if let (Activity::Yielding, Some(stores)) = (activity, self.stores.get_mut(&kind)) {
+            stores.yielding.insert(key.clone());
+        }
+        self.index.wake(key, time);
     }
 
     /// Plans afresh the jobs that found no room for their status, while there is some.
@@ -97,7 +99,7 @@ impl Reconciler {
         for kind in Kind::ALL {
             while let Some(stores) =
                 self.stores.get_mut(&kind).filter(|stores| stores.in_flight.len() < self.threads)
-                && let Some(key) = stores.waiting.pop_front()
+                && let Some(key) = stores.next_in_line(self.has_backlog)
             {
                 if let Some(entry) = self.index.get(&key) {
                     entry.awaits_room = false;
@@ -110,6 +112,7 @@ impl Reconciler {
     fn store(&mut self, key: &Key, change: StatusChange) {
         let Some(entry) = self.index.get(key) else { return };
         let Some((job, stores)) = entry.job.as_deref().zip(self.stores.get_mut(&entry.kind)) else { return };
+        stores.yielding.remove(key);
         if stores.in_flight.len() >= self.threads {
             if !std::mem::replace(&mut entry.awaits_room, true) {
                 stores.waiting.push_back(key.clone());
@@ -170,17 +173,12 @@ impl Reconciler {
     }
 }
 
-/// When a status that no action depends on should be stored, if not at once.
-fn store_time(entry: &mut Entry, now: Instant, clock: Timestamp) -> Option<Instant> {
-    let stale_since = *entry.stale_since.get_or_insert(now);
-    match entry.outbox.as_ref().map(|outbox| outbox.first_sent) {
-        Some(None) => Some((stale_since + WAIT_FOR_QUEUED).min(now + WAIT_FOR_SENT)),
-        Some(Some(first_sent)) => Some(stale_since.max(first_sent) + WAIT_FOR_SENT),
-        None if entry.observed.awaits_creates(clock) => {
-            Some(stale_since.max(entry.last_answered?) + WAIT_FOR_SENT)
-        }
-        None => Some(
-            entry.last_stored? + (SPACING_PER_POD * entry.observed.pods().len() as u32).min(WAIT_FOR_SENT),
-        ),
+fn activity(entry: &Entry, should_yield: bool, now: Timestamp) -> Activity {
+    match (entry.outbox.as_ref().map(|outbox| outbox.first_sent), entry.last_answered) {
+        (Some(None), _) => Activity::Queued,
+        (Some(Some(since)), _) => Activity::Sending { since },
+        (None, _) if should_yield => Activity::Yielding,
+        (None, Some(since)) if entry.observed.awaits_creates(now) => Activity::Unseen { since },
+        (None, _) => Activity::Idle { last_stored: entry.last_stored, pods: entry.observed.pods().len() },
     }
 }
