@@ -36,27 +36,28 @@ image: static ## Write the image to dist/, without Docker
 	mkdir -p $(dir $(ARCHIVE))
 	e2e/run python -m harness image $(STATIC) $(IMAGE) $(ARCHIVE)
 
-lint: ## Check formatting, types and lints in every language
+lint: ## Check formatting, types and lints in every language, and the dependencies
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	@if grep aws-lc Cargo.lock; then echo 'ring is the only crypto provider: turn off the defaults of rustls'; exit 1; fi
+	$(call tool,cargo-deny) --locked check licenses bans sources
 	e2e/run ruff format --check
 	e2e/run ruff check
 	e2e/run mypy --config-file e2e/pyproject.toml e2e
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.py' ':!*.md' ':!*.snap' | xargs $(call tool,shellcheck)
 	$(call tool,actionlint) -shellcheck $(call tool,shellcheck)
 
-audit: ## Check the dependencies' licences, sources and security advisories
-	$(call tool,cargo-deny) --locked check
+audit: ## Check the dependencies against security advisories (needs GitHub)
+	$(call tool,cargo-deny) --locked check advisories
 
 generate: ## Rewrite the generated CRDs and reference pages
 	UPDATE=1 cargo test --workspace --locked
+	UPDATE=1 e2e/run pytest e2e/tests/test_manifests.py -k reference_is_current
 
 simulate: ## Run the failure simulator on a million seeds
 	SIMULATOR_SEEDS=1000000 cargo test --release --locked -p training-plan --test simulator
 
 bench: static ## Measure speed and memory; BENCH_FLAGS are passed on
-	e2e/run python -m bench run --binary $(STATIC) $(BENCH_FLAGS)
+	OPERATOR_BINARY=$(STATIC) e2e/run python -m bench $(BENCH_FLAGS)
 
 bench-recovery: static ## Measure how long faults stall real PyTorch (needs root)
 	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/recovery_bench.py $(BENCH_FLAGS)

@@ -13,6 +13,7 @@ type Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 IN_FLIGHT = 32
 JSON = "application/json"
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_BRIEF = METADATA_ONLY.replace(JSON, "application/vnd.kubernetes.protobuf")
 
 
 class RefusedError(Exception):
@@ -43,7 +44,7 @@ class Client:
             raise
         self._idle.append(link)
         if status >= 300:
-            raise RefusedError(f"{method} {path}: {status} {reply.decode()[:500]}")
+            raise RefusedError(f"{method} {path}: {status} {reply[:500].decode(errors='replace')}")
         return reply
 
     async def call(self, method: str, path: str, body: Object | bytes = b"") -> Object:
@@ -51,8 +52,8 @@ class Client:
         return reply
 
     async def write(self, method: str, path: str, body: Object | bytes) -> None:
-        """A write with the shortest reply that the API server offers."""
-        await self.send(method, path, body, METADATA_ONLY)
+        """A write that costs the API server as little as it can."""
+        await self.send(method, f"{path}?fieldValidation=Ignore", body, _BRIEF)
 
     async def watch(self, path: str, accept: str) -> AsyncIterator[Object]:
         """Every event of a collection, its present objects first."""

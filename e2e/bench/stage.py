@@ -7,10 +7,10 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
-from harness import OPERATOR_NAMESPACE, ControlPlane, Namespace, Operator, render
+from harness import OPERATOR_NAME, OPERATOR_NAMESPACE, ControlPlane, Namespace, Operator, render
 from harness import path as api_path
 from harness.upstream import UpstreamOperator
 
@@ -46,9 +46,9 @@ class Plane(ControlPlane):
     # Other controllers would watch every pod, and compete for the cores.
     controllers = "serviceaccount"
 
-    def client(self) -> Client:
+    def client(self, token: str = "") -> Client:
         tls = ssl.create_default_context(cafile=self.folder / "ca.crt")
-        return Client("127.0.0.1", self.port, tls, token=self._token)
+        return Client("127.0.0.1", self.port, tls, token=token or self._token)
 
 
 class Stage:
@@ -66,6 +66,9 @@ class Stage:
         for measure, figure in figures.items():
             self._record(contender.name, measure, figure)
 
+    def server_cpu(self) -> float:
+        return cpu_seconds(self.plane.api_server.pid)
+
     def namespace(self) -> str:
         return Namespace(self.plane, f"team-{next(_numbers)}").name
 
@@ -78,6 +81,11 @@ class Stage:
         for _, task in self._watches:
             task.cancel()
         self.client.close()
+
+    @cached_property
+    def bare_client(self) -> Client:
+        """It has the operator's account, since the API server spares an administrator its checks and queues."""
+        return self.plane.client(self.plane.token(OPERATOR_NAMESPACE, OPERATOR_NAME))
 
     async def submit(self, namespace: str, job: Object) -> Object:
         return await self.client.call("POST", path(namespace, resource_of(job["kind"])), job)

@@ -29,7 +29,7 @@ class Batch:
         return max(await self.pods.has_created(self.pod_count), await self._services.has_created(self._service_count))
 
     async def post(self, part: Part) -> None:
-        await self.stage.client.write("POST", path(self.namespace, part.resource), part.body)
+        await self.stage.bare_client.write("POST", path(self.namespace, part.resource), part.body)
 
     def blueprint(self, bare: Contender) -> Blueprint:
         return Blueprint(bare.binary, self._shape)
@@ -51,11 +51,12 @@ async def _ceiling(stage: Stage, bare: Contender, count: int, pods: int, **run_p
     warm_up, batch = Batch(stage, 1, 2), Batch(stage, count, pods, **run_policy)
     await warm_up.post_all(warm_up.blueprint(bare))
     blueprint = batch.blueprint(bare)
-    await stage.client.warm_up()
+    await asyncio.gather(stage.client.warm_up(), stage.bare_client.warm_up())
     await stage.settle()
-    start, cpu = time.monotonic(), time.process_time()
+    start, cpu, server = time.monotonic(), time.process_time(), stage.server_cpu()
     await batch.post_all(blueprint)
-    stage.record(bare, seconds=await batch.exists() - start, cpu=time.process_time() - cpu)
+    seconds = await batch.exists() - start
+    stage.record(bare, seconds=seconds, cpu=time.process_time() - cpu, server=stage.server_cpu() - server)
 
 
 async def _time(batch: Batch) -> float:
@@ -77,8 +78,10 @@ async def large(stage: Stage, contender: Contender) -> None:
             return await _time(midway)
 
         writes, cpu, start = await operator_writes(stage.client), cpu_seconds(run.pid), time.monotonic()
+        server = stage.server_cpu()
         await batch.submit()
         end, behind_seconds, midway_seconds = await asyncio.gather(batch.exists(), _time(behind), halfway())
+        stage.record(contender, server=stage.server_cpu() - server)
         await run.settle()
         stage.record(
             contender,
@@ -96,7 +99,8 @@ async def shared(stage: Stage, contender: Contender) -> None:
     if contender.is_bare:
         return await _ceiling(stage, contender, 1, pods, serviceMode="Shared")
     async with stage.warmed_up(contender):
-        stage.record(contender, seconds=await _time(Batch(stage, 1, pods, serviceMode="Shared")))
+        batch, server = Batch(stage, 1, pods, serviceMode="Shared"), stage.server_cpu()
+        stage.record(contender, seconds=await _time(batch), server=stage.server_cpu() - server)
 
 
 async def burst(stage: Stage, contender: Contender) -> None:
@@ -112,7 +116,8 @@ async def burst(stage: Stage, contender: Contender) -> None:
             await run.settle()
             return cpu_seconds(run.pid) - cpu, (await operator_writes(stage.client) - writes) / batch.pod_count
 
-        stage.record(contender, seconds=await _time(batch))
+        server = stage.server_cpu()
+        stage.record(contender, seconds=await _time(batch), server=stage.server_cpu() - server)
         cpu_so_far, writes_so_far = await cost()
         stage.record(contender, cpu=cpu_so_far, writes=writes_so_far)
 
@@ -139,7 +144,7 @@ async def restart(stage: Stage, contender: Contender) -> None:
         await stage.settle()
         start, url = time.monotonic(), path(batch.namespace, "pods")
         await kubelet.exit(victim, 1)
-        deletes = each(parts, lambda pod: stage.client.send("DELETE", f"{url}/{pod.name}"))
+        deletes = each(parts, lambda pod: stage.bare_client.send("DELETE", f"{url}/{pod.name}"))
         await asyncio.gather(kubelet.reap(batch.pods, pods - 1), deletes)
         await each(parts, batch.post)
         return stage.record(contender, seconds=await batch.pods.has_created(2 * pods) - start)

@@ -28,13 +28,16 @@ def rows(sizes: Sizes) -> list[Row]:
     pods, burst, few, many, crowd = (f"{sizes.of(full):,}" for full in (1000, 250, 200, 2000, 10_000))
     return [
         Row("large.seconds", f"**One job of {pods} pods**, until its pods and Services exist", "s", 1.2, BARE),
-        Row("large.cpu", "CPU", "s", 0.2, TUNED),
+        Row("large.server", "The API server's CPU meanwhile", "s"),
+        Row("large.cpu", "The operator's CPU", "s", 0.2, TUNED),
         Row("large.writes", "API writes per pod", ""),
         Row("large.behind", "A job of 4 pods just behind it", "s", 0.25),
         Row("large.midway", "A job of 4 pods when half of it exists", "s"),
         Row("shared.seconds", "The same with `serviceMode: Shared`", "s", 1.2, BARE),
+        Row("shared.server", "The API server's CPU meanwhile", "s"),
         Row("burst.seconds", f"**{burst} jobs of 4 pods**, until their pods and Services exist", "s", 0.65, TUNED),
-        Row("burst.cpu", "CPU", "s", 0.2, TUNED),
+        Row("burst.server", "The API server's CPU meanwhile", "s"),
+        Row("burst.cpu", "The operator's CPU", "s", 0.2, TUNED),
         Row("burst.writes", "API writes per pod", "", 2.75),
         Row("burst.finish_seconds", "From there until all have run and succeeded", "s"),
         Row("burst.total_cpu", "CPU from start to finish", "s"),

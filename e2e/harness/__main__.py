@@ -11,7 +11,7 @@ from .tools import install_node_packages, tool
 
 
 def prepare() -> None:
-    for program in (*Cluster.programs, "kustomize", "helm", "helm3"):
+    for program in (*Cluster.programs, "kustomize", "helm", "helm3", "cargo-deny"):
         tool(program)
     if os.geteuid() == 0:
         install_node_packages()

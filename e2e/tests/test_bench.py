@@ -62,6 +62,6 @@ def test_bars_are_as_long_as_their_figures():
 
 @pytest.mark.full
 def test_every_row_gets_a_figure(tmp_path):
-    done = bench("--scale", "0.05", "--only", OURS, BARE, "--timeout", "300", "--output", tmp_path)
+    done = bench("--scale", "0.05", "--only", OURS, BARE, "--repeat", "1", "--timeout", "300", "--output", tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads((tmp_path / "results.json").read_text())["samples"][OURS].keys() == ROWS.keys()
