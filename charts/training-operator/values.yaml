@@ -72,7 +72,7 @@ extraVolumes: []
 # Where the container mounts them.
 extraVolumeMounts: []
 
-# The container's resources. There is no memory limit, because use follows the number of pods.
+# The container's resources. While they are left as they are, its memory is also limited to `1Gi`.
 resources:
   requests: {cpu: 100m, memory: 64Mi}
 

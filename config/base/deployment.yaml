@@ -55,9 +55,10 @@ spec:
             initialDelaySeconds: 1
             periodSeconds: 2
             timeoutSeconds: 3
-          # No memory limit: use follows the number of pods, and a killed operator helps nobody.
+          # docs/performance.md derives these.
           resources:
             requests: {cpu: 100m, memory: 64Mi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -138,6 +138,19 @@ def test_values_reach_the_pod():
     assert {"--cluster-domain=a: b", "--gang-scheduler-name=volcano"} <= {*template["spec"]["containers"][0]["args"]}
 
 
+@pytest.mark.parametrize(
+    ("setting", "limits"),
+    [
+        ("replicas=1", {"memory": "1Gi"}),
+        ("resources.requests.memory=2Gi", None),
+        ("resources.limits.memory=256Mi", {"memory": "256Mi"}),
+    ],
+)
+def test_the_memory_limit_never_meets_a_users_own_resources(setting, limits):
+    pod = only(chart_objects("crds.install=false", setting), "Deployment")["spec"]["template"]["spec"]
+    assert pod["containers"][0]["resources"].get("limits") == limits
+
+
 @pytest.mark.parametrize("release", ["a" * 53, "1.2", "true"])
 def test_any_release_name_gives_valid_names(release):
     objects = chart_objects("crds.install=false", release=release, namespace="123")

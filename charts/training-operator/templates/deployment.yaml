@@ -110,6 +110,10 @@ spec:
           {{- with .Values.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
+            {{- /* As a default value, Helm would merge the limit with a larger request. */}}
+            {{- if deepEqual . (dict "requests" (dict "cpu" "100m" "memory" "64Mi")) }}
+            limits: {memory: 1Gi}
+            {{- end }}
           {{- end }}
           {{- with .Values.securityContext }}
           securityContext:
