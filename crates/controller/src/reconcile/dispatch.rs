@@ -141,7 +141,6 @@ impl Reconciler {
                 self.index.wake(&key, Instant::now());
             }
         }
-        self.has_backlog = !self.rotation.is_empty();
     }
 
     pub(super) fn action_answered(&mut self, Sent { key, job, action, ticket, answer }: Sent) {

@@ -1,5 +1,6 @@
 //! The loop that owns every job: it takes in what the watches report, plans, and sends.
 
+mod backlog;
 mod dispatch;
 mod index;
 mod intake;
@@ -12,6 +13,7 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use backlog::Backlog;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -69,8 +71,7 @@ pub(crate) struct Reconciler {
     /// Jobs with actions to send, the next one first.
     rotation: VecDeque<Key>,
     actions_in_flight: usize,
-    /// Actions wait for nothing but room.
-    has_backlog: bool,
+    backlog: Backlog,
     replies: FuturesUnordered<BoxFuture<'static, Reply>>,
 }
 
@@ -97,7 +98,7 @@ impl Reconciler {
             threads,
             rotation: VecDeque::new(),
             actions_in_flight: 0,
-            has_backlog: false,
+            backlog: Backlog::default(),
             replies: FuturesUnordered::new(),
         }
     }
@@ -130,12 +131,14 @@ impl Reconciler {
                 self.index.get(&key).into_iter().for_each(Entry::pack);
             }
             self.dispatch();
-            self.events.release(if self.has_backlog { patience::FOR_BACKLOG } else { Duration::ZERO });
+            self.backlog = self.backlog.after(!self.rotation.is_empty(), now);
+            self.events.release(if self.backlog.lasts(now) { patience::FOR_BACKLOG } else { Duration::ZERO });
             if now >= next_gauges {
                 self.update_gauges(now);
                 next_gauges = now + GAUGE_INTERVAL;
             }
-            let next = self.index.next_due().map_or(next_gauges, |due| due.min(next_gauges));
+            let next =
+                [self.index.next_due(), self.backlog.end()].into_iter().flatten().fold(next_gauges, Ord::min);
             if next != timer.deadline() || timer.is_elapsed() {
                 timer.as_mut().reset(next);
             }

@@ -83,7 +83,7 @@ impl Reconciler {
             return;
         };
         // A status that comes with an Event has news, such as what blocks the job.
-        let activity = activity(entry, self.has_backlog && change.events.is_empty(), now);
+        let activity = activity(entry, self.backlog.lasts(began) && change.events.is_empty(), now);
         let time = patience::store_time(activity, *entry.stale_since.get_or_insert(began));
         if is_held || time <= began {
             return self.store(key, change);
@@ -99,7 +99,7 @@ impl Reconciler {
         for kind in Kind::ALL {
             while let Some(stores) =
                 self.stores.get_mut(&kind).filter(|stores| stores.in_flight.len() < self.threads)
-                && let Some(key) = stores.next_in_line(self.has_backlog)
+                && let Some(key) = stores.next_in_line(self.backlog.lasts(now))
             {
                 if let Some(entry) = self.index.get(&key) {
                     entry.awaits_room = false;
