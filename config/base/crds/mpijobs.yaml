@@ -1312,9 +1312,7 @@ spec:
                               x-kubernetes-validations:
                               - message: every container needs a name and an image
                                 optionalOldSelf: true
-                                rule: >-
-                                  oldSelf.hasValue() || (self.all(c, c.name != '' && has(c.image) && c.image !=
-                                  ''))
+                                rule: oldSelf.hasValue() || (self.all(c, c.name != '' && c.?image.orValue('') != ''))
                             dnsConfig:
                               properties:
                                 nameservers:
@@ -4127,9 +4125,7 @@ spec:
                   x-kubernetes-validations:
                   - message: template.spec.containers must hold a container
                     optionalOldSelf: true
-                    rule: >-
-                      oldSelf.hasValue() || (has(self.template) && has(self.template.spec) &&
-                      size(self.template.spec.containers) > 0)
+                    rule: oldSelf.hasValue() || (size(self.?template.?spec.?containers.orValue([])) > 0)
                 description: "The replicas by type: Launcher, Worker."
                 maxProperties: 16
                 type: object

@@ -1647,9 +1647,7 @@ spec:
                               x-kubernetes-validations:
                               - message: every container needs a name and an image
                                 optionalOldSelf: true
-                                rule: >-
-                                  oldSelf.hasValue() || (self.all(c, c.name != '' && has(c.image) && c.image !=
-                                  ''))
+                                rule: oldSelf.hasValue() || (self.all(c, c.name != '' && c.?image.orValue('') != ''))
                               - message: one container must be named paddle, since clients find its logs by that name
                                 optionalOldSelf: true
                                 rule: oldSelf.hasValue() || (self.exists(c, c.name == 'paddle'))
@@ -4465,9 +4463,7 @@ spec:
                   x-kubernetes-validations:
                   - message: template.spec.containers must hold a container
                     optionalOldSelf: true
-                    rule: >-
-                      oldSelf.hasValue() || (has(self.template) && has(self.template.spec) &&
-                      size(self.template.spec.containers) > 0)
+                    rule: oldSelf.hasValue() || (size(self.?template.?spec.?containers.orValue([])) > 0)
                 description: "The replicas by type: Master, Worker."
                 maxProperties: 16
                 type: object

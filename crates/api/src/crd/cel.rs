@@ -2,6 +2,9 @@
 //!
 //! Content rules apply only to a value that is new. A plain rule would refuse status writes,
 //! suspension and the removal of finalizers on a stored job that breaks it.
+//!
+//! The API server copies an object's whole schema for each field that a rule reads, so rules on the pod
+//! template read each field once.
 
 use serde_json::{Value, json};
 
@@ -220,10 +223,10 @@ fn replica_rules(kind: Kind, schema: &mut Schema) {
     );
     schema.when_new(
         &replica,
-        "has(self.template) && has(self.template.spec) && size(self.template.spec.containers) > 0",
+        "size(self.?template.?spec.?containers.orValue([])) > 0",
         "template.spec.containers must hold a container",
     );
-    let complete = "self.all(c, c.name != '' && has(c.image) && c.image != '')";
+    let complete = "self.all(c, c.name != '' && c.?image.orValue('') != '')";
     schema.when_new(&containers, complete, "every container needs a name and an image");
     if kind != Kind::Mpi {
         let main = kind.framework();
