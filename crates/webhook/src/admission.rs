@@ -1,5 +1,7 @@
 //! From an `AdmissionReview` to its answer.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -65,16 +67,12 @@ fn judge(request: &Request) -> serde_json::Result<Value> {
     let kind = Kind::from_name(&request.kind.kind).filter(|_| request.kind.group == GROUP);
     // Deletions, MXJobs and whatever else an entry sends here by mistake are not ours to refuse.
     let (Some(kind), Some(new)) = (kind, request.object) else { return Ok(json!({"allowed": true})) };
-    if [Some(new), request.old_object]
-        .into_iter()
-        .flatten()
-        .any(|job| count_values(job.get()) > MAX_REVIEWED_VALUES)
-    {
+    let is_huge = |json: &str| json.len() > MAX_REVIEWED_VALUES && count_values(json) > MAX_REVIEWED_VALUES;
+    if [Some(new), request.old_object].into_iter().flatten().any(|job| is_huge(job.get())) {
         let warning =
             format!("the webhook checks no job of over {MAX_REVIEWED_VALUES} values; the controller will");
         return Ok(json!({"allowed": true, "warnings": [warning]}));
     }
-    let parse = |raw: &RawValue| serde_json::from_str::<Value>(raw.get());
     let old = request.old_object.map(parse).transpose()?;
     let review = training_plan::review(kind, &parse(new)?, old.as_ref());
     let mut response = match review.errors.is_empty() {
@@ -85,6 +83,21 @@ fn judge(request: &Request) -> serde_json::Result<Value> {
         response["warnings"] = review.warnings.into();
     }
     Ok(response)
+}
+
+/// Skips `status` and `managedFields`, which are most of a job and which no rule reads.
+fn parse(job: &RawValue) -> serde_json::Result<Value> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Reviewed<'a> {
+        #[serde(borrow)]
+        metadata: Option<BTreeMap<String, &'a RawValue>>,
+        spec: Value,
+    }
+    let Reviewed { metadata, spec } = serde_json::from_str(job.get())?;
+    let fields = metadata.into_iter().flatten().filter(|(name, _)| name != "managedFields");
+    let metadata = fields.map(|(name, raw)| Ok((name, serde_json::from_str::<Value>(raw.get())?)));
+    Ok(Value::from_iter([("metadata", metadata.collect::<serde_json::Result<_>>()?), ("spec", spec)]))
 }
 
 /// About how many values the JSON holds, without building them.
@@ -144,6 +157,16 @@ mod tests {
         let deep = "[".repeat(500) + &"]".repeat(500);
         let response = respond("/validate", "TFJob", &deep, "null");
         assert_eq!((&response["uid"], &response["status"]["code"]), (&json!("u1"), &json!(400)));
+    }
+
+    #[test]
+    fn all_that_a_user_wrote_is_reviewed() {
+        let mut stored = job("tensorflow");
+        stored["metadata"]["annotations"] = json!({"a": "b"});
+        let written = stored.clone();
+        stored["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
+        stored["status"] = json!({"restarts": 1});
+        assert_eq!(parse(&serde_json::value::to_raw_value(&stored).unwrap()).unwrap(), written);
     }
 
     #[test]
