@@ -1,6 +1,7 @@
 //! The names in an installation that the operator and `doctor` must agree on.
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 /// Upstream's defaults.
 pub const LEASE: &str = "1ca428e5.training-operator.kubeflow.org";
@@ -18,6 +19,13 @@ pub const PROBE_ANSWER: &str = "training-operator answered the probe";
 
 /// The API server has set `creationTimestamp` by then, which gives CEL the clock that it lacks.
 const BEFORE_EXPIRY: (&str, &str) = ("timestamp(object.metadata.creationTimestamp) < timestamp('", "')");
+
+/// The collection and the object of the dry-run create that the probe's entry selects.
+pub fn probe(namespace: &str) -> (String, Value) {
+    let metadata = json!({"generateName": "training-operator-probe-", "labels": {PROBE_LABEL: "true"}});
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+    (format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"), lease)
+}
 
 /// The match condition that makes an entry lapse.
 pub fn expiry_condition(expiry: Timestamp) -> String {

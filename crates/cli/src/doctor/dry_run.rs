@@ -4,17 +4,15 @@ use futures::future::join_all;
 use kube::Client;
 use kube::api::PostParams;
 use serde_json::{Value, json};
-use training_api::installation::PROBE_LABEL;
-use training_api::{API_VERSION, Kind};
+use training_api::{API_VERSION, Kind, installation};
 
 use super::facts::{Outcome, Trial};
 use crate::cluster::explain;
 
 /// The same probe as the leader sends.
 pub(super) async fn probe(client: &Client, namespace: &str) -> Outcome {
-    let metadata = json!({"generateName": "doctor-", "labels": {PROBE_LABEL: "true"}});
-    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
-    dry_run(client, &format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"), &lease).await
+    let (collection, lease) = installation::probe(namespace);
+    dry_run(client, &collection, &lease).await
 }
 
 pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {

@@ -6,10 +6,9 @@ use http::header::{CONTENT_TYPE, WARNING};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::Status;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use training_api::installation::{PROBE_ANSWER, PROBE_LABEL};
+use training_api::installation::{self, PROBE_ANSWER};
 
 use super::announce::Announcer;
 use super::cause::{Cause, Failure};
@@ -106,11 +105,8 @@ impl<'a> Prober<'a> {
     /// The API server's time, if the webhook answered.
     async fn probe(&self) -> Result<Timestamp, Failure> {
         let other = |detail: String| Failure::not_ours(Cause::Other, detail);
-        let metadata = json!({"generateName": "training-operator-probe-", "labels": {PROBE_LABEL: "true"}});
-        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
-        let url =
-            format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases?dryRun=All", self.config.namespace);
-        let request = http::Request::post(url)
+        let (collection, lease) = installation::probe(&self.config.namespace);
+        let request = http::Request::post(format!("{collection}?dryRun=All"))
             .header(CONTENT_TYPE, "application/json")
             .body(lease.to_string().into_bytes().into())
             .map_err(|error| other(error.to_string()))?;
