@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use training_plan::{Action, Outcome, RefusalCause, Resource, Ticket};
 
+use super::backlog::Backlog;
 use super::index::{Key, job_ref};
+use super::intake::ECHO_DELAY;
 use super::tally::Tally;
 use super::window::Window;
 use super::{Reconciler, Reply, patience};
@@ -44,6 +46,10 @@ pub(super) struct Sent {
 impl Outbox {
     fn can_send(&self) -> bool {
         !self.is_held && !self.queue.is_empty() && self.in_flight < self.window.size()
+    }
+
+    fn is_done(&self) -> bool {
+        self.queue.is_empty() && self.in_flight == 0
     }
 }
 
@@ -83,7 +89,7 @@ impl Reconciler {
     /// Puts a job in line if it can send, and closes its outbox if it is done. Returns whether it is.
     fn advance(&mut self, key: &Key) -> bool {
         let Some(entry) = self.index.get(key) else { return false };
-        if let Some(done) = entry.outbox.take_if(|outbox| outbox.queue.is_empty() && outbox.in_flight == 0) {
+        if let Some(done) = entry.outbox.take_if(|outbox| outbox.is_done()) {
             done.tally.into_events(done.job.kind).for_each(|event| self.events.record(&done.job, event));
             return true;
         }
@@ -101,6 +107,10 @@ impl Reconciler {
     }
 
     pub(super) fn dispatch(&mut self) {
+        // Requests that go out together cost less CPU than the same ones sent as each reply makes room.
+        if matches!(self.backlog, Backlog::Waiting) && self.actions_in_flight + TURN > IN_FLIGHT {
+            return;
+        }
         let now = Timestamp::now();
         while self.actions_in_flight < IN_FLIGHT
             && let Some(key) = self.rotation.pop_front()
@@ -173,8 +183,13 @@ impl Reconciler {
         if answer.took_effect && action.resource != Resource::Job {
             outbox.tally.add_done(&action);
         }
+        // The last echo brings a pass of its own.
+        let awaits_echo = answer.took_effect
+            && matches!(action.resource, Resource::Pod | Resource::Service)
+            && outbox.is_done()
+            && entry.observed.awaits_creates(Timestamp::now());
         if self.advance(&key) {
-            self.index.wake(&key, now);
+            self.index.wake(&key, if awaits_echo { now + ECHO_DELAY } else { now });
         }
     }
 }

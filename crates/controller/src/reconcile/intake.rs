@@ -15,7 +15,7 @@ use crate::api::ApiError;
 use crate::feeds::{Change, Feed, Item, Owner, Report};
 
 /// The echo of our own create can wait this long while more are to come.
-const ECHO_DELAY: Duration = Duration::from_millis(500);
+pub(super) const ECHO_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct FeedState {

@@ -32,6 +32,8 @@ use crate::{Config, Metrics};
 
 /// Passes between two looks at the watches and the replies.
 const PASSES_PER_TURN: usize = 32;
+/// Statuses that a backlog held up go out this many at a time, which leaves room for a verdict or a new job.
+const YIELDED_IN_FLIGHT: usize = 16;
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Reply {
@@ -51,7 +53,8 @@ struct Stores {
 
 impl Stores {
     fn next_in_line(&mut self, has_backlog: bool) -> Option<Key> {
-        self.waiting.pop_front().or_else(|| if has_backlog { None } else { self.yielding.pop_first() })
+        let has_room = !has_backlog && self.in_flight.len() < YIELDED_IN_FLIGHT;
+        self.waiting.pop_front().or_else(|| if has_room { self.yielding.pop_first() } else { None })
     }
 }
 
@@ -162,6 +165,33 @@ impl Reconciler {
                 longest_age: ages().max().unwrap_or_default(),
             };
             self.metrics.set_load(*kind, load);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_that_yielded_goes_last_and_leaves_room() {
+        for (has_backlog, in_flight, expected) in [
+            (false, 0, &["urgent", "yielded"][..]),
+            (false, YIELDED_IN_FLIGHT - 1, &["urgent", "yielded"]),
+            (false, YIELDED_IN_FLIGHT, &["urgent"]),
+            (true, 0, &["urgent"]),
+        ] {
+            let mut stores = Stores {
+                in_flight: vec![("busy".into(), Instant::now()); in_flight],
+                waiting: ["urgent".into()].into(),
+                yielding: ["yielded".into()].into(),
+            };
+            let line: Vec<_> = std::iter::from_fn(|| stores.next_in_line(has_backlog)).collect();
+            assert_eq!(
+                line.iter().map(|key| &**key).collect::<Vec<_>>(),
+                expected,
+                "{has_backlog} {in_flight}"
+            );
         }
     }
 }
