@@ -60,7 +60,7 @@ def rows(sizes: Sizes) -> list[Row]:
         Row("webhook.median", "**Webhook** at 200 requests a second, median", "ms"),
         Row("webhook.p99", "99th percentile", "ms", 5),
         Row("throttled.seconds", f"**Under 429s**, {sizes.of(100):,} jobs of 4 pods", "s"),
-        Row("throttled.refused", "Requests refused, per pod", ""),
+        Row("throttled.refused", "Requests refused, per pod", "", 1),
     ]
 
 

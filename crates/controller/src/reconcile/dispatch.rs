@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use training_plan::{Action, Outcome, RefusalCause, Resource, Ticket};
 
-use super::backlog::Backlog;
 use super::index::{Key, job_ref};
 use super::intake::ECHO_DELAY;
 use super::tally::Tally;
@@ -106,11 +105,9 @@ impl Reconciler {
         false
     }
 
+    /// Each reply makes room for one request at once. Batches would save CPU, but an API server that
+    /// answers 429 has only the seat that the reply just freed.
     pub(super) fn dispatch(&mut self) {
-        // Requests that go out together cost less CPU than the same ones sent as each reply makes room.
-        if matches!(self.backlog, Backlog::Waiting) && self.actions_in_flight + TURN > IN_FLIGHT {
-            return;
-        }
         let now = Timestamp::now();
         while self.actions_in_flight < IN_FLIGHT
             && let Some(key) = self.rotation.pop_front()
