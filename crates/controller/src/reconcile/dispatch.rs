@@ -10,7 +10,6 @@ use tokio::time::Instant;
 use training_plan::{Action, Outcome, RefusalCause, Resource, Ticket};
 
 use super::index::{Key, job_ref};
-use super::intake::ECHO_DELAY;
 use super::tally::Tally;
 use super::window::Window;
 use super::{Reconciler, Reply, patience};
@@ -180,13 +179,12 @@ impl Reconciler {
         if answer.took_effect && action.resource != Resource::Job {
             outbox.tally.add_done(&action);
         }
-        // The last echo brings a pass of its own.
-        let awaits_echo = answer.took_effect
-            && matches!(action.resource, Resource::Pod | Resource::Service)
-            && outbox.is_done()
-            && entry.observed.awaits_creates(Timestamp::now());
-        if self.advance(&key) {
-            self.index.wake(&key, if awaits_echo { now + ECHO_DELAY } else { now });
+        let is_routine = answer.took_effect && matches!(action.resource, Resource::Pod | Resource::Service);
+        if self.advance(&key)
+            && let Some(entry) = self.index.get(&key)
+        {
+            let delay = entry.pass_delay(is_routine, Timestamp::now());
+            self.index.wake(&key, now + delay);
         }
     }
 }

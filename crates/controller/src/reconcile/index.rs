@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -14,6 +15,8 @@ use crate::api::JobRef;
 use crate::feeds::job_key;
 
 pub(super) type Key = Arc<str>;
+
+const ROUTINE_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) struct Entry {
     pub(super) key: Key,
@@ -41,6 +44,14 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// The reply to a write of ours, or its echo in a watch, needs no pass yet while more are to come.
+    pub(super) fn pass_delay(&self, is_routine: bool, now: Timestamp) -> Duration {
+        match is_routine && (self.outbox.is_some() || self.observed.awaits_creates(now)) {
+            true => ROUTINE_DELAY,
+            false => Duration::ZERO,
+        }
+    }
+
     pub(super) fn pack(&mut self) {
         if let Some(job) = self.job.as_mut().filter(|job| job.status.verdict().is_some())
             && let Ok(text) = serde_json::to_string(&job.status)
@@ -183,5 +194,28 @@ impl Index {
     pub(super) fn count_due(&self, kind: Kind, now: Instant) -> usize {
         let due = self.schedule.iter().take_while(|(due, _)| *due <= now);
         due.filter(|(_, key)| self.entries.get(key).is_some_and(|entry| entry.kind == kind)).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use training_plan::{Cluster, Outcome, plan};
+
+    use super::*;
+
+    #[test]
+    fn only_routine_news_waits_and_only_while_a_create_is_unseen() {
+        let job = r#"{"metadata": {"name": "owl"}, "spec": {"jaxReplicaSpecs": {"Worker": {
+            "template": {"spec": {"containers": [{"name": "jax", "image": "train:1"}]}}}}}}"#;
+        let (job, now) = (serde_json::from_str(job).unwrap(), Timestamp::UNIX_EPOCH);
+        let mut index = Index::new(Metrics::register(&prometheus::Registry::new()).unwrap());
+        let entry = index.get_or_add(Kind::Jax, "owl");
+        let delays = |entry: &Entry| [true, false].map(|is_routine| entry.pass_delay(is_routine, now));
+        assert_eq!(delays(entry), [Duration::ZERO; 2]);
+
+        let create = &plan(Kind::Jax, &job, &entry.observed, &Cluster::default(), now).actions[0];
+        let ticket = entry.observed.sent(create);
+        entry.observed.answered(create, ticket, Outcome::Done, now);
+        assert_eq!(delays(entry), [ROUTINE_DELAY, Duration::ZERO]);
     }
 }

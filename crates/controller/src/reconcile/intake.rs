@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -13,9 +12,6 @@ use super::Reconciler;
 use super::index::{is_newer, job_ref, key_of};
 use crate::api::ApiError;
 use crate::feeds::{Change, Feed, Item, Owner, Report};
-
-/// The echo of our own create can wait this long while more are to come.
-pub(super) const ECHO_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct FeedState {
@@ -165,8 +161,7 @@ impl Reconciler {
                 self.index.remove(&owner.key);
             }
         } else if has_changed {
-            let has_more = || entry.outbox.is_some() || entry.observed.awaits_creates(Timestamp::now());
-            let delay = if is_echo && has_more() { ECHO_DELAY } else { Duration::ZERO };
+            let delay = entry.pass_delay(is_echo, Timestamp::now());
             self.index.wake(&owner.key, Instant::now() + delay);
         }
     }
