@@ -18,7 +18,7 @@ mod settings;
 mod text;
 
 pub use action::{Action, Recipe, Resource, Verb};
-pub use admission::{FieldError, Review, Schema, review};
+pub use admission::{FieldError, Review, Schema, review, reviewed_part};
 pub use build::InitTemplate;
 pub use engine::{Cluster, Event, Plan, StatusChange, Transition, plan};
 pub use observed::{

@@ -1,7 +1,5 @@
 //! From an `AdmissionReview` to its answer.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -73,6 +71,7 @@ fn judge(request: &Request) -> serde_json::Result<Value> {
             format!("the webhook checks no job of over {MAX_REVIEWED_VALUES} values; the controller will");
         return Ok(json!({"allowed": true, "warnings": [warning]}));
     }
+    let parse = |job: &RawValue| training_plan::reviewed_part(job.get());
     let old = request.old_object.map(parse).transpose()?;
     let review = training_plan::review(kind, &parse(new)?, old.as_ref());
     let mut response = match review.errors.is_empty() {
@@ -83,21 +82,6 @@ fn judge(request: &Request) -> serde_json::Result<Value> {
         response["warnings"] = review.warnings.into();
     }
     Ok(response)
-}
-
-/// Skips `status` and `managedFields`, which are most of a job and which no rule reads.
-fn parse(job: &RawValue) -> serde_json::Result<Value> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Reviewed<'a> {
-        #[serde(borrow)]
-        metadata: Option<BTreeMap<String, &'a RawValue>>,
-        spec: Value,
-    }
-    let Reviewed { metadata, spec } = serde_json::from_str(job.get())?;
-    let fields = metadata.into_iter().flatten().filter(|(name, _)| name != "managedFields");
-    let metadata = fields.map(|(name, raw)| Ok((name, serde_json::from_str::<Value>(raw.get())?)));
-    Ok(Value::from_iter([("metadata", metadata.collect::<serde_json::Result<_>>()?), ("spec", spec)]))
 }
 
 /// About how many values the JSON holds, without building them.
@@ -157,16 +141,6 @@ mod tests {
         let deep = "[".repeat(500) + &"]".repeat(500);
         let response = respond("/validate", "TFJob", &deep, "null");
         assert_eq!((&response["uid"], &response["status"]["code"]), (&json!("u1"), &json!(400)));
-    }
-
-    #[test]
-    fn all_that_a_user_wrote_is_reviewed() {
-        let mut stored = job("tensorflow");
-        stored["metadata"]["annotations"] = json!({"a": "b"});
-        let written = stored.clone();
-        stored["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
-        stored["status"] = json!({"restarts": 1});
-        assert_eq!(parse(&serde_json::value::to_raw_value(&stored).unwrap()).unwrap(), written);
     }
 
     #[test]

@@ -5,12 +5,14 @@ mod replicas;
 mod run_policy;
 mod schema;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 pub use error::{FieldError, Review};
 pub(crate) use replicas::check_name_fits;
 pub use schema::Schema;
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use training_api::{CommonSpec, Job, Kind};
 
 use crate::job::{ParsedJob, Policy};
@@ -28,7 +30,22 @@ pub fn review(kind: Kind, new: &Value, old: Option<&Value>) -> Review {
     review
 }
 
-/// Reads a job as a user wrote it.
+/// Decodes all of a job that [`review`] reads, which spares most of it: `status` and `managedFields`.
+pub fn reviewed_part(job: &str) -> serde_json::Result<Value> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Reviewed<'a> {
+        #[serde(borrow)]
+        metadata: Option<BTreeMap<String, &'a RawValue>>,
+        spec: Value,
+    }
+    let Reviewed { metadata, spec } = serde_json::from_str(job)?;
+    let fields = metadata.into_iter().flatten().filter(|(name, _)| name != "managedFields");
+    let metadata = fields.map(|(name, raw)| Ok((name, serde_json::from_str::<Value>(raw.get())?)));
+    Ok(Value::from_iter([("metadata", metadata.collect::<serde_json::Result<_>>()?), ("spec", spec)]))
+}
+
+/// Reads a job as a user wrote it. The webhook gives it only the [`reviewed_part`].
 pub(crate) fn examine(kind: Kind, object: &Value) -> (ParsedJob, Review) {
     let mut review = Review::default();
     let field = |name: &str| {
@@ -60,4 +77,21 @@ pub(crate) fn check(job: &ParsedJob, review: &mut Review) {
     replicas::check(job, review);
     run_policy::check(job, review);
     job.framework.check(job, review);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn all_that_a_user_wrote_is_reviewed() {
+        let written =
+            json!({"metadata": {"name": "owl", "annotations": {"a": "b"}}, "spec": {"runPolicy": {}}});
+        let mut stored = written.clone();
+        stored["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
+        stored["status"] = json!({"restarts": 1});
+        assert_eq!(reviewed_part(&stored.to_string()).unwrap(), written);
+    }
 }
