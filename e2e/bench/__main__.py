@@ -37,7 +37,7 @@ def parser() -> argparse.ArgumentParser:
         help="one more operator: its binary with any flags, and its kustomize folder",
     )
     add("--scale", type=float, default=1.0, help="a fraction of the workloads' full sizes")
-    add("--repeat", type=int, default=9, help=f"the median of this many runs of {', '.join(runner.REPEATED)}")
+    add("--repeat", type=int, default=13, help=f"the median of this many runs of {', '.join(runner.REPEATED)}")
     add("--timeout", type=float, default=1200, help="seconds after which a workload has failed")
     add("--output", type=Path, default=ROOT / "target/bench", help="by default target/bench")
     add("--merge", nargs="+", type=Path, metavar="JSON", help="run nothing; add these results to the output")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any
@@ -12,8 +13,8 @@ type Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 # Enough requests in flight to keep the API server busy; more only queue inside it.
 IN_FLIGHT = 32
 JSON = "application/json"
-METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-_BRIEF = METADATA_ONLY.replace(JSON, "application/vnd.kubernetes.protobuf")
+PROTOBUF = "application/vnd.kubernetes.protobuf"
+_BRIEF = f"{PROTOBUF};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 class RefusedError(Exception):
@@ -55,25 +56,18 @@ class Client:
         """A write that costs the API server as little as it can."""
         await self.send(method, f"{path}?fieldValidation=Ignore", body, _BRIEF)
 
-    async def watch(self, path: str, accept: str) -> AsyncIterator[Object]:
-        """Every event of a collection, its present objects first."""
-        version = ""
-        while True:
-            link = await self._connect()
-            try:
-                status, _ = await self._ask(link, "GET", f"{path}?watch=1&resourceVersion={version}", b"", accept)
-                if status != 200:
-                    raise RefusedError(f"watch {path}: {status}")
-                rest = b""
-                async for chunk in _chunks(link[0]):
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for event in map(json.loads, lines):
-                        if event["type"] == "ERROR":
-                            raise RefusedError(f"watch {path}: {event['object']}")
-                        version = event["object"]["metadata"]["resourceVersion"]
-                        yield event
-            finally:
-                link[1].transport.abort()
+    def stream(self, path: str, accept: str) -> ssl.SSLSocket:
+        """Blocks until a reply's body begins, and returns a socket that does not. HTTP/1.0 has no chunks."""
+        link = self._tls.wrap_socket(socket.create_connection(self._address), server_hostname=self._server_name)
+        link.sendall(f"GET {path} HTTP/1.0\r\n{self._headers}Accept: {accept}\r\n\r\n".encode())
+        head = b""
+        while not head.endswith(b"\r\n\r\n") and (byte := link.recv(1)):
+            head += byte
+        if head[9:12] != b"200":
+            link.close()
+            raise RefusedError(f"GET {path}: {head.decode(errors='replace')}")
+        link.setblocking(False)
+        return link
 
     async def warm_up(self, connections: int = IN_FLIGHT) -> None:
         """Gets the TLS handshakes done before a clock starts."""

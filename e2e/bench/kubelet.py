@@ -32,16 +32,16 @@ class Kubelet:
         stopping: asyncio.Queue[str] = asyncio.Queue()
         seen = set()
 
-        def notice(event: Object) -> None:
-            metadata = event["object"]["metadata"]
-            if metadata.get("deletionGracePeriodSeconds") and metadata["uid"] not in seen:
+        def notice(pod: Object) -> None:
+            metadata = pod["metadata"]
+            if metadata["deletionGracePeriodSeconds"] and metadata["uid"] not in seen:
                 seen.add(metadata["uid"])
                 stopping.put_nowait(metadata["name"])
 
         async def reap_next(_: int) -> None:
             await self._client.send("DELETE", f"{self._pods}/{await stopping.get()}?gracePeriodSeconds=0")
 
-        pods.on_event = notice
+        pods.on_change = notice
         await each(range(count), reap_next)
 
     async def _report(self, pod: str, phase: str, state: Object) -> None:

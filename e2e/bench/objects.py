@@ -8,7 +8,6 @@ from harness.shell import run
 
 from .client import Object
 
-JOB_NAME = "training.kubeflow.org/job-name"
 IMAGE = "registry.example.com/research/trainer:2.4.1"
 
 

@@ -48,7 +48,7 @@ class Plane(ControlPlane):
 
     def client(self, token: str = "") -> Client:
         tls = ssl.create_default_context(cafile=self.folder / "ca.crt")
-        return Client("127.0.0.1", self.port, tls, token=token or self._token)
+        return Client("127.0.0.1", self.port, tls, token=token or self.admin_token)
 
 
 class Stage:

@@ -46,6 +46,16 @@ class Batch:
         return parts
 
 
+class Stopwatch:
+    """Time, and the API server's CPU, since it was made."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._server, self._start = stage, stage.server_cpu(), time.monotonic()
+
+    def read(self, end: float) -> dict[str, float]:
+        return {"seconds": end - self._start, "server": self._stage.server_cpu() - self._server}
+
+
 async def _ceiling(stage: Stage, bare: Contender, count: int, pods: int, **run_policy: object) -> None:
     await stage.install(bare)
     warm_up, batch = Batch(stage, 1, 2), Batch(stage, count, pods, **run_policy)
@@ -53,16 +63,19 @@ async def _ceiling(stage: Stage, bare: Contender, count: int, pods: int, **run_p
     blueprint = batch.blueprint(bare)
     await asyncio.gather(stage.client.warm_up(), stage.bare_client.warm_up())
     await stage.settle()
-    start, cpu, server = time.monotonic(), time.process_time(), stage.server_cpu()
+    cpu, stopwatch = time.process_time(), Stopwatch(stage)
     await batch.post_all(blueprint)
-    seconds = await batch.exists() - start
-    stage.record(bare, seconds=seconds, cpu=time.process_time() - cpu, server=stage.server_cpu() - server)
+    stage.record(bare, **stopwatch.read(await batch.exists()), cpu=time.process_time() - cpu)
 
 
-async def _time(batch: Batch) -> float:
-    start = time.monotonic()
+async def _time(batch: Batch) -> dict[str, float]:
+    stopwatch = Stopwatch(batch.stage)
     await batch.submit()
-    return await batch.exists() - start
+    return stopwatch.read(await batch.exists())
+
+
+async def _seconds(batch: Batch) -> float:
+    return (await _time(batch))["seconds"]
 
 
 async def large(stage: Stage, contender: Contender) -> None:
@@ -75,17 +88,15 @@ async def large(stage: Stage, contender: Contender) -> None:
 
         async def halfway() -> float:
             await batch.pods.has_created(pods // 2)
-            return await _time(midway)
+            return await _seconds(midway)
 
-        writes, cpu, start = await operator_writes(stage.client), cpu_seconds(run.pid), time.monotonic()
-        server = stage.server_cpu()
+        writes, cpu, stopwatch = await operator_writes(stage.client), cpu_seconds(run.pid), Stopwatch(stage)
         await batch.submit()
-        end, behind_seconds, midway_seconds = await asyncio.gather(batch.exists(), _time(behind), halfway())
-        stage.record(contender, server=stage.server_cpu() - server)
+        end, behind_seconds, midway_seconds = await asyncio.gather(batch.exists(), _seconds(behind), halfway())
+        stage.record(contender, **stopwatch.read(end))
         await run.settle()
         stage.record(
             contender,
-            seconds=end - start,
             behind=behind_seconds,
             midway=midway_seconds,
             cpu=cpu_seconds(run.pid) - cpu,
@@ -99,8 +110,7 @@ async def shared(stage: Stage, contender: Contender) -> None:
     if contender.is_bare:
         return await _ceiling(stage, contender, 1, pods, serviceMode="Shared")
     async with stage.warmed_up(contender):
-        batch, server = Batch(stage, 1, pods, serviceMode="Shared"), stage.server_cpu()
-        stage.record(contender, seconds=await _time(batch), server=stage.server_cpu() - server)
+        stage.record(contender, **await _time(Batch(stage, 1, pods, serviceMode="Shared")))
 
 
 async def burst(stage: Stage, contender: Contender) -> None:
@@ -116,8 +126,7 @@ async def burst(stage: Stage, contender: Contender) -> None:
             await run.settle()
             return cpu_seconds(run.pid) - cpu, (await operator_writes(stage.client) - writes) / batch.pod_count
 
-        server = stage.server_cpu()
-        stage.record(contender, seconds=await _time(batch), server=stage.server_cpu() - server)
+        stage.record(contender, **await _time(batch))
         cpu_so_far, writes_so_far = await cost()
         stage.record(contender, cpu=cpu_so_far, writes=writes_so_far)
 
@@ -178,7 +187,7 @@ async def throttled(stage: Stage, contender: Contender) -> None:
             await stage.client.write("POST", url, {"metadata": {"name": "narrow"}, "spec": spec})
         await run.settle()
         batch = Batch(stage, stage.size(100), 4)
-        seconds, refused = await _time(batch), await throttled_requests(stage.client)
+        seconds, refused = await _seconds(batch), await throttled_requests(stage.client)
         if not refused:
             raise RuntimeError("the API server refused no request, so this run shows nothing")
         stage.record(contender, seconds=seconds, refused=refused / batch.pod_count)

@@ -2,33 +2,32 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable
 
-from .client import JSON, METADATA_ONLY, Client, Object
-from .objects import JOB_NAME, path
+from .client import Client, Object
+from .objects import path
+from .watch import watch
 
 
 class Tracker:
     def __init__(self, client: Client, namespace: str, resource: str) -> None:
         self.objects: dict[str, Object] = {}
-        # By job name. Deletions do not lower it.
-        self.created: Counter[str] = Counter()
-        self.on_event: Callable[[Object], None] = lambda _: None
+        self.on_change: Callable[[Object], None] = lambda _: None
+        # Deletions do not lower it.
+        self._created = 0
         self._changed = asyncio.Event()
-        self._client, self._resource, self._path = client, resource, path(namespace, resource)
+        self._client, self._path = client, path(namespace, resource)
 
     async def follow(self) -> None:
-        accept = JSON if self._resource.endswith("jobs") else METADATA_ONLY
-        async for event in self._client.watch(self._path, accept):
-            metadata = event["object"]["metadata"]
-            if event["type"] == "DELETED":
-                del self.objects[metadata["name"]]
-            else:
-                self.objects[metadata["name"]] = event["object"]
-            if event["type"] == "ADDED":
-                self.created[metadata.get("labels", {}).get(JOB_NAME, "")] += 1
-            self.on_event(event)
+        async for events in watch(self._client, self._path):
+            for event in events:
+                name = event.object["metadata"]["name"]
+                if event.verb == "DELETED":
+                    del self.objects[name]
+                else:
+                    self.objects[name] = event.object
+                self._created += event.verb == "ADDED"
+                self.on_change(event.object)
             self._changed.set()
 
     async def until(self, reached: Callable[[], bool]) -> float:
@@ -38,8 +37,8 @@ class Tracker:
             await self._changed.wait()
         return time.monotonic()
 
-    async def has_created(self, count: int, job: str | None = None) -> float:
-        return await self.until(lambda: (self.created.total() if job is None else self.created[job]) >= count)
+    async def has_created(self, count: int) -> float:
+        return await self.until(lambda: self._created >= count)
 
     async def all_are(self, condition: str, count: int) -> float:
         def holds(job: Object) -> bool:

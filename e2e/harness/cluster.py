@@ -101,7 +101,7 @@ class Cluster(ControlPlane):
             "link set eth0 up",
             f"route add default via {API_ADDRESS}",
         )
-        kubeconfig = self.write_kubeconfig(self._token, server=f"https://{API_ADDRESS}:{self.port}")
+        kubeconfig = self.write_kubeconfig(self.admin_token, server=f"https://{API_ADDRESS}:{self.port}")
         env = {"PATH": os.environ["PATH"], "KUBECONFIG": str(kubeconfig), "NODE_ADDRESS": node.address}
         command = node.configure()
         with node.network.entered():

@@ -36,7 +36,7 @@ class ControlPlane:
     def __init__(self, *, api_server_flags: Sequence[str] = ()) -> None:
         self._api_server_flags = list(api_server_flags)
         self._exit = ExitStack()
-        self._token = secrets.token_hex(16)
+        self.admin_token = secrets.token_hex(16)
         self.port = free_port()
 
     def __enter__(self) -> Self:
@@ -64,9 +64,9 @@ class ControlPlane:
         server = f"-subj /CN=e2e -addext subjectAltName={names} -addext basicConstraints=critical,CA:FALSE"
         run(*request, *ca.split(), cwd=self.folder)
         run(*request, *f"{server} -CA ca.crt -CAkey ca.key -keyout tls.key -out tls.crt".split(), cwd=self.folder)
-        (self.folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
-        self.api = self.api_as(self._token)
-        self.kubeconfig = self.write_kubeconfig(self._token)
+        (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,admin,system:masters\n")
+        self.api = self.api_as(self.admin_token)
+        self.kubeconfig = self.write_kubeconfig(self.admin_token)
 
     def _start(self) -> None:
         self._prepare_network()

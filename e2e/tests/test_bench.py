@@ -1,6 +1,8 @@
 """The benchmark's arithmetic, and that each of its workloads still runs."""
 
+import asyncio
 import json
+import ssl
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -8,7 +10,11 @@ from xml.etree import ElementTree
 import pytest
 
 from bench import chart, table
+from bench.client import Client, RefusedError
+from bench.kubelet import Kubelet
+from bench.objects import path, pod_spec
 from bench.results import BARE, OURS, TUNED, Results, Sizes
+from bench.tracker import Tracker
 
 ROWS = {row.measure: row for row in table.rows(Sizes(1))}
 
@@ -58,6 +64,35 @@ def test_bars_are_as_long_as_their_figures():
     shapes = ElementTree.fromstring(chart.svg(results)).iter()
     ours, theirs = (int(shape.get("width")) for shape in shapes if shape.get("class", "").startswith("bar"))
     assert theirs == 5 * ours
+
+
+def test_a_tracker_sees_pods_come_stop_and_go(control_plane, ns):
+    tls = ssl.create_default_context(cafile=control_plane.folder / "ca.crt")
+    client = Client("127.0.0.1", control_plane.port, tls, token=control_plane.admin_token)
+    pods, url = Tracker(client, ns.name, "pods"), path(ns.name, "pods")
+
+    async def create(name, padding):
+        metadata = {"name": name, "annotations": {"padding": "x" * padding}}
+        return await client.call("POST", url, {"metadata": metadata, "spec": {**pod_spec("web"), "nodeName": "n"}})
+
+    async def play():
+        async with asyncio.timeout(30), asyncio.TaskGroup() as tasks:
+            await create("early", 0)
+            following = tasks.create_task(pods.follow())
+            await pods.has_created(1)
+            # It takes several reads.
+            large = await create("large", 200_000)
+            await pods.has_created(2)
+            assert pods.objects["large"]["metadata"]["uid"] == large["metadata"]["uid"]
+
+            await asyncio.gather(Kubelet(client, ns.name).reap(pods, 1), client.send("DELETE", f"{url}/large"))
+            await pods.until(lambda: list(pods.objects) == ["early"])
+            following.cancel()
+        with pytest.raises(RefusedError, match="404"):
+            await Tracker(client, ns.name, "owls").follow()
+        client.close()
+
+    asyncio.run(play())
 
 
 @pytest.mark.full
