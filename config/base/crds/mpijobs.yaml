@@ -4382,15 +4382,15 @@ spec:
                 format: int32
                 type: integer
               blocked:
-                description: Why pods are not running, while that lasts.
+                description: What holds the job up, while that lasts.
                 properties:
                   message:
                     description: Names the pod and quotes the cause.
                     type: string
                   reason:
                     description: >-
-                      QuotaExceeded, PodRejected, ImagePull, ContainerConfig, Unschedulable,
-                      WaitingForPodGroup, NameConflict or InvalidSpec.
+                      The cause in a word, such as QuotaExceeded, ImagePull, Unschedulable, CrashLoop
+                      or NodeSilent.
                     type: string
                   since:
                     description: When this reason began.
@@ -4430,6 +4430,12 @@ spec:
                   - status
                   type: object
                 type: array
+              containerRestarts:
+                description: >-
+                  How often the kubelet has restarted containers of the present pods, sidecars
+                  aside.
+                format: int32
+                type: integer
               failures:
                 description: The first cause of each of the last 10 restarts or failures, oldest first.
                 items:
@@ -4442,14 +4448,15 @@ spec:
                     container:
                       description: The container that failed, if one did.
                       type: string
+                    counted:
+                      description: Whether it spent one of the restarts that backoffLimit allows.
+                      type: boolean
                     exitCode:
                       description: That container's exit code.
                       format: int32
                       type: integer
                     message:
-                      description: >-
-                        The cause in full, with the end of the container's log where the kubelet gives
-                        it.
+                      description: "The cause in full: the program's exception, or else the end of its log."
                       type: string
                     node:
                       description: That pod's node.
@@ -4562,6 +4569,10 @@ spec:
                     description: When the latest restart of the whole job began.
                     format: date-time
                     type: string
+                  awaitingReportsSince:
+                    description: Since when a failure has waited for reports that could change its outcome.
+                    format: date-time
+                    type: string
                   created:
                     additionalProperties:
                       type: string
@@ -4583,10 +4594,43 @@ spec:
                     items:
                       type: string
                     type: array
+                  pausedSeconds:
+                    description: How long they stood still before that, since startTime.
+                    format: int64
+                    type: integer
+                  pausedSince:
+                    description: Since when the deadlines have stood still.
+                    format: date-time
+                    type: string
+                  previousEpoch:
+                    description: How the epoch before this one ended, while its pods can still report.
+                    properties:
+                      failed:
+                        default: false
+                        description: Whether the last entry of failures ended it, as opposed to a suspension.
+                        type: boolean
+                      succeeded:
+                        additionalProperties:
+                          type: string
+                        description: For each replica type, the indexes that succeeded in it.
+                        type: object
+                    type: object
                   quickRestarts:
                     description: Restarts in quick succession, which lengthen the delay.
                     format: int32
                     type: integer
+                  removeUnstarted:
+                    description: >-
+                      The replica type whose pods go unless they have started, once an elastic job
+                      has succeeded.
+                    type: string
+                  replaced:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      For each replica type, the indexes that were replaced since the delay last
+                      changed.
+                    type: object
                   restartTime:
                     description: No pod is created before this time.
                     format: date-time
@@ -4602,6 +4646,9 @@ spec:
                     - PerReplica
                     - Shared
                     type: string
+                  specHash:
+                    description: A hash of what ran, once the job has ended.
+                    type: string
                   stopPods:
                     description: Whether the job ended in a way that stops its pods.
                     type: boolean
@@ -4610,6 +4657,11 @@ spec:
                     format: int32
                     type: integer
                 type: object
+              unappliedEdit:
+                description: >-
+                  Present while the spec differs from what runs or ran. It says how, and what to
+                  do.
+                type: string
             type: object
         type: object
         x-kubernetes-validations:

@@ -46,7 +46,9 @@ impl Job {
 
     /// Drops what only an unfinished job needs, which is most of its memory.
     pub fn shrink_if_finished(&mut self) {
-        if self.status.verdict().is_none() {
+        // An edit must first be compared with what ran.
+        let is_edited = self.status.observed_generation.is_some_and(|seen| seen != self.metadata.generation);
+        if self.status.verdict().is_none() || is_edited {
             return;
         }
         if let Ok(mut fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(self.spec_json()) {

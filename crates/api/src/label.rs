@@ -5,10 +5,14 @@ pub const OPERATOR_NAME: &str = "training.kubeflow.org/operator-name";
 pub const REPLICA_TYPE: &str = "training.kubeflow.org/replica-type";
 pub const REPLICA_INDEX: &str = "training.kubeflow.org/replica-index";
 pub const JOB_ROLE: &str = "training.kubeflow.org/job-role";
+/// Upstream gave an MPIJob's ConfigMap, Role and RoleBinding this label and no other.
+pub const MPI_OBJECT: &str = "app";
 
 /// Pod annotation: the epoch that the pod belongs to. Absent means 0.
 pub const EPOCH: &str = "training.kubeflow.org/epoch";
 /// Pod annotation: a hash of the user's template that the pod was built from.
 pub const TEMPLATE_HASH: &str = "training.kubeflow.org/template-hash";
+/// Pod annotation: a hash of what the pod runs. Unlike the template's, it leaves out what queues edit.
+pub const SPEC_HASH: &str = "training.kubeflow.org/spec-hash";
 /// Job annotation: our additions to `runPolicy` as JSON, for clients that drop unknown fields.
 pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";

@@ -7,6 +7,7 @@ mod kind;
 pub mod label;
 pub mod limits;
 pub mod options;
+pub mod resources;
 mod run_policy;
 mod spec;
 mod status;

@@ -18,18 +18,21 @@ pub struct CommonSpec<'a> {
     pub replica_map: Option<&'a RawValue>,
     /// MPIJob's older spelling of `runPolicy.cleanPodPolicy`.
     pub clean_pod_policy: Option<&'a RawValue>,
+    /// The rest, which belongs to the kind.
+    pub options: BTreeMap<Cow<'a, str>, Option<&'a RawValue>>,
 }
 
 impl<'a> CommonSpec<'a> {
     /// A spec that is no object reads as empty.
     pub fn of(kind: Kind, job: &'a Job) -> Self {
-        let fields: BTreeMap<Cow<'a, str>, Option<&'a RawValue>> =
+        let mut fields: BTreeMap<Cow<'a, str>, Option<&'a RawValue>> =
             serde_json::from_str(job.spec_json()).unwrap_or_default();
-        let field = |name: &str| fields.get(name).copied().flatten();
+        let mut field = |name: &str| fields.remove(name).flatten();
         CommonSpec {
             run_policy: field("runPolicy"),
             replica_map: field(kind.replica_map()),
             clean_pod_policy: field("cleanPodPolicy").filter(|_| kind == Kind::Mpi),
+            options: fields,
         }
     }
 }

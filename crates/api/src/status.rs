@@ -57,7 +57,13 @@ pub struct JobStatus {
     /// Restarts of a pod or of the whole job that count towards backoffLimit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restarts: Option<i32>,
-    /// Why pods are not running, while that lasts.
+    /// How often the kubelet has restarted containers of the present pods, sidecars aside.
+    #[serde(skip_serializing_if = "is_default")]
+    pub container_restarts: i32,
+    /// Present while the spec differs from what runs or ran. It says how, and what to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unapplied_edit: Option<String>,
+    /// What holds the job up, while that lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked: Option<Box<Blocked>>,
     /// The first cause of each of the last 10 restarts or failures, oldest first.
@@ -103,6 +109,8 @@ impl JobStatus {
         }
         self.observed_generation = known.observed_generation;
         (self.attempt, self.restarts) = (known.attempt, known.restarts);
+        self.container_restarts = known.container_restarts;
+        self.unapplied_edit.clone_from(&known.unapplied_edit);
         self.ready.clone_from(&known.ready);
         self.blocked.clone_from(&known.blocked);
         self.failures.clone_from(&known.failures);
@@ -175,8 +183,7 @@ pub struct ReplicaStatus {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Blocked {
-    /// QuotaExceeded, PodRejected, ImagePull, ContainerConfig, Unschedulable, WaitingForPodGroup,
-    /// NameConflict or InvalidSpec.
+    /// The cause in a word, such as QuotaExceeded, ImagePull, Unschedulable, CrashLoop or NodeSilent.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// Names the pod and quotes the cause.
@@ -212,9 +219,12 @@ pub struct Failure {
     /// The cause in a word, such as Error, OOMKilled, Evicted or PodDeleted.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// The cause in full, with the end of the container's log where the kubelet gives it.
+    /// The cause in full: the program's exception, or else the end of its log.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// Whether it spent one of the restarts that backoffLimit allows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -251,7 +261,40 @@ pub struct Tracking {
     /// Restarts in quick succession, which lengthen the delay.
     #[serde(skip_serializing_if = "is_default")]
     pub quick_restarts: i32,
+    /// For each replica type, the indexes that were replaced since the delay last changed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub replaced: BTreeMap<String, String>,
+    /// How the epoch before this one ended, while its pods can still report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_epoch: Option<PreviousEpoch>,
+    /// Since when a failure has waited for reports that could change its outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub awaiting_reports_since: Option<Timestamp>,
+    /// Since when the deadlines have stood still.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub paused_since: Option<Timestamp>,
+    /// How long they stood still before that, since startTime.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused_seconds: i64,
     /// Whether the job ended in a way that stops its pods.
     #[serde(skip_serializing_if = "is_default")]
     pub stop_pods: bool,
+    /// The replica type whose pods go unless they have started, once an elastic job has succeeded.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub remove_unstarted: String,
+    /// A hash of what ran, once the job has ended.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub spec_hash: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct PreviousEpoch {
+    /// For each replica type, the indexes that succeeded in it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub succeeded: BTreeMap<String, String>,
+    /// Whether the last entry of failures ended it, as opposed to a suspension.
+    pub failed: bool,
 }

@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DynamicObject, ListParams, TypeMeta};
 use kube::{Api, ResourceExt};
-use serde::Deserialize;
 use serde_json::Value;
 use training_api::{API_VERSION, GROUP, JobStatus, Kind, condition, label};
+use training_plan::{Outline, RoleOutline, outline};
 
 use crate::cluster::{self, Cluster, object_name, refusal_code};
 use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD, span};
@@ -69,6 +69,7 @@ pub(crate) struct Job {
     pub kind: Kind,
     pub object: DynamicObject,
     pub status: JobStatus,
+    pub outline: Outline,
 }
 
 impl std::fmt::Display for Job {
@@ -81,9 +82,9 @@ impl Job {
     pub(crate) fn new(kind: Kind, mut object: DynamicObject) -> anyhow::Result<Job> {
         object.types = Some(TypeMeta { api_version: API_VERSION.into(), kind: kind.name().into() });
         object.metadata.managed_fields = None;
-        let status = Option::deserialize(&object.data["status"])
+        let stored: training_api::Job = serde_json::from_str(&serde_json::to_string(&object)?)
             .with_context(|| format!("cannot read the status of {kind} {}", object.name_any()))?;
-        Ok(Job { kind, object, status: status.unwrap_or_default() })
+        Ok(Job { kind, outline: outline(kind, &stored), object, status: stored.status })
     }
 
     pub(crate) fn spec(&self) -> &Value {
@@ -113,29 +114,20 @@ impl Job {
         self.object.creation_timestamp().map(|created| span(created.0, now)).unwrap_or_default()
     }
 
-    /// Each replica type in lower case with its number of pods, leaders first.
-    pub(crate) fn replicas(&self) -> Vec<(String, u64)> {
-        let specs = self.spec()[self.kind.replica_map()].as_object().into_iter().flatten();
-        let default = |name: &str| u64::from(!(self.kind == Kind::Mpi && name == "worker"));
-        let mut replicas: Vec<_> = specs
-            .map(|(name, spec)| (name.to_lowercase(), spec["replicas"].as_i64()))
-            .map(|(name, count)| {
-                (name.clone(), count.map_or(default(&name), |count| count.max(0).unsigned_abs()))
-            })
-            .collect();
-        replicas.sort_by_key(|(name, _)| self.precedence(name));
-        replicas
+    /// The role with this replica-type label, and its place with the leaders first.
+    pub(crate) fn role(&self, label: &str) -> Option<(usize, &RoleOutline)> {
+        self.outline.roles.iter().enumerate().find(|(_, role)| role.label == label)
     }
 
-    fn precedence(&self, replica_type: &str) -> usize {
-        let known = self.kind.replica_types();
-        known.iter().position(|known| known.eq_ignore_ascii_case(replica_type)).unwrap_or(known.len())
+    /// Those that spent the backoff limit, and those of the present pods' containers.
+    pub(crate) fn restarts(&self) -> [usize; 2] {
+        [self.status.restarts.unwrap_or(0), self.status.container_restarts].map(|count| count.max(0) as usize)
     }
 
     /// Running pods out of those wanted, as in `3/4`.
     pub(crate) fn running(&self) -> String {
         let active: i64 = self.status.replica_statuses.values().map(|counts| i64::from(counts.active)).sum();
-        format!("{active}/{}", self.replicas().iter().map(|(_, count)| count).sum::<u64>())
+        format!("{active}/{}", self.outline.roles.iter().map(|role| u64::from(role.replicas)).sum::<u64>())
     }
 
     fn pod_selector(&self) -> String {

@@ -88,7 +88,7 @@ fn table(jobs: &[Job], with_namespace: bool, now: Timestamp) -> String {
             (style, state.into()),
             (PLAIN, job.running()),
             (PLAIN, job.status.attempt.unwrap_or(0).to_string()),
-            (PLAIN, job.status.restarts.unwrap_or(0).to_string()),
+            (PLAIN, job.restarts().iter().sum::<usize>().to_string()),
             (PLAIN, job.age(now)),
             (BAD, cause(job)),
         ];

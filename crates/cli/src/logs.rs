@@ -1,5 +1,6 @@
 //! `logs`: the output of many ranks as one stream.
 
+mod kept;
 mod reader;
 
 use std::collections::HashMap;
@@ -47,6 +48,9 @@ pub(crate) struct Args {
     /// Put the time before each line
     #[arg(long)]
     timestamps: bool,
+    /// The kept log of each first cause in this attempt, or the present logs if it still runs
+    #[arg(long, value_name = "N", conflicts_with_all = ["follow", "previous", "container", "timestamps"])]
+    attempt: Option<u16>,
 }
 
 /// One container with a log to read.
@@ -60,6 +64,11 @@ struct Source {
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let job = args.job.find(&cluster).await?;
+    if let Some(attempt) = args.attempt
+        && kept::print(&cluster, &job, attempt.into(), args).await?
+    {
+        return Ok(ExitCode::SUCCESS);
+    }
     let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
     let follower = Follower::with_pods(&cluster, job).await?;
     check_choice(args, &follower)?;
@@ -110,12 +119,11 @@ fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// An MPIJob's containers may have any name.
-fn main_container<'a>(job: &Job, pod: &'a Pod) -> Option<&'a str> {
-    let containers = &pod.spec.as_ref()?.containers;
-    let named = |name: &str| containers.iter().find(|container| container.name == name);
-    let chosen = job.spec()["mainContainer"].as_str().and_then(named);
-    Some(&chosen.or(named(job.kind.framework())).or(containers.first())?.name)
+/// The template may have changed since the pod was made.
+fn main_container<'a>(job: &Job, rank: &Rank<'a>) -> Option<&'a str> {
+    let containers = &rank.pod?.spec.as_ref()?.containers;
+    let main = job.role(&rank.replica_type).and_then(|(_, role)| role.main_container.as_ref());
+    Some(&containers.iter().find(|container| Some(&container.name) == main).or(containers.first())?.name)
 }
 
 fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) -> Vec<Source> {
@@ -124,7 +132,7 @@ fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) 
     let width = ranks.iter().map(|rank| rank.name.len()).max().unwrap_or(0);
     let source = |(number, rank): (usize, &Rank)| {
         let pod = rank.pod?;
-        let name = args.container.as_deref().or(main_container(&follower.job, pod))?;
+        let name = args.container.as_deref().or(main_container(&follower.job, rank))?;
         let status = containers(pod).find(|container| container.name == name)?;
         let (state, has_restarted) =
             (status.state.as_ref()?, status.last_state.iter().any(|last| last.terminated.is_some()));
@@ -147,14 +155,14 @@ fn complain(reader: &Reader, reason: &str) {
 }
 
 /// What has become of one pod's log.
-enum Progress {
+enum LogState {
     Reading,
     Resting { reader: Box<Reader>, complete_run: Option<i32>, has_complained: bool },
 }
 
 async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::Result<()> {
     let stop = &CancellationToken::new();
-    let mut progress = HashMap::<String, Progress>::new();
+    let mut logs = HashMap::<String, LogState>::new();
     let mut reading = FuturesUnordered::new();
     let mut tail = args.tail;
     let mut is_last_round = false;
@@ -167,15 +175,15 @@ async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::
         let can_start = !stop.is_cancelled() || (is_last_round && reading.is_empty());
         for source in if can_start { sources(args, api, &follower, tail.take()) } else { Vec::new() } {
             let Source { uid, ended_run, reader } = source;
-            let (mut reader, has_complained) = match progress.insert(uid.clone(), Progress::Reading) {
+            let (mut reader, has_complained) = match logs.insert(uid.clone(), LogState::Reading) {
                 None => (reader, false),
-                Some(Progress::Resting { reader, complete_run, has_complained })
+                Some(LogState::Resting { reader, complete_run, has_complained })
                     if ended_run.is_none() || complete_run != ended_run =>
                 {
                     (*reader, has_complained)
                 }
                 Some(unchanged) => {
-                    progress.insert(uid, unchanged);
+                    logs.insert(uid, unchanged);
                     continue;
                 }
             };
@@ -192,7 +200,7 @@ async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::
                         (ended_run.filter(|_| outcome.is_ok()), has_complained || complaint.is_some());
                     anyhow::Ok((
                         uid,
-                        Progress::Resting { reader: reader.into(), complete_run, has_complained },
+                        LogState::Resting { reader: reader.into(), complete_run, has_complained },
                     ))
                 }
                 .boxed_local(),
@@ -204,7 +212,7 @@ async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::
         }
         tokio::select! {
             changed = follower.changed(), if !stop.is_cancelled() => changed?,
-            Some(done) = reading.next() => progress.extend([done?]),
+            Some(done) = reading.next() => logs.extend([done?]),
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use serde_json::json;
 use training_api::ServiceMode;
 use training_plan::{GangScheduler, Settings};
 
@@ -43,7 +42,7 @@ pub(crate) fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
         default_service_mode: args.default_service_mode,
         ..Settings::default()
     };
-    let mut objects = Vec::new();
+    let mut jobs = Vec::new();
     for (kind, mut job) in checked.valid {
         let own = job["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
         let namespace = match (own, target.namespace.as_deref()) {
@@ -57,14 +56,16 @@ pub(crate) fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
             job["spec"]["runPolicy"]["suspend"] = false.into();
         }
         let made = training_plan::render(kind, &job, &settings);
-        objects.extend(made.map_err(|review| anyhow::anyhow!(review.message()))?);
+        jobs.push(made.map_err(|review| anyhow::anyhow!(review.message()))?);
     }
+    // Each object is built as it is printed: a TFJob's pods take memory in the square of their number.
+    let objects = jobs.into_iter().flatten();
     match args.output {
-        Format::Json => Format::Json.print(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
+        Format::Json => terminal::print_json_list(objects)?,
         Format::Yaml => {
-            for object in &objects {
+            for object in objects {
                 terminal::print("---\n")?;
-                Format::Yaml.print(object)?;
+                Format::Yaml.print(&object)?;
             }
         }
     }

@@ -96,6 +96,16 @@ impl Format {
     }
 }
 
+/// A Kubernetes `List`, one item at a time.
+pub(crate) fn print_json_list(items: impl Iterator<Item = impl Serialize>) -> anyhow::Result<()> {
+    steer("{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [")?;
+    for (position, item) in items.enumerate() {
+        let text = Format::Json.encode(&item)?.trim_end().replace('\n', "\n    ");
+        steer(&format!("{}\n    {text}", if position == 0 { "" } else { "," }))?;
+    }
+    Ok(steer("\n  ]\n}\n")?)
+}
+
 /// Aligned columns under a heading.
 pub(crate) fn table(heading: &[&str], rows: Vec<Vec<(Style, String)>>) -> String {
     let heading = heading.iter().map(|title| (FAINT, title.to_string())).collect();

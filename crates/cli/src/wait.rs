@@ -15,6 +15,8 @@ use crate::terminal::{self, BAD, BUSY, FAINT, count, paint};
 const FAILED: u8 = 1;
 const TIMED_OUT: u8 = 3;
 const DELETED: u8 = 4;
+/// How long the operator gets to compare an edit with a job that an older version ran.
+const EDIT_WAIT: Duration = Duration::from_secs(2);
 const FRAME: Duration = Duration::from_millis(120);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -24,7 +26,7 @@ const WRAP_ON: &str = "\x1b[?7h";
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit code: 0 Succeeded, 1 Failed, 2 could not ask, 3 timed out, 4 deleted before it ended"
+    after_help = "Exit code: 0 Succeeded, 1 Failed or edited since it ran, 2 could not ask, 3 timed out, 4 deleted before it ended"
 )]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -59,8 +61,18 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     if is_interactive {
         terminal::steer(ERASE_LINE)?;
     }
+    let judged = async {
+        while !follower.job.outline.is_edit_judged && follower.is_over() && !follower.is_deleted {
+            follower.changed().await?;
+        }
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(EDIT_WAIT, judged).await.unwrap_or(Ok(()))?;
     let job = &follower.job;
     let (code, outcome) = match job.status.verdict() {
+        Some(end) if let Some(edit) = &job.outline.unapplied_edit => {
+            (FAILED, paint(BAD, format!("{}, but {edit}", end.kind)))
+        }
         Some(end) if end.kind == condition::SUCCEEDED => (0, paint(job.state().0, &end.kind)),
         Some(end) => (FAILED, paint(BAD, format!("{}: {}", end.kind, end.message))),
         None if follower.is_deleted => (DELETED, paint(BAD, "was deleted before it ended")),
@@ -73,8 +85,8 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
 fn progress(job: &Job) -> String {
     let (style, state) = job.state();
     let mut line = format!("{job} {}, {} running", paint(style, state), job.running());
-    if let Some(restarts @ 1..) = job.status.restarts {
-        line += &format!(", {}", count(restarts.unsigned_abs() as usize, "restart"));
+    if let restarts @ 1.. = job.restarts().iter().sum() {
+        line += &format!(", {}", count(restarts, "restart"));
     }
     if let Some(blocked) = &job.status.blocked {
         line += &format!(", {}", paint(BAD, format!("blocked: {}: {}", blocked.reason, blocked.message)));

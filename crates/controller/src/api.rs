@@ -1,25 +1,20 @@
-//! Raw requests to the API server. Replies stay bytes, so each caller decodes only what it reads.
+//! Requests to the API server. Replies stay bytes, so each caller decodes only what it reads.
 
-use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::BodyExt;
 use kube::client::Body;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use training_api::Kind;
-use training_plan::{Resource, Settings};
+use training_plan::Metadata;
 
-use crate::client::{Bulk, ReplyBody};
-use crate::wire;
+use crate::client::{self, Bulk, ReplyBody};
+use crate::job::escape;
 
-pub(crate) const JSON: &str = "application/json";
-/// For a reply that nobody reads: the one that costs the API server least.
-pub(crate) const BRIEF: &str =
-    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-pub(crate) const METADATA_LIST: &str =
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const JSON: &str = "application/json";
 
 #[derive(Clone, Debug, Default, Deserialize, thiserror::Error)]
 #[serde(default)]
@@ -29,6 +24,8 @@ pub(crate) struct ApiError {
     pub(crate) code: u16,
     pub(crate) reason: String,
     pub(crate) message: String,
+    #[serde(skip)]
+    pub(crate) retry_after: Duration,
 }
 
 impl ApiError {
@@ -39,87 +36,81 @@ impl ApiError {
     pub(crate) fn boxed(error: tower::BoxError) -> ApiError {
         ApiError::other(anyhow::Error::from_boxed(error))
     }
+
+    pub(crate) fn outdated(message: &str) -> ApiError {
+        ApiError { code: 409, message: message.into(), ..ApiError::default() }
+    }
+
+    /// The object has changed or gone, and a watch will show how.
+    pub(crate) fn is_outdated(&self) -> bool {
+        matches!(self.code, 404 | 409)
+    }
 }
 
-/// What a request about a job needs to know of it.
-#[derive(Clone, Debug)]
-pub(crate) struct JobRef {
-    pub(crate) kind: Kind,
-    pub(crate) namespace: String,
-    pub(crate) name: String,
-    pub(crate) uid: String,
+/// Any object, for its metadata.
+#[derive(Deserialize)]
+pub(crate) struct Header {
+    pub(crate) metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct List<T> {
+    pub(crate) metadata: Metadata,
+    pub(crate) items: Option<Vec<T>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Api {
-    client: Arc<Bulk>,
-    settings: Arc<Settings>,
-}
+pub(crate) struct Api(pub(crate) Bulk);
 
 impl Api {
-    pub(crate) fn new(client: Bulk, settings: Arc<Settings>) -> Api {
-        Api { client: Arc::new(client), settings }
-    }
-
-    /// The path of a collection. `kind` matters only for jobs.
-    pub(crate) fn path(&self, resource: Resource, kind: Kind, namespace: Option<&str>) -> String {
-        let version = resource.api_version(&self.settings);
-        let root = if version.contains('/') { "apis" } else { "api" };
-        let singular =
-            if resource == Resource::Job { kind.name() } else { resource.kind() }.to_ascii_lowercase();
-        match namespace {
-            Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{singular}s"),
-            None => format!("/{root}/{version}/{singular}s"),
-        }
-    }
-
     /// The body of a successful reply, unread.
-    pub(crate) async fn open(
-        &self,
-        method: Method,
-        uri: &str,
-        accept: &str,
-        body: Vec<u8>,
-    ) -> Result<ReplyBody, ApiError> {
-        let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        let request =
-            Request::builder().method(method).uri(uri).header(ACCEPT, accept).header(CONTENT_TYPE, content);
+    pub(crate) async fn open(&self, method: Method, uri: &str, body: Vec<u8>) -> Result<ReplyBody, ApiError> {
+        let content = if method == Method::PATCH { "application/strategic-merge-patch+json" } else { JSON };
+        let request = Request::builder().method(method).uri(uri);
+        let request = request.header(ACCEPT, "application/json, */*").header(CONTENT_TYPE, content);
         let request = request.body(Body::from(body)).map_err(ApiError::other)?;
-        let reply = self.client.send(request).await.map_err(ApiError::boxed)?;
-        let status = reply.status();
-        if status.is_success() {
-            return Ok(reply.into_body());
+        let (head, body) = self.0.send(request).await.map_err(ApiError::boxed)?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
         }
-        let mut error = collect(reply.into_body()).await.ok().and_then(wire::refusal).unwrap_or_default();
-        error.code = status.as_u16();
+        // A proxy's refusal may be no JSON.
+        let mut error: ApiError = serde_json::from_slice(&collect(body).await?).unwrap_or_default();
+        (error.code, error.retry_after) = (head.status.as_u16(), client::retry_after(&head.headers));
         if error.message.is_empty() {
-            error.message = status.to_string();
+            error.message = head.status.to_string();
         }
         Err(error)
     }
 
-    pub(crate) async fn get(&self, uri: &str, accept: &str) -> Result<Bytes, ApiError> {
-        collect(self.open(Method::GET, uri, accept, Vec::new()).await?).await
+    pub(crate) async fn get<T: DeserializeOwned>(&self, uri: &str) -> Result<T, ApiError> {
+        let bytes = collect(self.open(Method::GET, uri, Vec::new()).await?).await?;
+        serde_json::from_slice(&bytes).map_err(ApiError::other)
     }
 
-    pub(crate) async fn send(
+    /// A list stands in for a get, which upstream's role does not grant on every type.
+    pub(crate) async fn find<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        name: &str,
+    ) -> Result<Option<T>, ApiError> {
+        let uri = format!("{collection}?fieldSelector=metadata.name%3D{}", escape(name));
+        Ok(self.get::<List<T>>(&uri).await?.items.into_iter().flatten().next())
+    }
+
+    /// The server drops unknown fields either way, and is quicker when it need not list them.
+    pub(crate) async fn write(
         &self,
         method: Method,
-        uri: &str,
-        accept: &str,
+        path: &str,
         body: impl Serialize,
     ) -> Result<Bytes, ApiError> {
         let bytes = serde_json::to_vec(&body).map_err(ApiError::other)?;
         drop(body);
-        collect(self.open(method, uri, accept, bytes).await?).await
+        let separator = if path.contains('?') { '&' } else { '?' };
+        collect(self.open(method, &format!("{path}{separator}fieldValidation=Ignore"), bytes).await?).await
     }
 }
 
 async fn collect(body: ReplyBody) -> Result<Bytes, ApiError> {
     Ok(body.collect().await.map_err(ApiError::boxed)?.to_bytes())
-}
-
-/// Escapes text for a path segment or a query value.
-pub(crate) fn escape(text: &str) -> String {
-    form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }

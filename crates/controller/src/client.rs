@@ -2,6 +2,7 @@
 //!
 //! kube's default stack has no cap on connections, no deadline on a call, and retries for minutes.
 
+mod clock;
 mod pace;
 mod retry;
 
@@ -16,6 +17,7 @@ use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use jiff::Timestamp;
 use kube::client::{Body, ConfigExt};
 use prometheus::{IntCounterVec, Opts, Registry};
 use tokio::sync::Semaphore;
@@ -24,11 +26,14 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use crate::election::Term;
+use clock::Clock;
 pub use pace::Rate;
 use pace::TokenBucket;
+pub(crate) use retry::retry_after;
 
-/// Each request in flight takes a connection. Watches do not count.
-pub(crate) const MAX_IN_FLIGHT: usize = 64;
+/// Each request in flight takes a connection. Watches do not count. The controller's slots keep it below this.
+const MAX_IN_FLIGHT: usize = 512;
+const IDLE_CONNECTIONS: usize = 64;
 /// The API server's own limit on a call, so only a dead peer runs into ours.
 const DEADLINE: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,6 +76,7 @@ impl Clients {
             bucket: None,
             retries: false,
             term: None,
+            clock: Clock::default(),
             requests: self.requests.clone(),
             host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
         }
@@ -90,7 +96,7 @@ impl Clients {
             config.rustls_https_connector_with_connector(tcp).context("setting up TLS to the API server")?;
         let pool = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .pool_max_idle_per_host(MAX_IN_FLIGHT)
+            .pool_max_idle_per_host(IDLE_CONNECTIONS)
             .build::<_, Body>(tls);
         let transport = ServiceBuilder::new()
             .layer(config.base_uri_layer())
@@ -103,6 +109,7 @@ impl Clients {
 }
 
 /// The controller's client. Unlike a `kube::Client`, it hands no request to another task.
+#[derive(Clone)]
 pub struct Bulk {
     policy: Arc<Policy>,
     transport: Transport,
@@ -112,9 +119,30 @@ impl Bulk {
     pub(crate) async fn send(&self, request: Request<Body>) -> Result<Reply, BoxError> {
         self.policy.clone().call(self.transport.clone(), request).await
     }
+
+    /// By the API server's clock, as its replies have shown it.
+    pub(crate) fn now(&self) -> Timestamp {
+        self.policy.clock.now()
+    }
+
+    /// A watcher's errors carry no headers, so this client waits out a `Retry-After` before it returns one.
+    pub(crate) fn for_watchers(&self) -> kube::Client {
+        let bulk = self.clone();
+        let service = tower::service_fn(move |request| {
+            let bulk = bulk.clone();
+            async move {
+                let reply = bulk.send(request).await?;
+                if !reply.status().is_success() {
+                    sleep(retry_after(reply.headers())).await;
+                }
+                Ok::<_, BoxError>(reply)
+            }
+        });
+        kube::Client::new(service, "default")
+    }
 }
 
-/// A whole reply, or the open stream of a watch.
+/// A whole reply, or the open stream of a watch or a log.
 pub(crate) type ReplyBody = Either<Full<Bytes>, Incoming>;
 type Reply = Response<ReplyBody>;
 type Transport = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
@@ -124,6 +152,7 @@ struct Policy {
     bucket: Option<TokenBucket>,
     retries: bool,
     term: Option<Term>,
+    clock: Clock,
     requests: IntCounterVec,
     host: String,
 }
@@ -134,7 +163,7 @@ impl Policy {
         mut transport: Transport,
         mut request: Request<Body>,
     ) -> Result<Reply, BoxError> {
-        if is_watch(request.uri()) {
+        if is_watch(request.uri()) || is_log(request.uri()) {
             return self.exchange(&mut transport, request, true).await;
         }
         let mut retries_made = 0;
@@ -171,7 +200,9 @@ impl Policy {
     ) -> Result<Reply, BoxError> {
         let method = request.method().clone();
         let exchange = async {
+            let sent = Timestamp::now();
             let response = transport.ready().await?.call(request).await?;
+            self.clock.learn(sent, response.headers());
             if streams && response.status().is_success() {
                 return Ok(response.map(Either::Right));
             }
@@ -190,6 +221,10 @@ impl Policy {
 
 fn is_watch(uri: &Uri) -> bool {
     uri.query().is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")))
+}
+
+fn is_log(uri: &Uri) -> bool {
+    uri.query().is_some_and(|query| query.contains("&tailLines="))
 }
 
 /// The body's bytes are shared, not copied.

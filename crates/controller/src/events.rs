@@ -1,113 +1,139 @@
-//! Writes core Events from a bounded queue, so that they never hold up a job.
+//! Writes core Events in the background, so that they never hold up a job and no job's crowd out another's.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
 use http::Method;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus::IntCounter;
 use serde_json::json;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use training_api::API_VERSION;
+use training_api::resources::Resource;
 use training_plan::Event;
 
-use crate::Metrics;
-use crate::api::{Api, BRIEF, JobRef};
+use crate::api::Api;
+use crate::job::{JobKey, JobRef};
+use crate::metrics::Metrics;
+use crate::slots::Slots;
 
-const QUEUED: usize = 4096;
-const IN_FLIGHT: usize = 4;
+const SLOTS: usize = 8;
+/// Beyond this many of one job and reason that wait to be written, further ones are summed up with the last.
+const UNSUMMED: usize = 8;
+/// Only an API server that takes no Events at all lets so many jobs wait.
+const MOST_JOBS: usize = 20_000;
 
-type Record = (Arc<JobRef>, Event, Timestamp);
+struct Waiting {
+    event: Event,
+    time: Timestamp,
+    count: u32,
+}
 
-pub(crate) struct Recorder {
-    /// Normal Events, with the time of each, until [`Recorder::release`].
-    held: VecDeque<(Instant, Record)>,
-    queue: mpsc::Sender<Record>,
+#[derive(Clone)]
+pub(crate) struct Recorder(Arc<Inner>);
+
+struct Inner {
+    api: Api,
+    slots: Slots,
+    /// A job is here for as long as a task writes its Events.
+    waiting: Mutex<HashMap<JobRef, VecDeque<Waiting>>>,
     dropped: IntCounter,
+    stop: CancellationToken,
 }
 
 impl Recorder {
-    pub(crate) fn start(api: Api, metrics: &Metrics, tasks: &mut JoinSet<()>) -> Recorder {
-        let (queue, mut queued) = mpsc::channel::<Record>(QUEUED);
+    pub(crate) fn new(api: Api, metrics: &Metrics, stop: CancellationToken) -> Recorder {
         let dropped = metrics.events_dropped.clone();
-        tasks.spawn(async move {
-            let (api, dropped) = (&api, &dropped);
-            let events = futures::stream::poll_fn(|context| queued.poll_recv(context));
-            let write = |(job, event, time): Record| async move {
-                let uri = format!("/api/v1/namespaces/{}/events?fieldValidation=Ignore", job.namespace);
-                if let Err(error) = api.send(Method::POST, &uri, BRIEF, body(&job, &event, time)).await {
-                    tracing::debug!(namespace = job.namespace, job = job.name, %error, "could not write an Event");
-                    dropped.inc();
-                }
-            };
-            events.for_each_concurrent(IN_FLIGHT, write).await;
-        });
-        Recorder { held: VecDeque::new(), queue, dropped: metrics.events_dropped.clone() }
+        Recorder(Arc::new(Inner { api, slots: Slots::new(SLOTS), waiting: Mutex::default(), dropped, stop }))
     }
 
     /// Each Event is a line in the log as well.
-    pub(crate) fn record(&mut self, job: &Arc<JobRef>, event: Event) {
-        let (kind, reason) = (job.kind.name(), &event.reason);
+    pub(crate) fn record(&self, job: &JobRef, event: Event) {
+        let (kind, namespace, name) = (job.key.kind.name(), &*job.key.namespace, &*job.key.name);
         match event.is_warning {
-            true => {
-                tracing::warn!(kind, namespace = job.namespace, job = job.name, reason, "{}", event.message)
+            true => tracing::warn!(kind, namespace, job = name, reason = event.reason, "{}", event.message),
+            false => tracing::info!(kind, namespace, job = name, reason = event.reason, "{}", event.message),
+        }
+        let mut waiting = self.0.waiting.lock();
+        if !waiting.contains_key(job) {
+            if waiting.len() >= MOST_JOBS {
+                return self.0.dropped.inc();
             }
-            false => {
-                tracing::info!(kind, namespace = job.namespace, job = job.name, reason, "{}", event.message)
+            tokio::spawn(
+                self.0.stop.clone().run_until_cancelled_owned(self.0.clone().write_all(job.clone())),
+            );
+        }
+        add(waiting.entry(job.clone()).or_default(), event, self.0.api.0.now());
+    }
+}
+
+fn add(queue: &mut VecDeque<Waiting>, event: Event, time: Timestamp) {
+    match queue.iter_mut().filter(|waiting| waiting.event.reason == event.reason).nth(UNSUMMED - 1) {
+        Some(last) => last.count = last.count.saturating_add(1),
+        None => queue.push_back(Waiting { event, time, count: 1 }),
+    }
+}
+
+impl Inner {
+    async fn write_all(self: Arc<Self>, job: JobRef) {
+        let JobKey { namespace, name, .. } = &job.key;
+        loop {
+            let _slot = self.slots.take(namespace).await;
+            let next = self.waiting.lock().get_mut(&job).and_then(VecDeque::pop_front);
+            if let Some(next) = next {
+                let (path, body) = (job.key.collection(Resource::Event), body(&job, &next));
+                if let Err(error) = Box::pin(self.api.write(Method::POST, &path, body)).await {
+                    tracing::debug!(namespace = &**namespace, job = &**name, %error, "could not write an Event");
+                    self.dropped.inc();
+                }
             }
-        }
-        let record = (job.clone(), event, Timestamp::now());
-        match record.1.is_warning {
-            true => self.send(record),
-            false => self.held.push_back((Instant::now(), record)),
-        }
-    }
-
-    /// Sends the Normal Events that have waited for `wait`, and any that are too many to hold.
-    pub(crate) fn release(&mut self, wait: Duration) {
-        while let Some((since, _)) = self.held.front()
-            && (self.held.len() > QUEUED / 2 || since.elapsed() >= wait)
-            && let Some((_, record)) = self.held.pop_front()
-        {
-            self.send(record);
-        }
-        if self.held.is_empty() {
-            self.held.shrink_to(IN_FLIGHT);
-        }
-    }
-
-    fn send(&self, record: Record) {
-        if self.queue.try_send(record).is_err() {
-            self.dropped.inc();
+            let mut waiting = self.waiting.lock();
+            if waiting.get(&job).is_none_or(VecDeque::is_empty) {
+                waiting.remove(&job);
+                return;
+            }
         }
     }
 }
 
-fn body(job: &JobRef, event: &Event, time: Timestamp) -> serde_json::Value {
-    let second = Timestamp::from_second(time.as_second()).unwrap_or(time);
-    let prefix = job.name[..job.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+fn body(job: &JobRef, Waiting { event, time, count }: &Waiting) -> serde_json::Value {
+    let JobKey { kind, namespace, name } = &job.key;
+    let second = Timestamp::from_second(time.as_second()).unwrap_or(*time);
+    let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+    let more = if *count > 1 { format!(" (and {} more like this)", count - 1) } else { String::new() };
     json!({
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": format!("{prefix}.{:x}", time.as_nanosecond())},
         "involvedObject": {
             "apiVersion": API_VERSION,
-            "kind": job.kind.name(),
-            "namespace": job.namespace,
-            "name": job.name,
+            "kind": kind.name(),
+            "namespace": namespace,
+            "name": name,
             "uid": job.uid,
         },
         "type": if event.is_warning { "Warning" } else { "Normal" },
         "reason": event.reason,
-        "message": event.message,
-        "source": {"component": job.kind.controller()},
-        "reportingComponent": job.kind.controller(),
+        "message": format!("{}{more}", event.message),
+        "source": {"component": kind.controller()},
+        "reportingComponent": kind.controller(),
         "firstTimestamp": second,
         "lastTimestamp": second,
-        "count": 1,
+        "count": count,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thousands_of_failures_are_summed_up_and_the_verdict_is_not() {
+        let mut queue = VecDeque::new();
+        for reason in std::iter::repeat_n("ExitedWithCode", 4900).chain(["JAXJobFailed"]) {
+            add(&mut queue, Event::warning(reason, "text"), Timestamp::UNIX_EPOCH);
+        }
+        assert_eq!(Vec::from_iter(queue.iter().map(|it| it.count)), [1, 1, 1, 1, 1, 1, 1, 4893, 1]);
+    }
 }

@@ -1,47 +1,51 @@
 //! Watches jobs and carries out their plans.
 //!
-//! Watches feed one task that owns the index, plans each job and has its requests in flight.
-//! Nothing is shared, so nothing is locked.
+//! kube's watchers feed the index (`feeds`), kube's applier plans each job that the index wakes (`reconcile`),
+//! and the plan's writes go out in turns (`status`, `writer`, `slots`).
 
 mod api;
 pub mod client;
+mod context;
 pub mod election;
 mod events;
 mod feeds;
+mod index;
+mod job;
+mod logs;
 mod metrics;
+mod pod_events;
 mod reconcile;
-mod watch;
-mod wire;
-mod write;
+mod repair;
+mod slots;
+mod status;
+mod tally;
+mod upkeep;
+mod window;
+mod writer;
 
 use std::sync::Arc;
 
+pub use context::Config;
+use context::Context;
 pub use metrics::Metrics;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use training_api::Kind;
-use training_plan::Settings;
-
-pub struct Config {
-    pub kinds: Vec<Kind>,
-    /// The one namespace to watch; `None` means all.
-    pub namespace: Option<String>,
-    /// Status writes in flight for each kind.
-    pub threads: usize,
-    pub settings: Settings,
-}
 
 /// Runs on `runtime` until it is dropped, which ends all its work. Only the leader may call it.
 pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime: &Handle) -> anyhow::Error {
     let mut tasks = JoinSet::new();
-    {
+    let _ends_requests = {
         let _spawn_there = runtime.enter();
-        let settings = Arc::new(config.settings.clone());
-        let api = api::Api::new(client, settings.clone());
-        let events = events::Recorder::start(api.clone(), &metrics, &mut tasks);
-        let feeds = feeds::start(&api, &config, &mut tasks);
-        tasks.spawn(reconcile::Reconciler::new(api, &config, settings, events, metrics).run(feeds));
-    }
+        let (context, queues) = Context::new(client, config, metrics);
+        let context = Arc::new(context);
+        for queue in queues {
+            tasks.spawn(reconcile::run(context.clone(), queue));
+        }
+        feeds::start(&context, &mut tasks);
+        tasks.spawn(upkeep::update_gauges(context.clone()));
+        tasks.spawn(upkeep::forget_deleted_namespaces(context.clone()));
+        context.stop.clone().drop_guard()
+    };
     match tasks.join_next().await {
         Some(Err(error)) => anyhow::Error::from(error).context("the controller ended"),
         _ => anyhow::anyhow!("a task of the controller ended"),

@@ -1,7 +1,11 @@
 //! The controller's metrics: upstream's, controller-runtime's, and ours. No label holds a job's name.
 
+use std::collections::HashSet;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
@@ -9,7 +13,7 @@ use prometheus::{
 use training_api::{JobStatus, Kind, condition};
 use training_plan::Transition;
 
-use crate::api::JobRef;
+use crate::job::JobKey;
 
 const PASS_BUCKETS: &[f64] = &[0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
 const JOB_BUCKETS: &[f64] = &[1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0];
@@ -19,7 +23,19 @@ const STATES: [&str; 6] = {
 };
 
 #[derive(Clone)]
-pub struct Metrics {
+pub struct Metrics(Arc<Series>);
+
+impl Deref for Metrics {
+    type Target = Series;
+
+    fn deref(&self) -> &Series {
+        &self.0
+    }
+}
+
+pub struct Series {
+    /// Those that appear in a label.
+    namespaces: Mutex<HashSet<Arc<str>>>,
     created: IntCounterVec,
     successful: IntCounterVec,
     failed: IntCounterVec,
@@ -51,9 +67,17 @@ pub struct Metrics {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Load {
     pub(crate) due: i64,
-    pub(crate) storing: i64,
-    pub(crate) total_age: Duration,
-    pub(crate) longest_age: Duration,
+    storing: i64,
+    total_age: Duration,
+    longest_age: Duration,
+}
+
+impl Load {
+    pub(crate) fn add_status_write(&mut self, age: Duration) {
+        self.storing += 1;
+        self.total_age += age;
+        self.longest_age = self.longest_age.max(age);
+    }
 }
 
 fn queue(kind: Kind) -> [&'static str; 2] {
@@ -73,7 +97,8 @@ impl Metrics {
             add(registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.to_vec()), labels)?)
         };
         let (job, controller, queue) = (&["job_namespace", "framework"], &["controller"], &["name", "controller"]);
-        Ok(Metrics {
+        Ok(Metrics(Arc::new(Series {
+            namespaces: Mutex::default(),
             created: counter("training_operator_jobs_created_total", "Jobs created.", job)?,
             successful: counter("training_operator_jobs_successful_total", "Jobs that succeeded.", job)?,
             failed: counter("training_operator_jobs_failed_total", "Jobs that failed.", job)?,
@@ -99,12 +124,12 @@ impl Metrics {
             work_time: histogram("workqueue_work_duration_seconds", "Time to plan one pass.", queue, PASS_BUCKETS)?,
             unfinished: seconds("workqueue_unfinished_work_seconds", "Total age of the status writes in flight.", queue)?,
             longest: seconds("workqueue_longest_running_processor_seconds", "Age of the oldest status write in flight.", queue)?,
-        })
+        })))
     }
 
     /// Gives a kind its series, so that rates work from the first event.
-    pub(crate) fn enable(&self, kind: Kind, threads: usize) {
-        self.max_workers.with_label_values(&[kind.controller()]).set(threads as i64);
+    pub(crate) fn enable(&self, kind: Kind, status_writes: usize) {
+        self.max_workers.with_label_values(&[kind.controller()]).set(status_writes as i64);
         for result in ["success", "requeue_after", "error"] {
             self.passes.with_label_values(&[kind.controller(), result]);
         }
@@ -171,13 +196,32 @@ impl Metrics {
         self.retries.with_label_values(&queue(kind)).inc();
     }
 
-    pub(crate) fn count_deletion(&self, job: &JobRef) {
-        self.deleted.with_label_values(&[&*job.namespace, job.kind.framework()]).inc();
+    fn count_in_namespace(&self, counter: &IntCounterVec, job: &JobKey) {
+        self.namespaces.lock().insert(job.namespace.clone());
+        counter.with_label_values(&[&*job.namespace, job.kind.framework()]).inc();
     }
 
-    pub(crate) fn count_transition(&self, job: &JobRef, transition: Transition) {
+    pub(crate) fn namespaces(&self) -> HashSet<Arc<str>> {
+        self.namespaces.lock().clone()
+    }
+
+    pub(crate) fn forget_namespace(&self, namespace: &str) {
+        self.namespaces.lock().remove(namespace);
+        for counter in [&self.created, &self.successful, &self.failed, &self.restarted, &self.deleted] {
+            for kind in Kind::ALL {
+                // This fails for a series that never existed.
+                let _ = counter.remove_label_values(&[namespace, kind.framework()]);
+            }
+        }
+    }
+
+    pub(crate) fn count_deletion(&self, job: &JobKey) {
+        self.count_in_namespace(&self.deleted, job);
+    }
+
+    pub(crate) fn count_transition(&self, job: &JobKey, transition: Transition) {
         let framework = job.kind.framework();
-        let count = |counter: &IntCounterVec| counter.with_label_values(&[&*job.namespace, framework]).inc();
+        let count = |counter| self.count_in_namespace(counter, job);
         let time = |histogram: &HistogramVec, seconds: f64| {
             histogram.with_label_values(&[framework]).observe(seconds.max(0.0))
         };

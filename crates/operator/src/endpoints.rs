@@ -18,31 +18,22 @@ use prometheus::{Registry, TextEncoder};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
+use training_flags::Address;
 
 /// At this many, the oldest connection goes, so that idle ones cannot make a liveness probe fail.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Address {
-    /// `None` is every interface.
-    pub(crate) host: Option<String>,
-    pub(crate) port: u16,
-}
-
-impl Address {
-    pub(crate) async fn listen(&self, flag: &str) -> anyhow::Result<TcpListener> {
-        let listener = match &self.host {
-            Some(host) => TcpListener::bind((host.as_str(), self.port)).await,
-            None => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, self.port)).await {
-                Ok(both_families) => Ok(both_families),
-                Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, self.port)).await,
-            },
-        };
-        let host = self.host.as_deref().unwrap_or_default();
-        listener
-            .with_context(|| format!("cannot listen on {host}:{}; choose another with --{flag}", self.port))
-    }
+pub(crate) async fn listen(Address { host, port }: &Address, flag: &str) -> anyhow::Result<TcpListener> {
+    let listener = match host {
+        Some(host) => TcpListener::bind((host.as_str(), *port)).await,
+        None => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, *port)).await {
+            Ok(both_families) => Ok(both_families),
+            Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)).await,
+        },
+    };
+    let host = host.as_deref().unwrap_or_default();
+    listener.with_context(|| format!("cannot listen on {host}:{port}; choose another with --{flag}"))
 }
 
 type Page = (StatusCode, String);

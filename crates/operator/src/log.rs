@@ -11,61 +11,36 @@ use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
+use training_flags::{LogFormat, LogLevel, Logs, TimeFormat};
 
-pub(crate) use line::{Encoder, TimeEncoding};
 use line::{Fields, Line};
 
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Options {
-    pub(crate) development: bool,
-    pub(crate) encoder: Option<Encoder>,
-    pub(crate) verbosity: Option<Verbosity>,
-    pub(crate) time: TimeEncoding,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Verbosity {
-    ours: LevelFilter,
-    libraries: LevelFilter,
-}
-
-impl Verbosity {
-    pub(crate) fn parse(text: &str) -> Result<Verbosity, String> {
-        Ok(match (text.to_ascii_lowercase().as_str(), text.parse::<u32>()) {
-            ("panic", _) => Verbosity::of(LevelFilter::OFF),
-            ("error", _) => Verbosity::of(LevelFilter::ERROR),
-            ("info", _) => Verbosity::of(LevelFilter::INFO),
-            ("debug", _) | (_, Ok(1)) => Verbosity::of(LevelFilter::DEBUG),
-            (_, Ok(2)) => Verbosity::of(LevelFilter::TRACE),
-            (_, Ok(3..)) => Verbosity { ours: LevelFilter::TRACE, libraries: LevelFilter::DEBUG },
-            _ => return Err("use debug, info, error, panic or a positive number".into()),
-        })
-    }
-
-    fn of(ours: LevelFilter) -> Verbosity {
-        Verbosity { ours, libraries: ours.min(LevelFilter::ERROR) }
-    }
-}
-
-pub(crate) fn init(options: &Options) {
+pub(crate) fn init(options: &Logs) {
     let (encoder, level) = match options.development {
-        true => (Encoder::Console, LevelFilter::DEBUG),
-        false => (Encoder::Json, LevelFilter::INFO),
+        true => (LogFormat::Console, LogLevel::Debug),
+        false => (LogFormat::Json, LogLevel::Info),
     };
-    let Verbosity { ours, libraries } = options.verbosity.unwrap_or(Verbosity::of(level));
+    let (ours, libraries) = match options.level.unwrap_or(level) {
+        LogLevel::Off => (LevelFilter::OFF, LevelFilter::OFF),
+        LogLevel::Error => (LevelFilter::ERROR, LevelFilter::ERROR),
+        LogLevel::Info => (LevelFilter::INFO, LevelFilter::ERROR),
+        LogLevel::Debug => (LevelFilter::DEBUG, LevelFilter::ERROR),
+        LogLevel::Trace => (LevelFilter::TRACE, LevelFilter::ERROR),
+        LogLevel::WithLibraries => (LevelFilter::TRACE, LevelFilter::DEBUG),
+    };
     let filter = Targets::new()
         .with_default(libraries)
         .with_target("training_", ours)
         // It logs a reply that it cannot decode in full, even a Secret.
         .with_target("kube_client", libraries.min(LevelFilter::ERROR));
-    let zap = Zap { encoder: options.encoder.unwrap_or(encoder), time: options.time };
+    let zap = Zap { encoder: options.format.unwrap_or(encoder), time: options.time };
     // This fails only on a second call, which leaves the first subscriber at work.
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(zap).with(filter));
 }
 
 struct Zap {
-    encoder: Encoder,
-    time: TimeEncoding,
+    encoder: LogFormat,
+    time: TimeFormat,
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Zap {

@@ -1,17 +1,16 @@
 //! The one binary: the operator, the agent in job pods, and the command line.
 
 mod endpoints;
-mod flags;
 mod log;
 mod process;
 mod settings;
 
 use std::ffi::{OsStr, OsString};
-use std::io::{Write, stderr, stdout};
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
-use flags::Request;
+use training_flags::{self as flags, Request};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const USAGE_ERROR: u8 = 2;
@@ -25,6 +24,10 @@ fn main() -> ExitCode {
         (Some("kubectl"), _) | (_, Some(&"agent")) => training_agent::main(args),
         (Some("kubectl-train"), _) => training_cli::main(args),
         _ if training_cli::handles(&borrowed) => training_cli::main(args),
+        // Somebody who only tries the command must not start a second operator on their cluster.
+        (_, None) if (stdin().is_terminal() || stdout().is_terminal()) && !settings::is_in_pod() => {
+            operator(&["--help".into()])
+        }
         _ => operator(&words),
     }
 }
@@ -42,4 +45,16 @@ fn operator(args: &[String]) -> ExitCode {
         }
     };
     printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_commands_in_the_help_exist() {
+        let help = training_flags::help();
+        let commands = help.lines().skip_while(|line| *line != "Commands:").nth(1).unwrap();
+        for command in commands.split(',').map(str::trim) {
+            assert!(training_cli::handles(&[command]), "{command}");
+        }
+    }
 }

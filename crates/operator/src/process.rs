@@ -8,16 +8,16 @@ use prometheus::Registry;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
-use training_controller::client::{Bulk, Clients};
+use training_controller::client::{Bulk, Clients, Rate};
 use training_controller::election::Elector;
-use training_webhook::Webhook;
+use training_flags::{Address, Options};
+use training_webhook::{CertSource, Lifetimes, Webhook};
 
-use crate::endpoints::{self, Address};
-use crate::flags::Options;
+use crate::endpoints::{self, listen};
 use crate::settings::{self, Identity};
 
 pub(crate) fn run(options: &Options) -> ExitCode {
-    crate::log::init(&options.log);
+    crate::log::init(&options.logs);
     // This fails only on a second call.
     let _ = training_webhook::crypto().install_default();
     let outcome = runtimes().context("cannot start threads").and_then(|(main, controller)| {
@@ -128,23 +128,27 @@ impl Operator {
         let clients = Clients::new(cluster, &registry)?;
         let direct = clients.direct()?;
         let config = training_controller::Config {
-            kinds: options.kinds(),
+            kinds: options.process.kinds(),
             namespace: settings::watched_namespace(options),
-            threads: options.threads,
+            status_writes_in_flight: options.process.status_writes_in_flight,
             settings: settings::resolve(options, &identity, &direct).await?,
         };
         let Identity { pod, lease_namespace, .. } = &identity;
         let elector = options
+            .process
             .leader_elect
-            .then(|| Elector::new(direct.clone(), lease_namespace, &options.election_id, pod, &registry))
+            .then(|| {
+                Elector::new(direct.clone(), lease_namespace, &options.process.election_id, pod, &registry)
+            })
             .transpose()?;
-        let client = clients.bulk(options.rate(), elector.as_ref().map(Elector::term))?;
+        let rate = options.process.rate().map(|(per_second, burst)| Rate { per_second, burst });
+        let client = clients.bulk(rate, elector.as_ref().map(Elector::term))?;
         let controller =
             Controller { client, config, metrics: training_controller::Metrics::register(&registry)? };
 
-        let address = Address { host: None, port: options.webhook_port };
+        let address = Address { host: None, port: options.webhook.port };
         let listener =
-            if options.webhook { Some(address.listen("webhook-server-port").await?) } else { None };
+            if options.webhook.is_on { Some(listen(&address, "webhook-server-port").await?) } else { None };
         let webhook = Webhook::start(direct, webhook_config(options, identity), listener, &registry)?;
         let webhook = started.get_or_init(|| Arc::new(webhook)).clone();
         Ok(Operator { webhook, elector, controller })
@@ -156,15 +160,15 @@ async fn serve_endpoints(
     registry: &Registry,
     webhook: Arc<OnceLock<Arc<Webhook>>>,
 ) -> anyhow::Result<()> {
-    if let Some(address) = &options.health_address {
-        let listener = address.listen("health-probe-bind-address").await?;
+    if let Some(address) = &options.process.health_address {
+        let listener = listen(address, "health-probe-bind-address").await?;
         let is_ready = move || webhook.get().is_some_and(|webhook| webhook.is_ready());
         tokio::spawn(endpoints::serve(listener, move |path| endpoints::health(is_ready(), path)));
     }
-    if let Some(address) = &options.metrics_address {
+    if let Some(address) = &options.process.metrics_address {
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        let (listener, registry) = (address.listen("metrics-bind-address").await?, registry.clone());
+        let (listener, registry) = (listen(address, "metrics-bind-address").await?, registry.clone());
         tokio::spawn(endpoints::serve(listener, move |path| endpoints::metrics(&registry, path)));
     }
     Ok(())
@@ -174,12 +178,18 @@ fn webhook_config(options: &Options, identity: Identity) -> training_webhook::Co
     training_webhook::Config {
         namespace: identity.namespace,
         pod: identity.pod,
-        service: options.webhook_service.clone(),
-        secret: options.webhook_secret.clone(),
-        configuration: options.webhook_configuration.clone(),
-        kinds: options.kinds(),
-        lease: options.webhook_lease,
-        cert_source: options.cert_source(),
+        service: options.webhook.service.clone(),
+        secret: options.webhook.secret.clone(),
+        configuration: options.webhook.configuration.clone(),
+        kinds: options.process.kinds(),
+        lease: Some(options.webhook.lease).filter(|lease| !lease.is_zero()),
+        cert_source: match options.webhook.cert_source {
+            training_flags::CertSource::External => CertSource::External,
+            training_flags::CertSource::Own => CertSource::Own(Lifetimes {
+                leaf: options.webhook.leaf_lifetime,
+                ca: options.webhook.ca_lifetime,
+            }),
+        },
     }
 }
 

@@ -8,13 +8,17 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client};
 use tracing::{info, warn};
+use training_api::resources::Facts;
+use training_flags::Options;
 use training_plan::{GangScheduler, InitTemplate, Settings};
-
-use crate::flags::Options;
 
 /// An empty variable counts as unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn given(flag: &Option<String>) -> Option<&str> {
+    flag.as_deref().filter(|text| !text.is_empty())
 }
 
 pub(crate) fn is_in_pod() -> bool {
@@ -41,7 +45,7 @@ impl Identity {
 }
 
 pub(crate) async fn cluster(options: &Options) -> anyhow::Result<kube::Config> {
-    let kubeconfig = match &options.kubeconfig {
+    let kubeconfig = match given(&options.process.kubeconfig) {
         Some(path) => Kubeconfig::read_from(path),
         None if variable("KUBECONFIG").is_none() && is_in_pod() => {
             return kube::Config::incluster()
@@ -61,7 +65,12 @@ pub(crate) async fn cluster(options: &Options) -> anyhow::Result<kube::Config> {
 }
 
 pub(crate) fn watched_namespace(options: &Options) -> Option<String> {
-    options.namespace.clone().or_else(|| variable("KUBEFLOW_NAMESPACE")).filter(|name| !name.is_empty())
+    options
+        .process
+        .namespace
+        .clone()
+        .or_else(|| variable("KUBEFLOW_NAMESPACE"))
+        .filter(|name| !name.is_empty())
 }
 
 pub(crate) async fn resolve(
@@ -69,11 +78,12 @@ pub(crate) async fn resolve(
     identity: &Identity,
     client: &Client,
 ) -> anyhow::Result<Settings> {
-    let gang = GangScheduler::from_flag(&options.gang_scheduler);
+    let options = &options.jobs;
+    let gang = given(&options.gang_scheduler).and_then(GangScheduler::from_flag);
     if let Some(gang) = &gang {
         require_pod_groups(client, gang).await?;
     }
-    let agent_image = match options.agent_image.as_deref() {
+    let agent_image = match given(&options.agent_image) {
         Some("self") => Some(own_image(client, identity).await?),
         other => other.map(String::from),
     };
@@ -84,12 +94,11 @@ pub(crate) async fn resolve(
         agent_image,
         pytorch_init_image: options.init_image.clone(),
         pytorch_init_max_tries: options.init_max_tries,
-        pytorch_init_template: init_template(&options.init_template_file)?,
+        pytorch_init_template: init_template(Path::new(&options.init_template_file))?,
         mpi_delivery_image: options.delivery_image.clone(),
-        default_service_mode: options.service_mode.unwrap_or(defaults.default_service_mode),
-        cluster_domain: options
-            .cluster_domain
-            .clone()
+        default_service_mode: options.service_mode,
+        cluster_domain: given(&options.cluster_domain)
+            .map(String::from)
             .or_else(detected_domain)
             .unwrap_or(defaults.cluster_domain),
         tf_config_domain: variable("CUSTOM_CLUSTER_DOMAIN"),
@@ -97,7 +106,7 @@ pub(crate) async fn resolve(
 }
 
 async fn require_pod_groups(client: &Client, gang: &GangScheduler) -> anyhow::Result<()> {
-    let (group, version) = gang.pod_group_api();
+    let Facts { group, version, .. } = gang.resource().facts();
     match client.list_api_group_resources(&format!("{group}/{version}")).await {
         Ok(served) if served.resources.iter().any(|resource| resource.name == "podgroups") => return Ok(()),
         Ok(_) => {}
@@ -160,6 +169,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_defaults_are_those_that_render_uses() {
+        let (flags, settings) = (training_flags::parse_known(&[]).unwrap().jobs, Settings::default());
+        assert_eq!(
+            (flags.init_image, flags.delivery_image, flags.init_max_tries, flags.service_mode),
+            (
+                settings.pytorch_init_image,
+                settings.mpi_delivery_image,
+                settings.pytorch_init_max_tries,
+                settings.default_service_mode
+            )
+        );
+    }
 
     #[test]
     fn the_domain_comes_from_the_kubelets_search_list() {

@@ -1,58 +1,14 @@
 //! The writes that a plan asks for.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
 use serde_json::Value;
-use training_api::API_VERSION;
+use training_api::resources::Resource;
 
-use crate::Settings;
 use crate::build::Builder;
-use crate::job::Seat;
-
-/// A job, or a type of object that jobs own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Resource {
-    Pod,
-    Service,
-    Autoscaler,
-    PodGroup,
-    ConfigMap,
-    Role,
-    RoleBinding,
-    ServiceAccount,
-    Job,
-}
-
-impl Resource {
-    pub fn kind(self) -> &'static str {
-        match self {
-            Resource::Pod => "Pod",
-            Resource::Service => "Service",
-            Resource::Autoscaler => "HorizontalPodAutoscaler",
-            Resource::PodGroup => "PodGroup",
-            Resource::ConfigMap => "ConfigMap",
-            Resource::Role => "Role",
-            Resource::RoleBinding => "RoleBinding",
-            Resource::ServiceAccount => "ServiceAccount",
-            Resource::Job => "Job",
-        }
-    }
-
-    pub fn api_version(self, settings: &Settings) -> String {
-        match self {
-            Resource::Pod | Resource::Service | Resource::ConfigMap | Resource::ServiceAccount => "v1".into(),
-            Resource::Autoscaler => "autoscaling/v2".into(),
-            Resource::Role | Resource::RoleBinding => "rbac.authorization.k8s.io/v1".into(),
-            Resource::Job => API_VERSION.into(),
-            Resource::PodGroup => {
-                let (group, version) =
-                    settings.gang.as_ref().map(|gang| gang.pod_group_api()).unwrap_or_default();
-                format!("{group}/{version}")
-            }
-        }
-    }
-}
+use crate::model::{IndexSet, Replica};
 
 /// One write to an object in the job's namespace.
 #[derive(Clone, Debug)]
@@ -67,6 +23,8 @@ pub enum Verb {
     Create(Recipe),
     /// Replaces the object. The body holds the resource version that it was read at.
     Update(Box<Value>),
+    /// Gives a pod back its labels and its owner, by this strategic merge patch.
+    Repair(Box<Value>),
     /// Only the object with this UID, and this resource version if one is given.
     Delete {
         uid: Box<str>,
@@ -90,16 +48,16 @@ pub struct Recipe(pub(crate) Source);
 
 #[derive(Clone)]
 pub(crate) enum Source {
-    Pod(Arc<Builder>, Seat),
-    Service(Arc<Builder>, Option<Seat>),
+    Pod(Arc<Builder>, Replica),
+    Service(Arc<Builder>, Option<Replica>),
     Ready(Box<Value>),
 }
 
 impl Recipe {
     pub fn build(&self) -> Value {
         match &self.0 {
-            Source::Pod(builder, seat) => builder.pod(*seat),
-            Source::Service(builder, seat) => builder.service(*seat),
+            Source::Pod(builder, replica) => builder.pod(*replica),
+            Source::Service(builder, replica) => builder.service(*replica),
             Source::Ready(object) => (**object).clone(),
         }
     }
@@ -120,10 +78,17 @@ impl Action {
         matches!(self.verb, Verb::Create(_))
     }
 
+    /// Whether it frees what a job holds.
+    pub fn is_removal(&self) -> bool {
+        matches!(self.verb, Verb::Delete { .. } | Verb::ForceDelete { .. } | Verb::Stop { .. })
+    }
+
     /// The role whose replica this creates. What refuses one of them would refuse the next.
     pub(crate) fn role(&self) -> Option<usize> {
         match &self.verb {
-            Verb::Create(Recipe(Source::Pod(_, seat) | Source::Service(_, Some(seat)))) => Some(seat.role),
+            Verb::Create(Recipe(Source::Pod(_, replica) | Source::Service(_, Some(replica)))) => {
+                Some(replica.role)
+            }
             _ => None,
         }
     }
@@ -134,5 +99,103 @@ impl Action {
             Verb::Create(Recipe(Source::Pod(builder, _))) => Some(builder.epoch),
             _ => None,
         }
+    }
+}
+
+/// The creates of many pods, or many Services, of one role. It takes the same memory for any number.
+pub(crate) struct Batch {
+    pub(crate) builder: Arc<Builder>,
+    pub(crate) resource: Resource,
+    pub(crate) role: usize,
+    pub(crate) indexes: IndexSet,
+}
+
+impl Iterator for Batch {
+    type Item = Action;
+
+    fn next(&mut self) -> Option<Action> {
+        let (builder, replica) =
+            (self.builder.clone(), Replica { role: self.role, index: self.indexes.pop_first()? });
+        let name = builder.job.pod_name(replica);
+        let source = match self.resource {
+            Resource::Pod => Source::Pod(builder, replica),
+            _ => Source::Service(builder, Some(replica)),
+        };
+        Some(Action::create(self.resource, name, source))
+    }
+}
+
+/// Removals free what a job holds, so they never wait behind other writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Removal,
+    Other,
+}
+
+impl Lane {
+    pub const BOTH: [Lane; 2] = [Lane::Removal, Lane::Other];
+}
+
+/// A plan's writes in the order to send them: removals, other single writes, then batches.
+#[derive(Default)]
+pub struct Actions {
+    removals: VecDeque<Action>,
+    single: VecDeque<Action>,
+    batches: VecDeque<Batch>,
+}
+
+impl Actions {
+    pub(crate) fn new(single: Vec<Action>, mut batches: Vec<Batch>) -> Actions {
+        let (removals, single) = single.into_iter().partition(Action::is_removal);
+        batches.retain(|batch| !batch.indexes.is_empty());
+        Actions { removals, single, batches: batches.into() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.removals.is_empty() && self.single.is_empty() && self.batches.is_empty()
+    }
+
+    pub(crate) fn count_in(&self, lane: Lane) -> usize {
+        match lane {
+            Lane::Removal => self.removals.len(),
+            Lane::Other => {
+                self.single.len() + self.batches.iter().map(|batch| batch.indexes.len()).sum::<usize>()
+            }
+        }
+    }
+
+    pub(crate) fn next_in(&mut self, lane: Lane) -> Option<Action> {
+        if lane == Lane::Removal {
+            return self.removals.pop_front();
+        }
+        self.single.pop_front().or_else(|| {
+            let action = self.batches.front_mut()?.next();
+            self.batches.pop_front_if(|batch| batch.indexes.is_empty());
+            action
+        })
+    }
+
+    pub(crate) fn creates_pods(&self) -> bool {
+        self.batches.iter().any(|batch| batch.resource == Resource::Pod)
+    }
+
+    pub(crate) fn retain_batches(&mut self, keep: impl FnMut(&Batch) -> bool) {
+        self.batches.retain(keep);
+    }
+}
+
+impl Iterator for Actions {
+    type Item = Action;
+
+    fn next(&mut self) -> Option<Action> {
+        Lane::BOTH.into_iter().find_map(|lane| self.next_in(lane))
+    }
+}
+
+impl fmt::Debug for Actions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let batches =
+            self.batches.iter().map(|batch| (batch.resource, batch.role, batch.indexes.to_string()));
+        f.debug_list().entries(&self.removals).entries(&self.single).entries(batches).finish()
     }
 }

@@ -38,6 +38,15 @@ pub(crate) fn get<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(value, |value, field| &value[*field])
 }
 
+/// Null, or a collection with nothing in it.
+pub(crate) fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        other => other.is_null(),
+    }
+}
+
 /// Drops null fields, as the API server does.
 pub(crate) fn drop_nulls(value: &mut Value) {
     match value {

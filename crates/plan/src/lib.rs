@@ -1,30 +1,43 @@
 //! Every decision about a job, as pure functions: no I/O, no clock, no async.
 //!
-//! [`review`] judges a job for admission, [`plan`] decides one pass of the controller, and
-//! [`render`] shows the objects that a job would get.
+//! [`review`] judges a job for admission, [`plan`] decides one pass of the controller, a [`Tracker`] keeps the
+//! controller's books between passes, and [`render`] shows the objects that a job would get.
 
 mod action;
 mod admission;
 mod build;
+mod dialect;
 mod engine;
+mod excerpt;
+mod fingerprint;
 mod framework;
-mod index_set;
-mod job;
 mod json;
+pub mod kept_logs;
+mod model;
 mod observed;
+mod outline;
+mod plan;
 mod quantity;
 mod render;
-mod settings;
+mod review;
+mod schema;
 mod text;
+mod tracker;
 
-pub use action::{Action, Recipe, Resource, Verb};
-pub use admission::{FieldError, Review, Schema, review, reviewed_part};
-pub use build::InitTemplate;
-pub use engine::{Cluster, Event, Plan, StatusChange, Transition, plan};
+pub use action::{Action, Actions, Lane, Recipe, Verb};
+pub use admission::{review, reviewed_part};
+pub use build::{Cluster, GangScheduler, InitTemplate, Settings};
+pub use dialect::v1::Transition;
+pub use engine::{Finding, MissingPods};
+pub use model::Event;
 pub use observed::{
-    Container, ContainerRole, Exit, Object, Observed, Outcome, Phase, Pod, PodCondition, Refusal,
-    RefusalCause, Ticket, Trouble,
+    Container, ContainerRole, Exit, Metadata, Object, Observed, Outcome, OwnerId, OwnerReference, Phase, Pod,
+    PodCondition, PodEvent, Refusal, RefusalCause, Ticket, Trouble, pod_object,
 };
+pub use outline::{Outline, RoleOutline, outline};
+pub use plan::{LogRequest, Plan, StatusChange, plan};
 pub use render::render;
-pub use settings::{GangScheduler, Settings};
+pub use review::{FieldError, Review};
+pub use schema::Schema;
 pub use text::closest;
+pub use tracker::{StatusWrite, Step, Tracker};

@@ -1,7 +1,7 @@
-//! The permissions without which an operator cannot work.
+//! The permissions that an operator with these flags uses.
 
-use training_api::{GROUP, Kind};
-use training_plan::GangScheduler;
+use training_api::Kind;
+use training_api::resources::{PERMISSIONS, Permission, Place, Resource, UsedBy};
 
 use super::setup::Setup;
 
@@ -15,57 +15,54 @@ pub(super) struct Need {
     pub namespace: Option<String>,
     /// The one kind that suffers without it.
     pub kind: Option<Kind>,
+    /// What is lost without it, if jobs run all the same.
+    pub only_for: Option<&'static str>,
 }
 
 pub(super) fn needs(setup: &Setup) -> Vec<Need> {
     let mut needs = Vec::new();
-    let mut for_jobs = |kind, group, resource: &str, verbs: &'static str| {
-        let (resource, namespace) = (resource.to_string(), setup.watched.clone());
-        let need = Need { verb: "", group, resource, name: None, namespace, kind };
-        needs.extend(verbs.split(' ').map(|verb| Need { verb, ..need.clone() }));
-    };
-    for_jobs(None, "", "pods", "list watch create patch delete");
-    for_jobs(None, "", "services", "list watch create delete");
-    for_jobs(None, "", "events", "create");
-    if let Some(gang) = GangScheduler::from_flag(&setup.gang_scheduler) {
-        for_jobs(None, gang.pod_group_api().0, "podgroups", "list watch create update delete");
-    }
-    for &kind in &setup.kinds {
-        let mut need = |group, resource: &str, verbs| for_jobs(Some(kind), group, resource, verbs);
-        need(GROUP, kind.plural(), "list watch delete");
-        need(GROUP, &format!("{}/status", kind.plural()), "update");
-        need(GROUP, &format!("{}/finalizers", kind.plural()), "update");
-        match kind {
-            Kind::PyTorch => {
-                need("autoscaling", "horizontalpodautoscalers", "list watch create update delete")
-            }
-            Kind::Mpi => {
-                need("", "pods/exec", "create");
-                need("", "serviceaccounts", "list watch create");
-                need("", "configmaps", "list watch create update");
-                need("rbac.authorization.k8s.io", "roles", "list watch create update");
-                need("rbac.authorization.k8s.io", "rolebindings", "list watch create update");
-            }
-            _ => {}
+    for permission in PERMISSIONS.iter().filter(|permission| is_used(permission, setup)) {
+        let Permission { place, resource, subresource, verbs, used_by, is_for_own_object, only_for } =
+            *permission;
+        let kinds = match (resource, used_by) {
+            (Resource::Job, _) => setup.kinds.iter().copied().map(Some).collect(),
+            (_, UsedBy::Kind(kind)) => vec![Some(kind)],
+            _ => vec![None],
+        };
+        let name = is_for_own_object.then(|| match resource {
+            Resource::Lease => setup.lease.clone().unwrap_or_default(),
+            Resource::Secret => setup.secret.clone(),
+            _ => setup.configuration.clone(),
+        });
+        let namespace = match place {
+            Place::JobNamespaces => setup.watched.clone(),
+            Place::OwnNamespace => Some(setup.namespace.clone()),
+            Place::Cluster => None,
+        };
+        for kind in kinds {
+            needs.extend(verbs.iter().map(|verb| Need {
+                verb,
+                group: resource.facts().group,
+                resource: format!("{}{subresource}", resource.plural(kind.unwrap_or(Kind::PyTorch))),
+                name: name.clone(),
+                namespace: namespace.clone(),
+                kind,
+                only_for,
+            }));
         }
     }
-
-    let mut for_itself =
-        |group, resource: &str, name: Option<&String>, namespace: Option<&String>, verbs: &'static str| {
-            let (name, namespace) = (name.cloned(), namespace.cloned());
-            let need = Need { verb: "", group, resource: resource.into(), name, namespace, kind: None };
-            needs.extend(verbs.split(' ').map(|verb| Need { verb, ..need.clone() }));
-        };
-    let home = Some(&setup.namespace);
-    if let Some(lease) = &setup.lease {
-        for_itself("coordination.k8s.io", "leases", Some(lease), home, "get update");
-        for_itself("coordination.k8s.io", "leases", None, home, "create");
-    }
-    if setup.serves_webhook {
-        let verbs = if setup.issues_certificate { "get list watch update" } else { "get list watch" };
-        for_itself("", "secrets", Some(&setup.secret), home, verbs);
-        let (group, resource) = ("admissionregistration.k8s.io", "validatingwebhookconfigurations");
-        for_itself(group, resource, Some(&setup.configuration), None, "get list watch update");
-    }
     needs
+}
+
+fn is_used(Permission { resource, used_by, .. }: &Permission, setup: &Setup) -> bool {
+    match used_by {
+        UsedBy::Always => true,
+        UsedBy::Kind(kind) => setup.kinds.contains(kind),
+        UsedBy::Gangs => {
+            setup.gang.as_ref().is_some_and(|gang| gang.resource() == *resource || !resource.is_pod_group())
+        }
+        UsedBy::Election => setup.lease.is_some(),
+        UsedBy::Webhook => setup.serves_webhook,
+        UsedBy::OwnCertificates => setup.serves_webhook && setup.issues_certificate,
+    }
 }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anstyle::Style;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
-use training_api::limits::MAX_REPLICAS;
-use training_api::{Kind, label};
+use training_api::label;
 
 use super::Job;
 use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD};
@@ -20,19 +19,18 @@ pub(crate) struct Rank<'a> {
 /// Every rank that the spec wants or that has a pod, leaders first.
 pub(crate) fn ranks<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<Rank<'a>> {
     let mut slots = BTreeMap::new();
-    for (replica_type, count) in job.replicas() {
-        for index in 0..count.min(MAX_REPLICAS.into()) {
-            slots.insert((job.precedence(&replica_type), replica_type.clone(), index), None);
-        }
+    for (place, role) in job.outline.roles.iter().enumerate() {
+        slots.extend((0..role.replicas).map(|index| ((place, role.label.clone(), index), None)));
     }
     for pod in pods {
         let replica_type = pod.labels().get(label::REPLICA_TYPE).cloned().unwrap_or_default();
         let index = pod.labels().get(label::REPLICA_INDEX).and_then(|index| index.parse().ok()).unwrap_or(0);
-        slots.insert((job.precedence(&replica_type), replica_type, index), Some(pod));
+        let place = job.role(&replica_type).map_or(usize::MAX, |(place, _)| place);
+        slots.insert((place, replica_type, index), Some(pod));
     }
-    let rank = |((_, replica_type, index), pod): ((usize, String, u64), _)| {
-        let is_launcher = job.kind == Kind::Mpi && replica_type == "launcher";
-        let name = if is_launcher { replica_type.clone() } else { format!("{replica_type}-{index}") };
+    let rank = |((_, replica_type, index), pod): ((usize, String, u32), _)| {
+        let is_indexed = job.role(&replica_type).is_none_or(|(_, role)| role.is_indexed);
+        let name = if is_indexed { format!("{replica_type}-{index}") } else { replica_type.clone() };
         Rank { name, replica_type, pod }
     };
     slots.into_iter().map(rank).collect()
@@ -60,6 +58,11 @@ impl Rank<'_> {
             || containers(pod).filter_map(|container| Some((&container.name, container.state.as_ref()?)));
         if pod.metadata.deletion_timestamp.is_some() {
             return (BUSY, "Terminating".into());
+        }
+        // The operator stops a pod by giving it this deadline.
+        let is_stopped = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
+        if is_stopped && status.reason.as_deref() == Some("DeadlineExceeded") {
+            return (FAINT, "Stopped".into());
         }
         if phase == "Succeeded" {
             return (ACCENT, phase.into());

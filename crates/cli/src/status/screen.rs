@@ -13,8 +13,14 @@ use crate::terminal::{self, BAD, BOLD, BUSY, FAINT, PLAIN, clean, count, paint, 
 const MESSAGE_LINES_SHOWN: usize = 8;
 
 pub(super) fn screen(job: &Job, ranks: &[Rank], room: usize, now: Timestamp) -> String {
-    let parts =
-        [Some(headline(job, now)), obstacle(job, now), rank_table(ranks, room, now), failures(job, now)];
+    let edit = job.outline.unapplied_edit.as_ref().map(|edit| paint(BUSY, format!("Edited: {edit}.")) + "\n");
+    let parts = [
+        Some(headline(job, now)),
+        edit,
+        obstacle(job, now),
+        rank_table(ranks, room, now),
+        failures(job, now),
+    ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
 
@@ -27,17 +33,21 @@ fn headline(job: &Job, now: Timestamp) -> String {
             (None, Some(since)) => format!(" for {}", span(since, now)),
             (None, None) => String::new(),
         };
-    let restarts = count(status.restarts.unwrap_or(0).max(0).unsigned_abs() as usize, "restart");
+    let [restarts, of_containers] = job.restarts();
+    let of_containers =
+        (of_containers > 0).then(|| format!(", {}", count(of_containers, "container restart")));
     let limit = job.spec()["runPolicy"]["backoffLimit"].as_i64().map(|limit| format!(" of {limit}"));
     let name = format!("{}/{}", job.object.namespace().unwrap_or_default(), job.object.name_any());
     let mut text = format!(
-        "{} {}   {}{time}\n{} running, attempt {}, {restarts}{}\n",
+        "{} {}   {}{time}\n{} running, attempt {}, {}{}{}\n",
         job.kind,
         paint(BOLD, name),
         paint(style.bold(), state),
         job.running(),
         status.attempt.unwrap_or(0),
+        count(restarts, "restart"),
         limit.unwrap_or_default(),
+        of_containers.unwrap_or_default(),
     );
     if let Some(held) = held.filter(|_| [condition::FAILED, condition::RESTARTING].contains(&state)) {
         text += &format!("{}\n", paint(style, held.message.lines().next().unwrap_or(&held.reason)));
@@ -200,6 +210,15 @@ FAILED      ATTEMPT   RANK       NODE   FIRST CAUSE
   \u{1b}[2Jb
 ";
         assert_eq!(shown(2, status, &pods), wanted);
+    }
+
+    #[test]
+    fn a_pod_that_the_operator_stopped_reads_as_stopped() {
+        let late = || pod("worker", 0, json!({"phase": "Failed", "reason": "DeadlineExceeded"}));
+        let mut stopped = late();
+        stopped.spec.as_mut().unwrap().active_deadline_seconds = Some(1);
+        assert!(shown(1, Value::Null, &[stopped]).contains("worker-0   Stopped"));
+        assert!(shown(1, Value::Null, &[late()]).contains("worker-0   DeadlineExceeded"));
     }
 
     #[test]

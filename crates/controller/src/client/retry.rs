@@ -9,13 +9,20 @@ const MAX_RETRIES: u32 = 3;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 /// A longer wait is left to the caller, which then plans from fresh state.
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
+/// No server asks for more, and no timer could hold any number.
+const LONGEST_RETRY_AFTER_SECONDS: u64 = 3600;
+
+/// The wait that a reply asks for, or zero.
+pub(crate) fn retry_after(headers: &HeaderMap) -> Duration {
+    let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Duration::from_secs(asked.unwrap_or(0).min(LONGEST_RETRY_AFTER_SECONDS))
+}
 
 pub(super) fn delay(status: StatusCode, headers: &HeaderMap, retries_made: u32) -> Option<Duration> {
     if !matches!(status.as_u16(), 429 | 503 | 504) || retries_made >= MAX_RETRIES {
         return None;
     }
-    let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    let delay = Duration::from_secs(asked.unwrap_or(0)).max(FIRST_DELAY * 3u32.pow(retries_made));
+    let delay = retry_after(headers).max(FIRST_DELAY * 3u32.pow(retries_made));
     (delay <= LONGEST_DELAY).then_some(delay)
 }
 

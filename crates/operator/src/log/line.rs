@@ -6,44 +6,17 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tracing::Level;
 use tracing::field::{Field, Visit};
+use training_flags::{LogFormat, TimeFormat};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Encoder {
-    Console,
-    Json,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum TimeEncoding {
-    Epoch,
-    Millis,
-    Nanos,
-    Iso8601,
-    #[default]
-    Rfc3339,
-    Rfc3339Nano,
-}
-
-impl TimeEncoding {
-    pub(crate) const NAMES: &[(&str, TimeEncoding)] = &[
-        ("epoch", TimeEncoding::Epoch),
-        ("millis", TimeEncoding::Millis),
-        ("nanos", TimeEncoding::Nanos),
-        ("iso8601", TimeEncoding::Iso8601),
-        ("rfc3339", TimeEncoding::Rfc3339),
-        ("rfc3339nano", TimeEncoding::Rfc3339Nano),
-    ];
-
-    fn encode(self, time: Timestamp) -> Value {
-        let micros = time.as_microsecond() as f64;
-        match self {
-            TimeEncoding::Epoch => (micros / 1e6).into(),
-            TimeEncoding::Millis => (micros / 1e3).into(),
-            TimeEncoding::Nanos => (time.as_nanosecond() as i64).into(),
-            TimeEncoding::Iso8601 => format!("{time:.3}").into(),
-            TimeEncoding::Rfc3339 => format!("{time:.0}").into(),
-            TimeEncoding::Rfc3339Nano => time.to_string().into(),
-        }
+fn encode_time(format: TimeFormat, time: Timestamp) -> Value {
+    let micros = time.as_microsecond() as f64;
+    match format {
+        TimeFormat::Epoch => (micros / 1e6).into(),
+        TimeFormat::Millis => (micros / 1e3).into(),
+        TimeFormat::Nanos => (time.as_nanosecond() as i64).into(),
+        TimeFormat::Iso8601 => format!("{time:.3}").into(),
+        TimeFormat::Rfc3339 => format!("{time:.0}").into(),
+        TimeFormat::Rfc3339Nano => time.to_string().into(),
     }
 }
 
@@ -105,14 +78,14 @@ pub(super) struct Line<'a> {
 }
 
 impl Line<'_> {
-    pub(super) fn encode(self, encoder: Encoder, time: TimeEncoding) -> String {
+    pub(super) fn encode(self, encoder: LogFormat, time: TimeFormat) -> String {
         let Fields { message, pairs } = self.fields;
-        let time = time.encode(self.time);
+        let time = encode_time(time, self.time);
         // zap has no level below debug.
         let level = self.level.min(Level::DEBUG).as_str();
         let logger = self.target.trim_start_matches("training_").replace("::", ".");
         let line = match encoder {
-            Encoder::Json => {
+            LogFormat::Json => {
                 let level = level.to_ascii_lowercase();
                 let head = [
                     ("level", level.into()),
@@ -122,7 +95,7 @@ impl Line<'_> {
                 ];
                 object(head.iter().chain(&pairs), "")
             }
-            Encoder::Console => {
+            LogFormat::Console => {
                 let time = time.as_str().map_or_else(|| time.to_string(), String::from);
                 let context =
                     if pairs.is_empty() { String::new() } else { format!("\t{}", object(pairs.iter(), " ")) };
@@ -151,7 +124,7 @@ fn escape_controls(text: String) -> String {
 mod tests {
     use super::*;
 
-    fn encode(message: &str, encoder: Encoder, time: TimeEncoding) -> String {
+    fn encode(message: &str, encoder: LogFormat, time: TimeFormat) -> String {
         let mut fields = Fields::default();
         fields.set("message", message);
         fields.set("job", "owl\u{9b}");
@@ -164,19 +137,21 @@ mod tests {
     #[test]
     fn both_formats_are_zaps_and_keep_text_on_one_line() {
         assert_eq!(
-            encode("a\nb", Encoder::Console, TimeEncoding::Rfc3339),
+            encode("a\nb", LogFormat::Console, TimeFormat::Rfc3339),
             "2023-11-14T22:13:20Z\tDEBUG\tcontroller.pass\ta\\u000ab\t{\"job\": \"owl\\u009b\", \"pods\": 3}\n"
         );
         assert_eq!(
-            encode("a\nb", Encoder::Json, TimeEncoding::Epoch).trim_end(),
+            encode("a\nb", LogFormat::Json, TimeFormat::Epoch).trim_end(),
             r#"{"level":"debug","ts":1700000000.25,"logger":"controller.pass","msg":"a\nb","job":"owl\u009b","pods":3}"#
         );
     }
 
     #[test]
     fn every_time_encoding() {
-        let times = TimeEncoding::NAMES.iter().map(|(_, time)| encode("", Encoder::Console, *time));
-        let times: Vec<_> = times.map(|line| line.split('\t').next().unwrap().to_string()).collect();
+        use TimeFormat::*;
+        let lines = [Epoch, Millis, Nanos, Iso8601, Rfc3339, Rfc3339Nano]
+            .map(|time| encode("", LogFormat::Console, time));
+        let times = lines.map(|line| line.split('\t').next().unwrap().to_string());
         let expected = "1700000000.25 1700000000250.0 1700000000250000000 \
                         2023-11-14T22:13:20.250Z 2023-11-14T22:13:20Z 2023-11-14T22:13:20.25Z";
         assert_eq!(times.join(" "), expected);

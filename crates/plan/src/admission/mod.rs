@@ -1,36 +1,37 @@
 //! The rules that a job must meet. The webhook, `validate` and the controller all apply these.
 
-mod error;
+mod edits;
 mod replicas;
 mod run_policy;
-mod schema;
 
 use std::collections::{BTreeMap, HashSet};
 
-pub use error::{FieldError, Review};
-pub(crate) use replicas::check_name_fits;
-pub use schema::Schema;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use training_api::{CommonSpec, Job, Kind};
+use training_api::{Job as StoredJob, JobStatus, Kind};
 
-use crate::job::{ParsedJob, Policy};
+use crate::dialect::v1::{self, Reading};
+use crate::framework::Framework;
 use crate::json;
+use crate::model::Job;
+use crate::review::Review;
 
 /// Judges a new job, or an update of `old`.
 pub fn review(kind: Kind, new: &Value, old: Option<&Value>) -> Review {
-    let (new, mut review) = examine(kind, new);
+    let Reading { job: new, mut review, .. } = examine(kind, new);
     let Some(old) = old else { return review };
-    let (old, known) = examine(kind, old);
+    let status = JobStatus::deserialize(&old["status"]).unwrap_or_default();
+    let Reading { job: old, review: known, .. } = examine(kind, old);
     // A stored job that breaks a rule must stay editable, or it could not even be suspended.
     let known: HashSet<_> = known.errors.iter().map(|error| (&*error.path, &*error.problem)).collect();
     review.errors.retain(|error| !known.contains(&(&*error.path, &*error.problem)));
     run_policy::check_update(&old.policy, &new.policy, &mut review);
+    edits::check(&old, &new, &status, &mut review);
     review
 }
 
-/// Decodes all of a job that [`review`] reads, which spares most of it: `status` and `managedFields`.
+/// Decodes all of a job that [`review`] reads, which spares its largest part, `managedFields`.
 pub fn reviewed_part(job: &str) -> serde_json::Result<Value> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -38,45 +39,49 @@ pub fn reviewed_part(job: &str) -> serde_json::Result<Value> {
         #[serde(borrow)]
         metadata: Option<BTreeMap<String, &'a RawValue>>,
         spec: Value,
+        status: Value,
     }
-    let Reviewed { metadata, spec } = serde_json::from_str(job)?;
+    let Reviewed { metadata, spec, status } = serde_json::from_str(job)?;
     let fields = metadata.into_iter().flatten().filter(|(name, _)| name != "managedFields");
     let metadata = fields.map(|(name, raw)| Ok((name, serde_json::from_str::<Value>(raw.get())?)));
-    Ok(Value::from_iter([("metadata", metadata.collect::<serde_json::Result<_>>()?), ("spec", spec)]))
+    Ok(Value::from_iter([
+        ("metadata", metadata.collect::<serde_json::Result<_>>()?),
+        ("spec", spec),
+        ("status", status),
+    ]))
 }
 
 /// Reads a job as a user wrote it. The webhook gives it only the [`reviewed_part`].
-pub(crate) fn examine(kind: Kind, object: &Value) -> (ParsedJob, Review) {
+pub(crate) fn examine(kind: Kind, object: &Value) -> Reading {
     let mut review = Review::default();
     let field = |name: &str| {
         let mut value = object.get(name).filter(|value| !value.is_null()).cloned()?;
         json::drop_nulls(&mut value);
         Some(value)
     };
-    let mut job = Job {
+    let mut job = StoredJob {
         metadata: field("metadata")
             .and_then(|value| review.decode("metadata", &value.to_string()))
             .unwrap_or_default(),
         spec: field("spec").and_then(|value| serde_json::value::to_raw_value(&value).ok()),
-        ..Job::default()
+        ..StoredJob::default()
     };
     if let (true, Some(prefix)) = (job.metadata.name.is_empty(), object["metadata"]["generateName"].as_str())
     {
         // The API server keeps 58 characters and adds five.
         job.metadata.name = format!("{}xxxxx", &prefix[..prefix.floor_char_boundary(58)]);
     }
-    let spec = CommonSpec::of(kind, &job);
-    let policy = Policy::read(&job, &spec, &mut review);
-    let parsed = ParsedJob::read(kind, &job, &spec, policy, &mut review);
-    check(&parsed, &mut review);
-    (parsed, review)
+    let mut reading = v1::read(kind, &job);
+    reading.review.errors.splice(..0, review.errors);
+    check(&reading.job, &*reading.framework, &mut reading.review);
+    reading
 }
 
 /// The rules beyond those that reading the job already applied.
-pub(crate) fn check(job: &ParsedJob, review: &mut Review) {
+pub(crate) fn check(job: &Job, framework: &dyn Framework, review: &mut Review) {
     replicas::check(job, review);
     run_policy::check(job, review);
-    job.framework.check(job, review);
+    framework.check(job, review);
 }
 
 #[cfg(test)]
@@ -87,11 +92,9 @@ mod tests {
 
     #[test]
     fn all_that_a_user_wrote_is_reviewed() {
-        let written =
-            json!({"metadata": {"name": "owl", "annotations": {"a": "b"}}, "spec": {"runPolicy": {}}});
+        let written = json!({"metadata": {"name": "owl", "annotations": {"a": "b"}}, "spec": {"runPolicy": {}}, "status": {"restarts": 1}});
         let mut stored = written.clone();
         stored["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
-        stored["status"] = json!({"restarts": 1});
         assert_eq!(reviewed_part(&stored.to_string()).unwrap(), written);
     }
 }

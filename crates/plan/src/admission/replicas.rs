@@ -1,12 +1,12 @@
 //! Rules on a job's name and replicas that hold for every kind.
 
-use training_api::Kind;
 use training_api::limits::{MAX_CONTAINERS, MAX_NAME_LENGTH, MAX_REPLICAS};
 
-use super::Review;
-use crate::job::{ParsedJob, RestartPolicy, Role};
+use crate::framework::check_name_fits;
+use crate::model::{Job, RestartPolicy, Role};
+use crate::review::Review;
 
-pub(super) fn check(job: &ParsedJob, review: &mut Review) {
+pub(super) fn check(job: &Job, review: &mut Review) {
     check_name(job, review);
     for role in &job.roles {
         check_containers(job, role, review);
@@ -18,20 +18,20 @@ pub(super) fn check(job: &ParsedJob, review: &mut Review) {
     if total > MAX_REPLICAS.into() {
         review.invalid(job.map_path(), total, format!("a job may have at most {MAX_REPLICAS} replicas"));
     }
-    let Some(decider) = job.decider() else { return };
-    if decider.declared == 0 && !(job.framework.has_single_leader() && decider.name != "Worker") {
+    let Some(leader) = job.leader() else { return };
+    if leader.declared == 0 && !(job.description.has_single_leader && leader.name != "Worker") {
         let detail = "must be at least 1, since these replicas decide the job's outcome";
-        review.invalid(format!("{}.replicas", job.path_of(decider)), 0, detail).only_for_admission();
+        review.invalid(format!("{}.replicas", job.path_of(leader)), 0, detail).only_for_admission();
     }
-    if decider.restart_policy == RestartPolicy::Always && job.policy.ours.failure_policy.is_none() {
-        let path = format!("{}.restartPolicy", job.path_of(decider));
+    if leader.restart_policy == RestartPolicy::Always && job.policy.additions.failure_policy.is_none() {
+        let path = format!("{}.restartPolicy", job.path_of(leader));
         review.warn(path, "with Always these pods never finish, so the job cannot succeed; use OnFailure");
     }
 }
 
-fn check_name(job: &ParsedJob, review: &mut Review) {
+fn check_name(job: &Job, review: &mut Review) {
     let name = &job.name;
-    if job.kind == Kind::Mpi {
+    if job.description.port.is_none() {
         return;
     }
     let is_label = name.len() <= MAX_NAME_LENGTH
@@ -42,28 +42,15 @@ fn check_name(job: &ParsedJob, review: &mut Review) {
         let detail = "must be at most 63 of a-z, 0-9 and '-', start with a letter and not end in '-', \
                       since Service names derive from it";
         review.invalid("metadata.name", name, detail);
-    } else if let Some(role) =
-        job.roles.iter().filter(|role| role.declared > 0).max_by_key(|role| suffix(role, role.declared).len())
-    {
+        return;
+    }
+    let longest = |role: &&Role| role.label.len() + (role.declared - 1).to_string().len();
+    if let Some(role) = job.roles.iter().filter(|role| role.declared > 0).max_by_key(longest) {
         check_name_fits(job, role, role.declared, review);
     }
 }
 
-fn suffix(role: &Role, replicas: i32) -> String {
-    format!("-{}-{}", role.label, replicas.saturating_sub(1))
-}
-
-/// The Service of the last of `replicas` must have a valid name.
-pub(crate) fn check_name_fits(job: &ParsedJob, role: &Role, replicas: i32, review: &mut Review) {
-    let suffix = suffix(role, replicas);
-    let room = MAX_NAME_LENGTH.saturating_sub(suffix.len());
-    if job.name.len() > room && !review.errors.iter().any(|error| error.path == "metadata.name") {
-        let detail = format!("may have at most {room} characters, since a Service is named <name>{suffix}");
-        review.invalid("metadata.name", &job.name, detail);
-    }
-}
-
-fn check_containers(job: &ParsedJob, role: &Role, review: &mut Review) {
+fn check_containers(job: &Job, role: &Role, review: &mut Review) {
     if role.is_unreadable {
         return;
     }
@@ -85,7 +72,7 @@ fn check_containers(job: &ParsedJob, role: &Role, review: &mut Review) {
         }
     }
     let main = job.kind.framework();
-    if job.kind != Kind::Mpi && !containers.iter().any(|container| container.name == main) {
+    if job.description.has_named_container && !containers.iter().any(|container| container.name == main) {
         review.required(
             path(),
             format!("one container must be named {main}, since clients find its logs by that name"),

@@ -2,13 +2,13 @@
 
 use training_api::limits::MAX_RULES;
 use training_api::{
-    CLEAN_POD_POLICIES, ExitCodeOperator, FailurePolicy, Kind, MANAGED_BY_MULTIKUEUE, MANAGED_BY_US,
+    CLEAN_POD_POLICIES, ExitCodeOperator, FailurePolicy, FailureRule, MANAGED_BY_MULTIKUEUE, MANAGED_BY_US,
 };
 
-use super::Review;
-use crate::job::{ParsedJob, Policy, RestartPolicy};
+use crate::model::{Job, Policy, RestartPolicy, Role};
+use crate::review::Review;
 
-pub(super) fn check(job: &ParsedJob, review: &mut Review) {
+pub(super) fn check(job: &Job, review: &mut Review) {
     let policy = &job.policy;
     let run = &policy.run;
     let managers = [MANAGED_BY_US, MANAGED_BY_MULTIKUEUE];
@@ -40,12 +40,12 @@ pub(super) fn check(job: &ParsedJob, review: &mut Review) {
             "a negative value deletes the job as soon as it ends",
         );
     }
-    if let Some(failure_policy) = &policy.ours.failure_policy {
+    if let Some(failure_policy) = &policy.additions.failure_policy {
         check_failure_policy(job, failure_policy, review);
     }
 }
 
-fn check_failure_policy(job: &ParsedJob, failure_policy: &FailurePolicy, review: &mut Review) {
+fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut Review) {
     for role in job
         .roles
         .iter()
@@ -66,7 +66,7 @@ fn check_failure_policy(job: &ParsedJob, failure_policy: &FailurePolicy, review:
             let is_in_job = job.roles.iter().any(|role| role.name.eq_ignore_ascii_case(name));
             let known = job.kind.replica_types();
             // A TFJob may have types of its own, in any case.
-            let is_own_type = job.kind == Kind::TensorFlow && is_in_job;
+            let is_own_type = job.description.allows_any_replica_type && is_in_job;
             if !is_own_type && !known.contains(&name.as_str()) {
                 review.unsupported(path, name, known);
             } else if !is_in_job {
@@ -77,6 +77,7 @@ fn check_failure_policy(job: &ParsedJob, failure_policy: &FailurePolicy, review:
         if codes.operator == ExitCodeOperator::In && codes.values.contains(&0) {
             review.invalid(format!("{path}.onExitCodes.values"), 0, "remove it: it is no failure");
         }
+        warn_of_hidden_codes(job, rule, &path, review);
         let pods = job.roles.iter().map(|role| &role.pod);
         let mut names: Vec<&str> = pods
             .flat_map(|pod| pod.containers.iter().chain(&pod.init_containers))
@@ -92,11 +93,38 @@ fn check_failure_policy(job: &ParsedJob, failure_policy: &FailurePolicy, review:
     }
 }
 
+/// These exit 1 whatever the code of the rank that failed.
+const LAUNCHERS_THAT_HIDE_CODES: [&str; 4] =
+    ["torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate launch"];
+
+fn warn_of_hidden_codes(job: &Job, rule: &FailureRule, path: &str, review: &mut Review) {
+    let Some(codes) = &rule.on_exit_codes else { return };
+    // From 126 on, a code comes from the shell or from a signal to the launcher itself.
+    let Some(code) = codes.values.iter().find(|code| (2..126).contains(*code)) else { return };
+    let mains = job.roles.iter().filter(|role| role.is_among(rule.replica_types.as_deref()));
+    let meant = mains
+        .filter_map(Role::main_container)
+        .filter(|main| codes.container_name.as_ref().is_none_or(|name| *name == main.name));
+    for main in meant {
+        let line = [&main.command[..], &main.args].concat().join(" ");
+        let sets_own_code = line.split(|c: char| !c.is_alphanumeric() && c != '-').any(|word| word == "exit");
+        if let Some(launcher) =
+            LAUNCHERS_THAT_HIDE_CODES.iter().find(|name| line.contains(*name) && !sets_own_code)
+        {
+            let text = format!(
+                "{launcher} exits 1 whatever its ranks exit with, so this rule never sees {code}; \
+                 start the program without it, or have a shell around it set the code"
+            );
+            return review.warn(format!("{path}.onExitCodes.values"), text);
+        }
+    }
+}
+
 pub(super) fn check_update(old: &Policy, new: &Policy, review: &mut Review) {
     if old.run.manager() != new.run.manager() {
         review.invalid("spec.runPolicy.managedBy", new.run.manager(), "field is immutable; create a new job");
     }
-    if let Some(mode) = new.ours.service_mode.filter(|mode| old.ours.service_mode != Some(*mode)) {
+    if let Some(mode) = new.additions.service_mode.filter(|mode| old.additions.service_mode != Some(*mode)) {
         review.invalid(
             new.path_of("serviceMode"),
             format!("{mode:?}"),

@@ -1,27 +1,60 @@
 //! Builds the objects of a valid job.
 
 mod env;
+mod gang;
+pub(crate) mod identity;
 pub(crate) mod init;
 mod init_template;
 mod pod;
 mod service;
+mod settings;
 mod wanted;
 
 use std::sync::Arc;
 
 pub(crate) use env::EnvVar;
+pub use gang::GangScheduler;
 pub use init_template::InitTemplate;
-use serde_json::{Value, json};
+use serde_json::Value;
 pub(crate) use service::shared_service_name;
-use training_api::{API_VERSION, ServiceMode, label};
-pub(crate) use wanted::Wanted;
+pub use settings::{Cluster, Settings};
+use training_api::ServiceMode;
+pub(crate) use wanted::WantedObject;
 
-use crate::job::{Seat, ValidJob};
-use crate::{Resource, Settings};
+use crate::model::{Job, Replica};
+
+/// How far a replica's pod has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Presence {
+    /// It has no pod and needs one.
+    Missing,
+    /// It needs no pod any more.
+    Done,
+    Exists,
+    /// It has a node, and holds resources there.
+    Placed,
+    Running,
+}
+
+/// What a framework puts into a job's pods, and beside them.
+pub(crate) trait Contents: Send + Sync {
+    /// The variables of one replica.
+    fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar>;
+
+    /// Adds init containers, volumes and the like to a finished pod spec.
+    fn finish_pod(&self, _builder: &Builder, _replica: Replica, _spec: &mut Value) {}
+
+    /// Objects beyond pods and Services that an unfinished job needs.
+    fn objects(&self, _builder: &Builder, _presence: &dyn Fn(Replica) -> Presence) -> Vec<WantedObject> {
+        Vec::new()
+    }
+}
 
 /// All that a job's objects depend on. It is shared, so that a pod is built only when it is sent.
 pub(crate) struct Builder {
-    pub(crate) job: ValidJob,
+    /// It has passed every check.
+    pub(crate) job: Arc<Job>,
+    pub(crate) contents: Arc<dyn Contents>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) service_mode: ServiceMode,
     pub(crate) epoch: i32,
@@ -29,49 +62,16 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    /// An object with its type, its name and the job as its owner.
-    fn object(&self, resource: Resource, name: &str) -> Value {
-        let job = &self.job;
-        let mut object = json!({
-            "apiVersion": resource.api_version(&self.settings),
-            "kind": resource.kind(),
-            "metadata": {
-                "name": name,
-                "ownerReferences": [{
-                    "apiVersion": API_VERSION,
-                    "kind": job.kind.name(),
-                    "name": job.name,
-                    "uid": job.uid,
-                    "controller": true,
-                    "blockOwnerDeletion": true,
-                }],
-            },
-        });
-        object["metadata"]["namespace"] = job.namespace.as_str().into();
-        object
-    }
-
-    /// The labels of one replica, or of the whole job.
-    fn labels(&self, seat: Option<Seat>) -> Vec<(&'static str, String)> {
-        let job = &self.job;
-        let mut labels =
-            vec![(label::JOB_NAME, job.name.clone()), (label::OPERATOR_NAME, job.kind.controller().into())];
-        if let Some(seat) = seat {
-            let role = &job.roles[seat.role];
-            labels.push((label::REPLICA_TYPE, role.label.clone()));
-            labels.extend(
-                job.framework.is_indexed(role).then(|| (label::REPLICA_INDEX, seat.index.to_string())),
-            );
-        }
-        labels
-    }
-
-    /// The Services that the job needs: one for each seat, or one for none.
-    pub(crate) fn service_seats(&self) -> Vec<Option<Seat>> {
-        match self.service_mode {
-            _ if self.job.framework.default_port().is_none() => Vec::new(),
-            ServiceMode::PerReplica => self.job.seats().map(Some).collect(),
-            ServiceMode::Shared => vec![None],
-        }
+    /// Everything beyond pods and Services. `is_queued` says that the gang scheduler holds the job back.
+    pub(crate) fn other_objects(
+        &self,
+        cluster: &Cluster,
+        is_queued: bool,
+        presence: &dyn Fn(Replica) -> Presence,
+    ) -> Vec<WantedObject> {
+        let mut wanted = self.contents.objects(self, presence);
+        let is_held = |replica| is_queued && presence(replica) >= Presence::Placed;
+        wanted.extend(self.settings.gang.as_ref().map(|gang| gang.pod_group(self, cluster, &is_held)));
+        wanted
     }
 }

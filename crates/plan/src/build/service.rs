@@ -1,10 +1,12 @@
 //! Headless Services. None publishes unready addresses: a name that resolves is how peers know a pod runs.
 
 use serde_json::{Value, json};
+use training_api::ServiceMode;
+use training_api::resources::Resource;
 
 use super::Builder;
-use crate::Resource;
-use crate::job::{Port, Role, Seat};
+use super::identity::{owned_object, selector_labels};
+use crate::model::{Port, Replica, Role};
 
 /// No replica's name ends so, and no valid job's name is too long for it.
 pub(crate) fn shared_service_name(job: &str) -> String {
@@ -12,18 +14,27 @@ pub(crate) fn shared_service_name(job: &str) -> String {
 }
 
 impl Builder {
-    pub(crate) fn service_name(&self, seat: Option<Seat>) -> String {
-        seat.map_or_else(|| shared_service_name(&self.job.name), |seat| self.job.seat_name(seat))
+    /// The Services that the job needs: one for each replica, or one for none.
+    pub(crate) fn served_replicas(&self) -> Vec<Option<Replica>> {
+        match self.service_mode {
+            _ if self.job.description.port.is_none() => Vec::new(),
+            ServiceMode::PerReplica => self.job.replicas().map(Some).collect(),
+            ServiceMode::Shared => vec![None],
+        }
+    }
+
+    pub(crate) fn service_name(&self, replica: Option<Replica>) -> String {
+        replica.map_or_else(|| shared_service_name(&self.job.name), |replica| self.job.pod_name(replica))
     }
 
     /// One replica's Service, or the shared one.
-    pub(crate) fn service(&self, seat: Option<Seat>) -> Value {
-        let labels: Value = self.labels(seat).into_iter().collect();
-        let mut service = self.object(Resource::Service, &self.service_name(seat));
+    pub(crate) fn service(&self, replica: Option<Replica>) -> Value {
+        let labels: Value = selector_labels(&self.job, replica).into_iter().collect();
+        let mut service = owned_object(&self.job, Resource::Service, &self.service_name(replica));
         service["metadata"]["labels"] = labels.clone();
         service["spec"] = json!({"clusterIP": "None", "selector": labels});
-        if let Some(seat) = seat {
-            service["spec"]["ports"] = self.service_ports(&self.job.roles[seat.role]).into();
+        if let Some(replica) = replica {
+            service["spec"]["ports"] = self.service_ports(&self.job.roles[replica.role]).into();
         }
         service
     }

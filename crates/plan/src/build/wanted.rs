@@ -1,12 +1,14 @@
 //! An object of which the operator owns some fields and leaves the rest alone.
 
 use serde_json::Value;
+use training_api::resources::Resource;
 
 use super::Builder;
+use super::identity::owned_object;
+use crate::json;
 use crate::quantity::Amount;
-use crate::{Resource, json};
 
-pub(crate) struct Wanted {
+pub(crate) struct WantedObject {
     pub(crate) resource: Resource,
     pub(crate) name: String,
     /// No pod is created until it exists.
@@ -19,10 +21,10 @@ pub(crate) struct Wanted {
     fields: Vec<(&'static [&'static str], Value)>,
 }
 
-impl Wanted {
-    pub(crate) fn new(builder: &Builder, resource: Resource, name: &str) -> Wanted {
-        let initial = builder.object(resource, name);
-        Wanted {
+impl WantedObject {
+    pub(crate) fn new(builder: &Builder, resource: Resource, name: &str) -> WantedObject {
+        let initial = owned_object(&builder.job, resource, name);
+        WantedObject {
             resource,
             name: name.into(),
             comes_before_pods: false,
@@ -32,31 +34,31 @@ impl Wanted {
         }
     }
 
-    pub(crate) fn field(mut self, path: &'static [&'static str], value: impl Into<Value>) -> Wanted {
+    pub(crate) fn field(mut self, path: &'static [&'static str], value: impl Into<Value>) -> WantedObject {
         self.fields.push((path, value.into()));
         self
     }
 
-    pub(crate) fn initially(mut self, path: &[&str], value: impl Into<Value>) -> Wanted {
+    pub(crate) fn initially(mut self, path: &[&str], value: impl Into<Value>) -> WantedObject {
         json::set(&mut self.initial, path, value.into());
         self
     }
 
-    pub(crate) fn label(self, key: &str, value: &str) -> Wanted {
+    pub(crate) fn label(self, key: &str, value: &str) -> WantedObject {
         self.initially(&["metadata", "labels", key], value)
     }
 
-    pub(crate) fn unowned(self) -> Wanted {
+    pub(crate) fn unowned(self) -> WantedObject {
         self.initially(&["metadata", "ownerReferences"], Value::Null)
             .initially(&["metadata", "labels"], Value::Null)
     }
 
-    pub(crate) fn before_pods(self) -> Wanted {
-        Wanted { comes_before_pods: true, ..self }
+    pub(crate) fn before_pods(self) -> WantedObject {
+        WantedObject { comes_before_pods: true, ..self }
     }
 
-    pub(crate) fn after(self, prerequisite: Resource) -> Wanted {
-        Wanted { prerequisite: Some(prerequisite), ..self }
+    pub(crate) fn after(self, prerequisite: Resource) -> WantedObject {
+        WantedObject { prerequisite: Some(prerequisite), ..self }
     }
 
     pub(crate) fn into_new(self) -> Value {
@@ -81,11 +83,6 @@ fn apply(mut object: Value, fields: Vec<(&[&str], Value)>) -> Value {
 
 /// The API server rewrites quantities in canonical form and drops empty collections.
 fn means_the_same(wanted: &Value, stored: &Value, is_quantity: bool) -> bool {
-    let is_empty = |value: &Value| match value {
-        Value::Object(fields) => fields.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        other => other.is_null(),
-    };
     match (wanted, stored) {
         (Value::Object(ours), Value::Object(theirs)) => ours.keys().chain(theirs.keys()).all(|key| {
             means_the_same(
@@ -98,7 +95,7 @@ fn means_the_same(wanted: &Value, stored: &Value, is_quantity: bool) -> bool {
             ours.len() == theirs.len()
                 && ours.iter().zip(theirs).all(|(ours, theirs)| means_the_same(ours, theirs, false))
         }
-        _ if wanted == stored || (is_empty(wanted) && is_empty(stored)) => true,
+        _ if wanted == stored || (json::is_empty(wanted) && json::is_empty(stored)) => true,
         _ => {
             is_quantity
                 && Amount::from_json(wanted)

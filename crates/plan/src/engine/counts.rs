@@ -1,102 +1,105 @@
-//! `status.replicaStatuses`, and the notes on which replicas have pods.
+//! The counts of each role, the notes on which replicas have pods, and the step to Running.
 
-use std::collections::BTreeMap;
+use training_api::RunningWhen;
 
-use training_api::{Kind, ReplicaStatus};
-
-use super::Event;
 use super::pass::Pass;
-use super::roster::{Roster, Slot};
-use crate::job::ParsedJob;
-use crate::{Phase, Pod, index_set};
+use super::replicas::{ReplicaTable, Standing};
+use super::{News, backoff, crash_loop};
+use crate::model::{Counts, Origin, Replica, Stage};
+use crate::observed::{Phase, Pod};
 
-fn count_live(counts: &mut ReplicaStatus, pod: &Pod) {
+fn count_live(counts: &mut Counts, pod: &Pod) {
     counts.active += i32::from(pod.phase == Phase::Running);
     counts.ready += i32::from(pod.phase == Phase::Running && pod.ready);
     counts.pending += i32::from(pod.phase == Phase::Pending);
 }
 
-fn clear_live(counts: &mut ReplicaStatus) {
-    (counts.active, counts.ready, counts.pending, counts.terminating) = (0, 0, 0, 0);
+fn results_only(counts: Counts) -> Counts {
+    Counts { succeeded: counts.succeeded, failed: counts.failed, ..Counts::default() }
 }
 
-pub(super) fn record(pass: &mut Pass, job: &ParsedJob, roster: &Roster) {
-    let mut statuses = BTreeMap::new();
-    if job.kind == Kind::Mpi {
-        statuses.extend(job.kind.replica_types().iter().map(|name| (name.to_string(), Box::default())));
+pub(super) fn record(pass: &mut Pass, replicas: &ReplicaTable) {
+    let state = &mut pass.state;
+    let before = std::mem::take(&mut state.counts);
+    state.epoch.succeeded = replicas.succeeded();
+    state.epoch.created =
+        replicas.select(|standing| matches!(standing, Standing::Live(_) | Standing::Failed(_)));
+    if !state.epoch.created.is_empty() {
+        // Epochs do not overlap, so from now on a pod that loses its annotation is of this one.
+        state.unstamped_epoch = state.epoch.number;
     }
-    pass.tracking.created.clear();
-    for (position, role) in job.roles.iter().enumerate() {
-        let mut counts = ReplicaStatus {
-            succeeded_indexes: index_set::format(roster.succeeded(position)),
-            selector: if job.kind.is_scalable() { job.selector(role) } else { String::new() },
-            ..ReplicaStatus::default()
-        };
-        for slot in roster.of_role(position) {
-            match slot {
-                Slot::Live(pod) => count_live(&mut counts, pod),
-                Slot::Succeeded => counts.succeeded += 1,
-                Slot::Failed(_) => counts.failed += 1,
-                Slot::Empty | Slot::Leaving(_) => {}
+    for (position, role) in pass.job.roles.iter().enumerate() {
+        let mut counts = Counts::default();
+        for standing in replicas.of_role(position) {
+            match standing {
+                Standing::Live(pod) => count_live(&mut counts, pod),
+                Standing::Succeeded => counts.succeeded += 1,
+                Standing::Failed(_) => counts.failed += 1,
+                Standing::NoPod | Standing::Leaving(_) => {}
             }
         }
-        counts.terminating = roster.leaving.iter().filter(|(role, _)| *role == Some(position)).count() as i32;
-
-        let before = pass.status.replica_statuses.get(&role.name).map_or(0, |stored| stored.succeeded);
-        if counts.succeeded > before {
-            let message =
-                format!("{} pods exited with code 0: {}", role.name, pods_named(job, position, &counts));
-            pass.events.push(Event::normal("ExitedWithCode", message));
+        let is_of_role = |(replica, _): &&(Option<Replica>, _)| replica.is_some_and(|it| it.role == position);
+        counts.terminating = replicas.leaving.iter().filter(is_of_role).count() as i32;
+        if counts.succeeded > before.get(&role.name).map_or(0, |before| before.succeeded) {
+            let indexes = state.epoch.succeeded.of(&role.name).clone();
+            pass.news.push(News::ReplicasSucceeded { role: position, indexes });
         }
-        let created = index_set::format(
-            roster.indexes(position, |slot| matches!(slot, Slot::Live(_) | Slot::Failed(_))),
-        );
-        if !created.is_empty() {
-            pass.tracking.created.insert(role.name.clone(), created);
-        }
-        statuses.insert(role.name.clone(), Box::new(counts));
+        state.counts.insert(role.name.clone(), counts);
     }
-    let ready: i32 = statuses.values().map(|counts| counts.ready).sum();
-    pass.status.ready = Some(format!("{ready}/{}", job.total_replicas()));
-    pass.status.replica_statuses = statuses;
+    state.container_restarts = crash_loop::total_restarts(pass.job, replicas);
 }
 
-fn pods_named(job: &ParsedJob, role: usize, counts: &ReplicaStatus) -> String {
-    let role = &job.roles[role];
-    match counts.succeeded_indexes.parse() {
-        Ok(only) => job.replica_name(role, only),
-        Err(_) => crate::text::head(&format!("{}-{}-[{}]", job.name, role.label, counts.succeeded_indexes)),
+/// Moves a job to Running when its pods say so.
+pub(super) fn follow_stage(pass: &mut Pass, replicas: &ReplicaTable) {
+    let leader_runs = match pass.job.leader_position {
+        Some(leader) => replicas.of_role(leader).iter().any(Standing::is_running),
+        None => replicas.all().any(Standing::is_running),
+    };
+    let needs_all = pass.job.policy.additions.running_when == Some(RunningWhen::AllReplicas);
+    if !leader_runs || (needs_all && !replicas.all().all(Standing::has_started)) {
+        return;
     }
+    let recovery = match pass.state.stage {
+        Stage::Starting => None,
+        // A restart lasts until the replacements have started. Older pods that never did are not its concern.
+        Stage::Restarting { since } => {
+            let lacks_pod = |standing: &Standing| matches!(standing, Standing::NoPod | Standing::Leaving(_));
+            if replicas.all().any(lacks_pod) || backoff::awaits_replacement(pass, replicas) {
+                return;
+            }
+            Some(pass.now.duration_since(since.unwrap_or(pass.stamp)))
+        }
+        _ => return,
+    };
+    pass.state.stage = Stage::Running;
+    pass.news.push(News::Running(recovery));
 }
 
 /// Pods that still run when the job succeeds count as succeeded, and the counts then stay.
 pub(super) fn close_after_success(pass: &mut Pass) {
-    for counts in pass.status.replica_statuses.values_mut() {
-        counts.succeeded = counts.succeeded.saturating_add(counts.active);
-        clear_live(counts);
+    for counts in pass.state.counts.values_mut() {
+        *counts =
+            Counts { succeeded: counts.succeeded.saturating_add(counts.active), ..results_only(*counts) };
     }
 }
 
 /// For a suspended or failed job: its results stay, and the other counts follow the pods that are left.
 pub(super) fn follow_leftovers(pass: &mut Pass, are_leaving: bool) {
-    let job = &pass.job.metadata.name;
-    for (name, counts) in &mut pass.status.replica_statuses {
-        clear_live(counts);
-        let prefix = format!("{job}-{}", name.to_ascii_lowercase());
+    for (name, counts) in &mut pass.state.counts {
+        *counts = results_only(*counts);
+        let prefix = format!("{}-{}", pass.job.name, name.to_ascii_lowercase());
         let is_index = |rest: &str| {
             rest.is_empty() || rest.strip_prefix('-').is_some_and(|index| index.parse::<u32>().is_ok())
         };
-        for pod in
-            pass.observed.pods().iter().filter(|pod| pod.name.strip_prefix(&prefix).is_some_and(is_index))
-        {
+        for pod in pass.pods.iter().filter(|pod| pod.name.strip_prefix(&prefix).is_some_and(is_index)) {
             match are_leaving || pod.deletion.is_some() {
                 true => counts.terminating += 1,
                 false => count_live(counts, pod),
             }
         }
         // Upstream's CRDs have no room for the rest.
-        if !pass.is_tracked {
-            (counts.ready, counts.pending, counts.terminating) = (0, 0, 0);
+        if pass.state.origin != Origin::ThisOperator {
+            *counts = Counts { active: counts.active, ..results_only(*counts) };
         }
     }
 }

@@ -1,107 +1,120 @@
 //! The working state of one pass, which the policies fill in.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use training_api::{Job, JobStatus, Kind, ServiceMode, Tracking, condition};
+use serde_json::Value;
+use training_api::ServiceMode;
+use training_api::resources::Resource;
 
-use super::{Cluster, Event, Plan, StatusChange, Transition};
-use crate::build::shared_service_name;
-use crate::job::ParsedJob;
-use crate::{Action, Object, Observed, Pod, Resource, Verb};
+use super::{Decision, MissingPods, News, WantedLog, membership};
+use crate::action::{Action, Actions, Batch, Verb};
+use crate::build::{Cluster, shared_service_name};
+use crate::model::{Epoch, Event, Job, Origin, PreviousEpoch, ReplicaSet, State};
+use crate::observed::{Object, Observed, OwnerId, Pod, Refusal};
 
-pub(crate) struct Pass<'a> {
-    pub(super) kind: Kind,
-    pub(super) job: &'a Job,
+pub(super) struct Pass<'a> {
+    pub(super) job: &'a Arc<Job>,
     pub(super) observed: &'a Observed,
     pub(super) cluster: &'a Cluster,
+    pub(super) owner_id: OwnerId,
+    /// The job's own pods: those that exist, and those that went since the last stored state.
+    pub(super) pods: Vec<&'a Pod>,
+    pub(super) departed: Vec<&'a Pod>,
     pub(super) now: Timestamp,
-    /// `now` in whole seconds, as status stores it.
+    /// `now` in whole seconds, as state is stored.
     pub(super) stamp: Timestamp,
-    /// The next status, less its `tracking`.
-    pub(super) status: JobStatus,
-    pub(super) tracking: Tracking,
-    /// False only for a job that ended under upstream's operator.
-    pub(super) is_tracked: bool,
+    pub(super) state: State,
+    /// Who wrote the state that this pass began with.
+    pub(super) origin: Origin,
     pub(super) must_record: bool,
-    pub(super) assumes_absent: Vec<String>,
-    /// Everything that should be written, including what the ledger holds back.
+    /// A failure is known and its outcome is not decided yet.
+    pub(super) is_undecided: bool,
+    /// The names of pods that went while no operator watched.
+    pub(super) lost: Vec<String>,
+    /// Every single write that is needed, including those that the ledger holds back.
     pub(super) actions: Vec<Action>,
-    pub(super) events: Vec<Event>,
+    pub(super) batches: Vec<Batch>,
+    /// The first create outside `actions` that cannot be made: its type, its name and why.
+    pub(super) refused_create: Option<(Resource, String, Refusal)>,
+    pub(super) news: Vec<News>,
     pub(super) notices: Vec<Event>,
-    pub(super) transitions: Vec<Transition>,
+    pub(super) wanted_logs: Vec<WantedLog>,
+    pub(super) wants_events_of: Option<Box<str>>,
     wake_at: Option<Timestamp>,
 }
 
 impl<'a> Pass<'a> {
-    pub(crate) fn new(
-        kind: Kind,
-        job: &'a Job,
+    pub(super) fn new(
+        job: &'a Arc<Job>,
+        state: State,
         observed: &'a Observed,
         cluster: &'a Cluster,
         now: Timestamp,
     ) -> Self {
-        let mut status = job.status.clone();
-        let tracking = status.tracking.take();
+        let owner_id = OwnerId::of(&job.uid);
+        let members = |pods: &'a [Pod]| {
+            pods.iter().filter(|pod| membership::is_member(job, owner_id, &state, pod)).collect()
+        };
         Pass {
-            kind,
             job,
             observed,
             cluster,
+            owner_id,
+            pods: members(observed.pods()),
+            departed: members(observed.departed()),
             now,
             stamp: Timestamp::from_second(now.as_second()).unwrap_or(now),
-            status,
-            is_tracked: tracking.is_some(),
-            tracking: tracking.map(|tracking| *tracking).unwrap_or_default(),
+            origin: state.origin,
+            state,
             must_record: false,
-            assumes_absent: Vec::new(),
+            is_undecided: false,
+            lost: Vec::new(),
             actions: Vec::new(),
-            events: Vec::new(),
+            batches: Vec::new(),
+            refused_create: None,
+            news: Vec::new(),
             notices: Vec::new(),
-            transitions: Vec::new(),
+            wanted_logs: Vec::new(),
+            wants_events_of: None,
             wake_at: None,
         }
     }
 
-    /// Brings the notes of an unfinished job up to date, or starts them.
-    pub(super) fn begin(&mut self, job: &ParsedJob) {
-        self.set_created();
-        self.status.observed_generation = Some(self.job.metadata.generation);
-        self.status.attempt.get_or_insert(0);
-        self.status.restarts.get_or_insert(0);
-
+    /// Brings the state of an unfinished job up to date with its pods, or starts it.
+    pub(super) fn begin(&mut self) {
+        self.state.origin = Origin::ThisOperator;
+        if self.state.generation.replace(self.job.generation).is_some_and(|seen| seen != self.job.generation)
+        {
+            // The edit may be the cure, so the next pods need not wait.
+            self.state.backoff.no_pods_before = self.state.backoff.no_pods_before.min(Some(self.stamp));
+        }
         // Upstream's status writes erase the epoch; the pods keep it.
-        let newest = self.observed.pods().iter().filter_map(|pod| pod.epoch).max().unwrap_or(0);
-        if newest > self.tracking.epoch {
-            self.enter_epoch(newest);
+        let newest = self.pods.iter().filter_map(|pod| pod.epoch).max().unwrap_or(0);
+        if newest > self.state.epoch.number {
+            (self.state.epoch, self.state.previous_epoch) =
+                (Epoch { number: newest, ..Epoch::default() }, None);
+            self.must_record = true;
         }
-        if self.is_adopting() {
-            self.tracking.unstamped_epoch = self.tracking.epoch;
+        if self.origin != Origin::ThisOperator {
+            self.state.unstamped_epoch = self.state.epoch.number;
         }
-        self.is_tracked = true;
-        self.tracking.service_mode = Some(self.service_mode(job));
-
-        if !(self.tracking.retired.is_empty() && self.tracking.outdated.is_empty()) {
-            let known: HashSet<&str> =
-                self.observed.pods().iter().chain(self.observed.departed()).map(|pod| &*pod.uid).collect();
-            self.tracking.retired.retain(|uid| known.contains(uid.as_str()));
-            self.tracking.outdated.retain(|uid| known.contains(uid.as_str()));
+        self.state.service_mode = Some(self.service_mode());
+        if !(self.state.retired.is_empty() && self.state.epoch.outdated.is_empty()) {
+            let known: HashSet<&str> = self.pods.iter().chain(&self.departed).map(|pod| &*pod.uid).collect();
+            self.state.retired.retain(|uid| known.contains(uid.as_str()));
+            self.state.epoch.outdated.retain(|uid| known.contains(uid.as_str()));
         }
-    }
-
-    /// Whether the stored status has no notes of ours: the job is new, or upstream's operator ran it.
-    pub(super) fn is_adopting(&self) -> bool {
-        self.job.status.tracking.is_none()
     }
 
     /// A job keeps the mode that its objects were made for, whatever the operator's default becomes.
-    fn service_mode(&self, job: &ParsedJob) -> ServiceMode {
-        self.tracking.service_mode.or(job.policy.ours.service_mode).unwrap_or_else(|| {
-            let has_services =
-                self.observed.objects().iter().any(|object| object.resource == Resource::Service);
-            if self.observed.object(Resource::Service, &shared_service_name(&job.name)).is_some() {
+    fn service_mode(&self) -> ServiceMode {
+        self.state.service_mode.or(self.job.policy.additions.service_mode).unwrap_or_else(|| {
+            let has_services = self.objects().any(|object| object.resource == Resource::Service);
+            if self.object(Resource::Service, &shared_service_name(&self.job.name)).is_some() {
                 ServiceMode::Shared
-            } else if has_services || self.observed.pods().iter().any(|pod| pod.epoch.is_none()) {
+            } else if has_services || self.pods.iter().any(|pod| pod.epoch.is_none()) {
                 ServiceMode::PerReplica
             } else {
                 self.cluster.settings.default_service_mode
@@ -109,30 +122,42 @@ impl<'a> Pass<'a> {
         })
     }
 
+    /// The job's own objects other than pods.
+    pub(super) fn objects(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let id = self.owner_id;
+        self.observed.objects().iter().filter(move |object| object.owner == Some(id))
+    }
+
+    pub(super) fn object(&self, resource: Resource, name: &str) -> Option<&'a Object> {
+        self.observed.object(resource, name).filter(|object| object.owner == Some(self.owner_id))
+    }
+
+    /// Why the gang scheduler lets no pod be created yet, if it does not.
+    pub(super) fn why_queued(&self) -> Option<String> {
+        let gang = self.cluster.settings.gang.as_ref()?;
+        let body = self.object(gang.resource(), &self.job.name).and_then(|group| group.body.as_deref());
+        let group: Value = body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
+        gang.scheduler().why_queued(self.job, &group)
+    }
+
     pub(super) fn epoch_of(&self, pod: &Pod) -> i32 {
-        pod.epoch.unwrap_or(self.tracking.unstamped_epoch)
+        pod.epoch.unwrap_or(self.state.unstamped_epoch)
     }
 
-    /// Leaves all present pods behind: they are removed and never counted, and every replica runs afresh.
-    pub(super) fn advance_epoch(&mut self) {
-        self.enter_epoch(self.tracking.epoch.saturating_add(1));
+    pub(super) fn is_of_earlier_epoch(&self, pod: &Pod) -> bool {
+        self.epoch_of(pod) < self.state.epoch.number
     }
 
-    fn enter_epoch(&mut self, epoch: i32) {
-        let tracking = &mut self.tracking;
-        (tracking.epoch, tracking.all_started) = (epoch, false);
-        tracking.created.clear();
-        tracking.retired.clear();
-        tracking.outdated.clear();
-        for counts in self.status.replica_statuses.values_mut() {
-            counts.succeeded_indexes.clear();
-        }
+    /// Leaves all present pods behind: they are removed, and every replica runs afresh.
+    pub(super) fn advance_epoch(&mut self, succeeded: ReplicaSet, has_failed: bool) {
+        self.state.previous_epoch = Some(PreviousEpoch { succeeded, has_failed });
+        self.state.epoch = Epoch { number: self.state.epoch.number.saturating_add(1), ..Epoch::default() };
         self.must_record = true;
     }
 
     /// Notes that a pod is accounted for, so that its removal is no failure.
     pub(super) fn retire(&mut self, pod: &Pod) {
-        self.tracking.retired.push(pod.uid.to_string());
+        self.state.retired.push(pod.uid.to_string());
         self.must_record = true;
     }
 
@@ -152,18 +177,12 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// `PyTorchJob` and `Running` give `PyTorchJobRunning`.
-    pub(super) fn reason(&self, suffix: &str) -> String {
-        format!("{}{suffix}", self.kind)
-    }
-
     pub(super) fn act_on_pod(&mut self, pod: &Pod, verb: Verb) {
         self.actions.push(Action { resource: Resource::Pod, name: pod.name.to_string(), verb });
     }
 
     pub(super) fn delete_objects(&mut self, mut is_unwanted: impl FnMut(&Object) -> bool) {
-        let unwanted =
-            self.observed.objects().iter().filter(|object| !object.is_terminating && is_unwanted(object));
+        let unwanted = self.objects().filter(|object| !object.is_terminating && is_unwanted(object));
         self.actions.extend(unwanted.map(|object| Action {
             resource: object.resource,
             name: object.name.to_string(),
@@ -171,25 +190,27 @@ impl<'a> Pass<'a> {
         }));
     }
 
-    pub(super) fn into_plan(mut self) -> Plan {
+    pub(super) fn into_decision(mut self) -> Decision {
         let mut actions = std::mem::take(&mut self.actions);
         actions.retain(|action| {
             let until = self.observed.ledger.held_until(action, self.now);
             until.inspect(|until| self.wake_by(*until)).is_none()
         });
-        let stored = &self.job.status;
-        self.status.tracking = self.is_tracked.then(|| Box::new(self.tracking));
-        let history = |status: &JobStatus| -> Vec<(String, bool)> {
-            let entries = status.conditions.iter().filter(|entry| entry.kind != condition::CREATED);
-            entries.map(|entry| (entry.kind.clone(), entry.is_true())).collect()
-        };
-        let status = (self.status != *stored).then(|| StatusChange {
-            must_precede_actions: self.must_record || history(&self.status) != history(stored),
-            status: self.status,
-            assumes_absent: self.assumes_absent,
-            events: self.events,
-            transitions: self.transitions,
-        });
-        Plan { status, actions, notices: self.notices, wake_at: self.wake_at }
+        let unconfirmed = self.departed.iter().filter(|pod| pod.may_still_exist());
+        let unconfirmed = unconfirmed.map(|pod| (pod.name.to_string(), Some(pod.uid.clone())));
+        let pods: Vec<_> = self.lost.into_iter().map(|name| (name, None)).chain(unconfirmed).collect();
+        let missing = (!pods.is_empty()).then(|| MissingPods { job: self.job.clone(), pods });
+        Decision {
+            state: self.state,
+            news: self.news,
+            must_record: self.must_record || missing.is_some(),
+            missing,
+            wanted_logs: self.wanted_logs,
+            keeps_departed: self.is_undecided,
+            actions: Actions::new(actions, self.batches),
+            notices: self.notices,
+            wants_events_of: self.wants_events_of,
+            wake_at: self.wake_at,
+        }
     }
 }

@@ -1,52 +1,41 @@
 //! `runPolicy.suspend`.
 
-use training_api::condition::{RESTARTING, RUNNING, SUSPENDED};
+use training_api::resources::Resource;
 
 use super::pass::Pass;
-use super::{Event, cleanup, converge, counts};
-use crate::Resource;
-use crate::job::ParsedJob;
+use super::replicas::ReplicaTable;
+use super::{News, converge, counts};
+use crate::model::{Backoff, Stage, Timing};
 
-pub(super) fn tear_down(pass: &mut Pass, job: &ParsedJob) {
-    let observed = pass.observed;
-    let epoch = pass.tracking.epoch;
-    let has_run = observed.pods().iter().chain(observed.departed()).any(|pod| pass.epoch_of(pod) == epoch)
-        || observed.ledger.pending_creates(pass.now).any(|(_, of, _)| of == Some(epoch))
-        || !pass.tracking.created.is_empty()
-        || pass.status.replica_statuses.values().any(|counts| !counts.succeeded_indexes.is_empty());
+pub(super) fn tear_down(pass: &mut Pass, replicas: &ReplicaTable) {
+    let (epoch, succeeded) = (&pass.state.epoch, replicas.succeeded());
+    let has_run = pass.pods.iter().chain(&pass.departed).any(|pod| !pass.is_of_earlier_epoch(pod))
+        || pass.observed.ledger.pending_creates(pass.now).any(|(_, of, _)| of == Some(epoch.number))
+        || !epoch.created.is_empty()
+        || !epoch.succeeded.is_empty();
     if has_run {
-        pass.advance_epoch();
+        pass.advance_epoch(succeeded, false);
     }
-
-    let (reason, message) = (pass.reason(SUSPENDED), format!("{} {} is suspended", job.kind, job.name));
-    pass.status.conditions.retain(|entry| entry.kind != RESTARTING);
-    if pass.status.holds(RUNNING).is_some() {
-        pass.set_condition(RUNNING, false, &reason, &message);
+    if std::mem::replace(&mut pass.state.stage, Stage::Suspended) != Stage::Suspended {
+        pass.news.push(News::Suspended);
     }
-    if pass.status.holds(SUSPENDED).is_none() {
-        pass.set_condition(SUSPENDED, true, &reason, &message);
-        pass.events.push(Event::normal(reason, message));
-    }
-    pass.status.blocked = None;
-    pass.status.ready = Some(format!("0/{}", job.total_replicas()));
+    (pass.state.blocked, pass.state.unapplied_edit, pass.state.container_restarts) = (None, None, 0);
     counts::follow_leftovers(pass, true);
 
-    for pod in observed.pods() {
-        converge::remove_pod(pass, &job.policy, pod, None);
+    for pod in pass.pods.clone() {
+        converge::remove_pod(pass, pod, None);
     }
-    pass.delete_objects(|object| object.resource == Resource::Service || cleanup::serves_running_job(object));
+    pass.delete_objects(|object| {
+        object.resource == Resource::Service || object.resource.facts().lasts_only_while_running
+    });
 }
 
 /// Both deadlines and the delay between restarts start afresh.
 pub(super) fn resume(pass: &mut Pass) {
-    if pass.status.holds(SUSPENDED).is_none() {
-        return;
+    if pass.state.stage == Stage::Suspended {
+        pass.state.stage = Stage::Starting;
+        pass.state.timing = Timing { start: Some(pass.stamp), ..Timing::default() };
+        pass.state.backoff = Backoff::default();
+        pass.news.push(News::Resumed);
     }
-    let (reason, message) =
-        (pass.reason("Resumed"), format!("{} {} is resumed", pass.kind, pass.job.metadata.name));
-    pass.set_condition(SUSPENDED, false, &reason, &message);
-    pass.events.push(Event::normal(reason, message));
-    pass.status.start_time = Some(pass.stamp);
-    (pass.tracking.attempt_start_time, pass.tracking.restart_time, pass.tracking.quick_restarts) =
-        (None, None, 0);
 }

@@ -1,101 +1,113 @@
 //! Ends a job: one verdict, by a fixed precedence. Clean-up follows from the stored verdict in a later pass.
 
-use training_api::{Failure, Tracking, condition};
-
 use super::pass::Pass;
-use super::roster::Roster;
-use super::{Event, Transition, cause, counts, deadline, retry};
-use crate::framework::Progress;
-use crate::job::{ParsedJob, RestartPolicy};
+use super::replicas::{ReplicaTable, Standing};
+use super::rules::Reaction;
+use super::{
+    News, Validity, Verdict, backoff, counts, crash_loop, deadline, edits, failures, late_reports, suspend,
+};
+use crate::model::{Ending, Epoch, Needs, Stage, State, Timing};
 
-pub(super) enum Verdict {
-    Succeeded,
-    PodFailed {
-        failure: Failure,
-        role: usize,
-        /// Whether the pod is there to be counted as failed.
-        is_counted: bool,
-        /// The position of the FailJob rule that matched.
-        rule: Option<usize>,
-        /// The backoff limit, if that is why there is no retry.
-        limit: Option<i32>,
-    },
-    /// Every worker has ended, and their failures were tolerated until now.
-    Exhausted(Option<Failure>),
-    /// A deadline, or the backoff limit on container restarts.
-    LimitReached(String),
-    Invalid(String),
+/// Success comes first: work that is done is not thrown away for what happened beside it, or for a suspension.
+pub(super) fn judge<'a>(
+    pass: &mut Pass<'a>,
+    replicas: &mut ReplicaTable<'a>,
+    validity: &Validity,
+) -> Option<Verdict> {
+    let job = pass.job;
+    let reactions = failures::assess(pass, &replicas.incidents);
+    let fatal =
+        replicas.incidents.iter().zip(&reactions).find(|(_, reaction)| matches!(reaction, Reaction::Fail(_)));
+    let is_too_late = fatal.is_some_and(|(fatal, _)| late_reports::is_success_too_late(pass, fatal));
+    let has_succeeded = job.success.is_met(&job.roles, &replicas.succeeded()) && !is_too_late;
+    if job.policy.is_suspended() {
+        return has_succeeded.then_some(Verdict::Succeeded);
+    }
+    let has_had_pods = pass.state.timing.start.is_some() || !pass.pods.is_empty();
+    suspend::resume(pass);
+    if let (Err(errors), false) = (validity, has_had_pods) {
+        return Some(Verdict::Invalid(errors.clone()));
+    }
+    deadline::follow_clock(pass, replicas);
+    if has_succeeded {
+        return Some(Verdict::Succeeded);
+    }
+    for (replica, _) in replicas.false_starts.clone() {
+        backoff::delay_pod(pass, replicas, replica);
+    }
+    if job.policy.is_unreadable {
+        // The failures stay as they are until the policy that they fall under can be read again.
+        pass.is_undecided |= !replicas.incidents.is_empty();
+        return deadline::check_active(pass);
+    }
+    let verdict = when_none_can_run(pass, replicas)
+        .or_else(|| deadline::check_active(pass))
+        .or_else(|| crash_loop::check_limit(pass, replicas))
+        .or_else(|| failures::handle(pass, replicas, &reactions))
+        .or_else(|| if pass.is_undecided { None } else { deadline::check_startup(pass, replicas) });
+    // A restart begins a wait for the old pods.
+    deadline::follow_clock(pass, replicas);
+    verdict
 }
 
-/// Success comes first: work that is done is not thrown away for what happened beside it.
-pub(super) fn judge<'a>(pass: &mut Pass<'a>, job: &ParsedJob, roster: &mut Roster<'a>) -> Option<Verdict> {
-    match job.framework.progress(job, roster) {
-        Progress::Succeeded => Some(Verdict::Succeeded),
-        Progress::Exhausted => {
-            Some(Verdict::Exhausted(roster.incidents.first().map(|first| first.failure.clone())))
-        }
-        Progress::Unfinished => deadline::check_active(pass, job)
-            .or_else(|| retry::check_container_restarts(pass, job, roster))
-            .or_else(|| retry::handle_failures(pass, job, roster))
-            .or_else(|| deadline::check_startup(pass, job, roster)),
-    }
-}
-
-pub(super) fn end(pass: &mut Pass, job: &ParsedJob, roster: &Roster, verdict: Verdict) {
-    counts::record(pass, job, roster);
-    let name = format!("{} {}", job.kind, job.name);
-    let failed = |why: &str| format!("{name} failed: {why}");
-    let mut event = Event::normal(pass.reason(condition::FAILED), "");
-    let mut stops_pods = false;
-    let succeeded = matches!(verdict, Verdict::Succeeded);
-    if job.framework.always_reports_running()
-        && !matches!(verdict, Verdict::LimitReached(_) | Verdict::Invalid(_))
-    {
-        pass.set_running();
-    }
-    event.message = match verdict {
-        Verdict::Succeeded => {
-            event.reason = pass.reason(condition::SUCCEEDED);
-            counts::close_after_success(pass);
-            format!("{name} succeeded")
-        }
-        Verdict::PodFailed { failure, role, is_counted, rule, limit } => {
-            let role = &job.roles[role];
-            if let Some(counts) = pass.status.replica_statuses.get_mut(&role.name).filter(|_| !is_counted) {
-                counts.failed += 1;
-            }
-            stops_pods = rule.is_some() || limit.is_some();
-            event.is_warning =
-                !stops_pods && (role.restart_policy == RestartPolicy::ExitCode || role.name == "Launcher");
-            let rule = rule
-                .map(|position| format!(", which matches failurePolicy.rules[{position}]"))
-                .unwrap_or_default();
-            let limit = limit
-                .map(|limit| format!(", and the backoff limit of {limit} is reached"))
-                .unwrap_or_default();
-            failed(&format!("{} {}{rule}{limit}", role.name, cause::summary(&failure)))
-        }
-        Verdict::Exhausted(first) => {
-            let summary =
-                first.as_ref().map(|first| format!("; {}", cause::summary(first))).unwrap_or_default();
-            first.inspect(|first| retry::report(pass, first));
-            failed(&format!("no Worker can still run{summary}"))
-        }
-        Verdict::LimitReached(why) => {
-            stops_pods = true;
-            failed(&why)
-        }
-        Verdict::Invalid(errors) => {
-            event = Event::warning(pass.reason("FailedValidation"), "");
-            failed(&format!("its spec is invalid: {errors}"))
-        }
+/// Failures of the replicas that decide may be tolerated, but only while one of them is left.
+fn when_none_can_run(pass: &mut Pass, replicas: &ReplicaTable) -> Option<Verdict> {
+    let (job, rule) = (pass.job, &pass.job.success);
+    let &[role] = rule.roles.as_slice() else { return None };
+    let standings = replicas.of_role(role);
+    let has_succeeded = |standing: &Standing| matches!(standing, Standing::Succeeded);
+    let has_ended = |it: &Standing| {
+        has_succeeded(it) || matches!(it, Standing::Failed(Some(pod)) if pod.deletion.is_none())
     };
-    let kind = if succeeded { condition::SUCCEEDED } else { condition::FAILED };
-    pass.set_condition(kind, true, &event.reason, &event.message);
-    pass.events.push(event);
-    pass.transitions.push(if succeeded { Transition::Succeeded } else { Transition::Failed });
-    pass.status.completion_time = Some(pass.stamp);
-    pass.status.blocked = None;
-    pass.status.ready = None;
-    pass.tracking = Tracking { epoch: pass.tracking.epoch, stop_pods: stops_pods, ..Tracking::default() };
+    if !job.roles[role].is_expendable || standings.is_empty() || !standings.iter().all(has_ended) {
+        return None;
+    }
+    if rule.needs != Needs::Every && standings.iter().any(has_succeeded) {
+        return Some(Verdict::Succeeded);
+    }
+    let first = replicas.incidents.first().inspect(|first| failures::record_incident(pass, first, false));
+    Some(Verdict::Exhausted(first.map(|first| first.failure.clone())))
+}
+
+pub(super) fn end(pass: &mut Pass, replicas: &ReplicaTable, verdict: Verdict) {
+    counts::record(pass, replicas);
+    let has_succeeded = matches!(verdict, Verdict::Succeeded);
+    match &verdict {
+        Verdict::Succeeded => counts::close_after_success(pass),
+        // The pod that failed may be of the last epoch, which is not counted.
+        Verdict::PodFailed { role, .. } => {
+            let counts = pass.state.counts.entry(pass.job.roles[*role].name.clone()).or_default();
+            counts.failed = counts.failed.max(1);
+        }
+        _ => {}
+    }
+    let ending = Ending {
+        has_succeeded,
+        time: Some(pass.stamp),
+        stops_pods: matches!(verdict, Verdict::LimitReached(_) | Verdict::PodFailed { limit: Some(_), .. }),
+        elastic_role: pass
+            .job
+            .roles
+            .iter()
+            .find(|role| role.is_elastic && has_succeeded)
+            .map(|role| role.label.clone()),
+        spec_hash: Some(edits::hash_of_what_ran(pass)),
+    };
+    let old = std::mem::take(&mut pass.state);
+    pass.state = State {
+        unapplied_edit: ending.spec_hash.and_then(|ran| edits::compare_with_what_ran(pass.job, ran)),
+        stage: Stage::Ended(ending),
+        epoch: Epoch { number: old.epoch.number, succeeded: old.epoch.succeeded, ..Epoch::default() },
+        timing: Timing { start: old.timing.start, ..Timing::default() },
+        origin: old.origin,
+        generation: old.generation,
+        counts: old.counts,
+        attempt: old.attempt,
+        restarts: old.restarts,
+        container_restarts: old.container_restarts,
+        failures: old.failures,
+        ..State::default()
+    };
+    pass.is_undecided = false;
+    pass.news.push(News::Ended(verdict));
 }

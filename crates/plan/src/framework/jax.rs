@@ -1,28 +1,27 @@
 //! JAXJob: Workers that meet at Worker 0.
 
 use super::Framework;
-use crate::admission::Review;
-use crate::build::{Builder, EnvVar};
-use crate::job::{ParsedJob, Seat};
+use crate::build::{Builder, Contents, EnvVar};
+use crate::model::{Description, Replica};
 
 pub(super) struct Jax;
 
 impl Framework for Jax {
-    fn default_port(&self) -> Option<(&'static str, i32)> {
-        Some(("jaxjob-port", 6666))
+    fn description(&self) -> &'static Description {
+        &Description { port: Some(("jaxjob-port", 6666)), ..Description::USUAL }
     }
+}
 
-    fn check(&self, _job: &ParsedJob, _review: &mut Review) {}
-
-    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
+impl Contents for Jax {
+    fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar> {
         let job = &builder.job;
-        let worker = &job.roles[seat.role];
+        let worker = &job.roles[replica.role];
         vec![
             EnvVar::unbuffered_python(),
             EnvVar::fixed("COORDINATOR_PORT", job.port(worker)),
             EnvVar::fixed("COORDINATOR_ADDRESS", job.replica_name(worker, 0)),
             EnvVar::fixed("NUM_PROCESSES", job.total_replicas()),
-            EnvVar::fixed("PROCESS_ID", seat.index),
+            EnvVar::fixed("PROCESS_ID", replica.index),
         ]
     }
 }

@@ -3,38 +3,40 @@
 use training_api::options::PaddleOptions;
 
 use super::Framework;
-use crate::admission::Review;
-use crate::build::{Builder, EnvVar};
-use crate::job::{ParsedJob, RestartPolicy, Seat};
+use crate::build::{Builder, Contents, EnvVar};
+use crate::model::{Description, Job, Replica, RestartPolicy};
+use crate::review::Review;
 
 pub(super) struct Paddle(pub(super) PaddleOptions);
 
 impl Framework for Paddle {
-    fn default_port(&self) -> Option<(&'static str, i32)> {
-        Some(("master", 36543))
+    fn description(&self) -> &'static Description {
+        &Description {
+            port: Some(("master", 36543)),
+            default_restart_policy: RestartPolicy::OnFailure,
+            ..Description::USUAL
+        }
     }
 
-    fn default_restart_policy(&self) -> RestartPolicy {
-        RestartPolicy::OnFailure
-    }
-
-    fn check(&self, _job: &ParsedJob, review: &mut Review) {
+    fn check(&self, _job: &Job, review: &mut Review) {
         if self.0.elastic_policy.is_some() {
             review.warn("spec.elasticPolicy", "has no effect on a PaddleJob");
         }
     }
+}
 
-    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
+impl Contents for Paddle {
+    fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar> {
         let job = &builder.job;
-        let Some(leader) = job.decider() else { return Vec::new() };
-        let role = &job.roles[seat.role];
+        let Some(leader) = job.leader() else { return Vec::new() };
+        let role = &job.roles[replica.role];
         let mut env = vec![
             EnvVar::unbuffered_python(),
             EnvVar::fixed("PADDLE_JOB_ID", &job.name),
             EnvVar::fixed("PADDLE_NNODES", job.total_replicas()),
         ];
         // Paddle finds out that it leads by comparing this address with its own.
-        let host = if role.name == leader.name && seat.index == 0 {
+        let host = if role.name == leader.name && replica.index == 0 {
             env.push(EnvVar::pod_field("POD_IP_DUMMY", "status.podIP"));
             "$(POD_IP_DUMMY)".into()
         } else {

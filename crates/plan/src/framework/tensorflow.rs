@@ -6,11 +6,10 @@ use serde_json::{Value, json};
 use training_api::options::TensorFlowOptions;
 use training_api::{Kind, ServiceMode};
 
-use super::{Framework, Progress};
-use crate::admission::Review;
-use crate::build::{Builder, EnvVar, shared_service_name};
-use crate::engine::Roster;
-use crate::job::{ParsedJob, RestartPolicy, Role, Seat};
+use super::Framework;
+use crate::build::{Builder, Contents, EnvVar, shared_service_name};
+use crate::model::{Description, Job, Needs, Replica, RestartPolicy, Role};
+use crate::review::Review;
 
 /// Linux starts no process with a longer variable.
 const MAX_VARIABLE_BYTES: usize = 128 * 1024;
@@ -25,47 +24,41 @@ impl TensorFlow {
     fn is_dynamic(&self) -> bool {
         self.0.enable_dynamic_worker == Some(true)
     }
-
-    fn needs_all_workers(&self) -> bool {
-        self.0.success_policy.as_deref() == Some("AllWorkers")
-    }
-
-    fn worker_progress(&self, job: &ParsedJob, roster: &Roster, position: usize) -> Progress {
-        let worker = &job.roles[position];
-        let first_success = roster.succeeded(position).next();
-        let failures_stay = self.is_dynamic()
-            && worker.restart_policy == RestartPolicy::Never
-            && job.policy.ours.failure_policy.is_none();
-        let none_can_run = failures_stay && roster.has_ended(position);
-        match first_success {
-            _ if roster.is_complete(position) => Progress::Succeeded,
-            Some(index) if !self.needs_all_workers() && (index == 0 || none_can_run) => Progress::Succeeded,
-            _ if none_can_run => Progress::Exhausted,
-            _ => Progress::Unfinished,
-        }
-    }
 }
 
 impl Framework for TensorFlow {
-    fn default_port(&self) -> Option<(&'static str, i32)> {
-        Some(("tfjob-port", 2222))
+    fn description(&self) -> &'static Description {
+        &Description {
+            port: Some(("tfjob-port", 2222)),
+            env_reaches_all_containers: false,
+            allows_any_replica_type: true,
+            ..Description::USUAL
+        }
     }
 
-    fn env_reaches_all_containers(&self) -> bool {
-        false
+    fn complete(&self, job: &mut Job) {
+        for role in &mut job.roles {
+            let is_replaced =
+                role.restart_policy != RestartPolicy::Never || job.policy.on_failure().is_some();
+            role.is_elastic = self.is_dynamic() && role.name == "Worker";
+            role.is_expendable = !is_replaced && (role.is_elastic || !is_known(role));
+        }
+        match job.leader().map(|leader| leader.name.as_str()) {
+            Some("Worker") if self.0.success_policy.as_deref() != Some("AllWorkers") => {
+                job.success.needs = Needs::IndexZero;
+            }
+            Some(_) => {}
+            None => {
+                let known =
+                    job.roles.iter().enumerate().filter(|(_, role)| is_known(role) && role.replicas > 0);
+                job.success.roles = known.map(|(position, _)| position).collect();
+            }
+        }
     }
 
-    fn allows_any_replica_type(&self) -> bool {
-        true
-    }
-
-    fn tolerates_failure(&self, role: &Role) -> bool {
-        !is_known(role) || (self.is_dynamic() && role.name == "Worker")
-    }
-
-    fn check(&self, job: &ParsedJob, review: &mut Review) {
+    fn check(&self, job: &Job, review: &mut Review) {
         check_types(job, review);
-        let has_chief = job.decider().is_some_and(|decider| decider.name != "Worker");
+        let has_chief = job.leader().is_some_and(|leader| leader.name != "Worker");
         match self.0.success_policy.as_deref().unwrap_or_default() {
             "AllWorkers" if has_chief => {
                 review.warn("spec.successPolicy", "has no effect beside a Chief or Master")
@@ -81,12 +74,15 @@ impl Framework for TensorFlow {
             review.warn(job.map_path(), text);
         }
     }
+}
 
-    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
+impl Contents for TensorFlow {
+    fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar> {
         let roles = &builder.job.roles;
-        let task = format!(r#""task":{{"type":{},"index":{}}}"#, json!(roles[seat.role].label), seat.index);
+        let task =
+            format!(r#""task":{{"type":{},"index":{}}}"#, json!(roles[replica.role].label), replica.index);
         let config = if self.is_dynamic() {
-            format!(r#"{{"cluster":{},{task}}}"#, sparse_cluster(builder, seat))
+            format!(r#"{{"cluster":{},{task}}}"#, sparse_cluster(builder, replica))
         } else if roles.iter().filter(|role| is_known(role)).map(|role| role.replicas).sum::<u32>() == 1 {
             return Vec::new();
         } else {
@@ -95,21 +91,6 @@ impl Framework for TensorFlow {
             format!(r#"{{"cluster":{},{task},"environment":"cloud"}}"#, json!(cluster))
         };
         vec![EnvVar::fixed("TF_CONFIG", config)]
-    }
-
-    fn progress(&self, job: &ParsedJob, roster: &Roster) -> Progress {
-        let succeeded = match job.decider_position() {
-            Some(position) if job.roles[position].name == "Worker" => {
-                return self.worker_progress(job, roster, position);
-            }
-            Some(chief) => roster.is_complete(chief),
-            None => {
-                let roles = job.roles.iter().enumerate();
-                let mut known = roles.filter(|(_, role)| is_known(role) && role.replicas > 0).peekable();
-                known.peek().is_some() && known.all(|(position, _)| roster.is_complete(position))
-            }
-        };
-        if succeeded { Progress::Succeeded } else { Progress::Unfinished }
     }
 }
 
@@ -130,10 +111,10 @@ fn addresses(builder: &Builder, role: &Role) -> Vec<String> {
 }
 
 /// A task sees itself and every PS. The keys keep upstream's order.
-fn sparse_cluster(builder: &Builder, seat: Seat) -> String {
-    let role = &builder.job.roles[seat.role];
+fn sparse_cluster(builder: &Builder, replica: Replica) -> String {
+    let role = &builder.job.roles[replica.role];
     let servers = builder.job.role("PS").map_or(Value::Null, |servers| addresses(builder, servers).into());
-    let itself = json!({seat.index.to_string(): address(builder, role, seat.index)});
+    let itself = json!({replica.index.to_string(): address(builder, role, replica.index)});
     match role.name.as_str() {
         "Worker" => format!(r#"{{"worker":{itself},"ps":{servers}}}"#),
         "PS" => format!(r#"{{"worker":{{}},"ps":{servers}}}"#),
@@ -144,7 +125,7 @@ fn sparse_cluster(builder: &Builder, seat: Seat) -> String {
     }
 }
 
-fn check_types(job: &ParsedJob, review: &mut Review) {
+fn check_types(job: &Job, review: &mut Review) {
     let known = job.kind.replica_types();
     let has_known = job.roles.iter().any(is_known);
     for role in &job.roles {
@@ -169,7 +150,7 @@ fn check_types(job: &ParsedJob, review: &mut Review) {
     if job.role("Chief").is_some() && job.role("Master").is_some() {
         review.forbidden(job.map_path(), "use a Chief or a Master, not both");
     }
-    if has_known && job.decider().is_none() {
+    if has_known && job.leader().is_none() {
         review
             .warn(job.map_path(), "without a Chief, Master or Worker the job ends only when all its pods do");
     }

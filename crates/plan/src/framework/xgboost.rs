@@ -3,38 +3,37 @@
 use serde_json::Value;
 
 use super::{Framework, check_leader};
-use crate::admission::Review;
-use crate::build::{Builder, EnvVar, init};
-use crate::job::{ParsedJob, Seat};
+use crate::build::{Builder, Contents, EnvVar, init};
+use crate::model::{Description, Job, Replica};
+use crate::review::Review;
 
 pub(super) struct XGBoost;
 
 impl Framework for XGBoost {
-    fn default_port(&self) -> Option<(&'static str, i32)> {
-        Some(("xgboostjob-port", 9999))
+    fn description(&self) -> &'static Description {
+        &Description {
+            port: Some(("xgboostjob-port", 9999)),
+            has_single_leader: true,
+            always_reports_running: true,
+            ..Description::USUAL
+        }
     }
 
-    fn has_single_leader(&self) -> bool {
-        true
-    }
-
-    fn always_reports_running(&self) -> bool {
-        true
-    }
-
-    fn check(&self, job: &ParsedJob, review: &mut Review) {
+    fn check(&self, job: &Job, review: &mut Review) {
         check_leader(job, "Master", true, review);
     }
+}
 
-    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
+impl Contents for XGBoost {
+    fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar> {
         let job = &builder.job;
         let Some(master) = job.role("Master") else { return Vec::new() };
-        let is_worker = job.roles[seat.role].name == "Worker";
+        let is_worker = job.roles[replica.role].name == "Worker";
         let mut env = vec![
             EnvVar::fixed("MASTER_PORT", job.port(master)),
             EnvVar::fixed("MASTER_ADDR", job.replica_name(master, 0)),
             EnvVar::fixed("WORLD_SIZE", job.total_replicas()),
-            EnvVar::fixed("RANK", seat.index + u32::from(is_worker)),
+            EnvVar::fixed("RANK", replica.index + u32::from(is_worker)),
             EnvVar::unbuffered_python(),
         ];
         if let Some(worker) = job.role("Worker").filter(|worker| worker.replicas > 0) {
@@ -47,10 +46,10 @@ impl Framework for XGBoost {
     }
 
     /// Only the agent waits for the Master: these jobs have never needed a second image.
-    fn finish_pod(&self, builder: &Builder, seat: Seat, spec: &mut Value) {
+    fn finish_pod(&self, builder: &Builder, replica: Replica, spec: &mut Value) {
         let job = &builder.job;
         if let (Some(image), Some(master)) = (&builder.settings.agent_image, job.role("Master"))
-            && job.roles[seat.role].name == "Worker"
+            && job.roles[replica.role].name == "Worker"
         {
             init::add(
                 spec,

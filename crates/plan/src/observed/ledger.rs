@@ -1,16 +1,20 @@
 //! Writes that are under way, not yet shown by a watch, or refused. They are not sent again too soon.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use jiff::{SignedDuration, Timestamp};
+use training_api::resources::Resource;
 
-use crate::{Action, Resource, Verb};
+use crate::action::{Action, Verb};
 
 /// A watch that misses an object altogether must not hold its job for ever.
-const WATCH_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
+const WATCH_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 const RECHECK: SignedDuration = SignedDuration::from_secs(2);
 const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(250);
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(10);
+const LONGEST_POSTPONEMENT: SignedDuration = SignedDuration::from_secs(30);
+/// Each taken name is tried again this much later for every other, which bounds a job's requests.
+const DELAY_PER_TAKEN_NAME: SignedDuration = SignedDuration::from_millis(50);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -25,6 +29,8 @@ pub enum Outcome {
 pub struct Refusal {
     pub cause: RefusalCause,
     pub message: String,
+    /// The wait that the API server asked for, or zero.
+    pub retry_after: SignedDuration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,27 +47,27 @@ pub enum RefusalCause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(u32);
 
+/// A write's verb, with a hash of its preconditions where another value would make it another write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Intent {
-    Create {
-        epoch: Option<i32>,
-    },
+    Create { epoch: Option<i32> },
     Stop,
-    /// Any other write, with a hash of its verb and preconditions.
-    Change(u64),
+    Update(u64),
+    Delete(u64),
 }
 
 impl Intent {
     fn of(action: &Action) -> Intent {
-        let mut hasher = DefaultHasher::new();
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
         match &action.verb {
-            Verb::Create(_) => return Intent::Create { epoch: action.epoch() },
-            Verb::Stop { .. } => return Intent::Stop,
-            Verb::Update(body) => (0, body["metadata"]["resourceVersion"].as_str()).hash(&mut hasher),
-            Verb::Delete { uid, version } => (1, uid, version).hash(&mut hasher),
-            Verb::ForceDelete { uid, .. } => (2, uid).hash(&mut hasher),
+            Verb::Create(_) => Intent::Create { epoch: action.epoch() },
+            Verb::Stop { .. } => Intent::Stop,
+            Verb::Update(body) | Verb::Repair(body) => {
+                Intent::Update(hasher.hash_one(body["metadata"]["resourceVersion"].as_str()))
+            }
+            Verb::Delete { uid, version } => Intent::Delete(hasher.hash_one((uid, version))),
+            Verb::ForceDelete { uid, .. } => Intent::Delete(hasher.hash_one(uid)),
         }
-        Intent::Change(hasher.finish())
     }
 
     fn is_create(self) -> bool {
@@ -79,10 +85,11 @@ struct Entry {
     name: Box<str>,
     intent: Intent,
     ticket: Ticket,
-    /// `Timestamp::MAX` while in flight.
+    /// The write is not repeated before this time, which is `Timestamp::MAX` while it is in flight.
     until: Timestamp,
     is_done: bool,
-    refusals: u32,
+    /// Tries in a row that were refused or postponed.
+    setbacks: u32,
     /// The latest, kept through a retry so that `blocked` does not flicker.
     refusal: Option<Box<Refusal>>,
 }
@@ -120,13 +127,33 @@ impl Ledger {
         self.entry(action.resource, &action.name).filter(|entry| Intent::of(action).repeats(entry.intent))
     }
 
-    fn hold(&self, action: &Action) -> Option<Timestamp> {
-        let key = (action.resource, action.role()?);
-        self.holds.iter().find(|(resource, role, _)| (*resource, *role) == key).map(|(.., until)| *until)
+    /// Until when the creates of this role wait, if its last one was refused.
+    pub(crate) fn role_held_until(&self, resource: Resource, role: usize) -> Option<Timestamp> {
+        self.holds.iter().find(|hold| (hold.0, hold.1) == (resource, role)).map(|(.., until)| *until)
     }
 
-    pub(super) fn has_entry(&self, resource: Resource, name: &str) -> bool {
-        self.entry(resource, name).is_some()
+    fn hold(&self, action: &Action) -> Option<Timestamp> {
+        self.role_held_until(action.resource, action.role()?)
+    }
+
+    /// The names with an earlier write that a create must wait for: until when, and its latest refusal.
+    pub(crate) fn of_names(
+        &self,
+        resource: Resource,
+    ) -> impl Iterator<Item = (&str, Timestamp, Option<&Refusal>)> {
+        let entries = self.entries.iter().filter(move |entry| entry.resource == resource);
+        let creates = entries.filter(|entry| entry.intent.is_create() || entry.until == Timestamp::MAX);
+        creates.map(|entry| (&*entry.name, entry.until, entry.refusal.as_deref()))
+    }
+
+    /// Returns whether a write to this pod is on record. One that was postponed may now be worth another try.
+    pub(super) fn saw_new_version(&mut self, pod: &str) -> bool {
+        let Ok(position) = self.position(Resource::Pod, pod) else { return false };
+        let entry = &self.entries[position];
+        if entry.setbacks > 0 && entry.refusal.is_none() && entry.until != Timestamp::MAX {
+            self.entries.remove(position);
+        }
+        true
     }
 
     /// When `action` may be sent, if not now; `Timestamp::MAX` stands for when the write before it is answered.
@@ -141,11 +168,6 @@ impl Ledger {
         self.earlier(action)?.refusal.as_deref()
     }
 
-    /// Whether it, or another create for its role, was refused the last time.
-    pub(crate) fn is_refused(&self, action: &Action) -> bool {
-        self.refusal(action).is_some() || self.hold(action).is_some()
-    }
-
     pub(crate) fn is_done(&self, action: &Action, now: Timestamp) -> bool {
         self.earlier(action).is_some_and(|entry| entry.is_done && entry.until > now)
     }
@@ -154,12 +176,12 @@ impl Ledger {
     pub(crate) fn cannot_stop(&self, pod: &str) -> bool {
         self.entry(Resource::Pod, pod).is_some_and(|entry| match entry.intent {
             Intent::Stop => entry.is_clearly_refused(),
-            Intent::Change(_) => entry.refusal.is_some() || entry.until == Timestamp::MAX,
-            Intent::Create { .. } => false,
+            Intent::Delete(_) => entry.refusal.is_some() || entry.until == Timestamp::MAX,
+            Intent::Create { .. } | Intent::Update(_) => false,
         })
     }
 
-    /// Creates that may yet show up: each one's resource, the epoch of a pod, and when hope ends.
+    /// Creates that may yet show up: each one's resource, the epoch of a pod, and when we stop waiting for it.
     pub(crate) fn pending_creates(
         &self,
         now: Timestamp,
@@ -172,10 +194,10 @@ impl Ledger {
         })
     }
 
-    pub(super) fn sent(&mut self, action: &Action) -> Ticket {
+    pub(crate) fn sent(&mut self, action: &Action) -> Ticket {
         self.tickets = self.tickets.wrapping_add(1);
-        let (refusals, refusal) =
-            self.earlier(action).map(|entry| (entry.refusals, entry.refusal.clone())).unwrap_or_default();
+        let (setbacks, refusal) =
+            self.earlier(action).map(|entry| (entry.setbacks, entry.refusal.clone())).unwrap_or_default();
         let entry = Entry {
             resource: action.resource,
             name: action.name.as_str().into(),
@@ -183,7 +205,7 @@ impl Ledger {
             ticket: Ticket(self.tickets),
             until: Timestamp::MAX,
             is_done: false,
-            refusals,
+            setbacks,
             refusal,
         };
         match self.position(action.resource, &action.name) {
@@ -193,15 +215,21 @@ impl Ledger {
         Ticket(self.tickets)
     }
 
-    pub(super) fn answered(
+    /// Returns whether the outcome is a refusal that has not been reported yet.
+    pub(crate) fn answered(
         &mut self,
         action: &Action,
         ticket: Ticket,
         outcome: Outcome,
         now: Timestamp,
     ) -> bool {
-        // Many taken names are retried more slowly, to bound the requests that one job makes.
-        let conflict_delay = RECHECK.max(SignedDuration::from_millis(50 * self.entries.len() as i64));
+        let is_taken = |refusal: &Refusal| refusal.cause == RefusalCause::NameTaken;
+        let taken_names = match &outcome {
+            Outcome::Refused(refusal) if is_taken(refusal) => {
+                self.entries.iter().filter(|entry| entry.refusal.as_deref().is_some_and(is_taken)).count()
+            }
+            _ => 0,
+        };
         if outcome == Outcome::Done {
             let key = (action.resource, action.role());
             self.holds.retain(|(resource, role, until)| (*resource, Some(*role)) != key || *until > now);
@@ -213,26 +241,34 @@ impl Ledger {
         else {
             return false;
         };
-        let Outcome::Refused(refusal) = outcome else {
-            entry.is_done = outcome == Outcome::Done;
-            entry.until = after(now, if entry.is_done { WATCH_PATIENCE } else { RECHECK });
-            (entry.refusals, entry.refusal) = (0, None);
-            return false;
+        let doubling = 1 << entry.setbacks.min(8);
+        let refusal = match outcome {
+            Outcome::Refused(refusal) => refusal,
+            Outcome::Done => {
+                (entry.is_done, entry.until) = (true, after(now, WATCH_TIMEOUT));
+                (entry.setbacks, entry.refusal) = (0, None);
+                return false;
+            }
+            Outcome::Postponed => {
+                entry.until = after(now, (RECHECK * doubling).min(LONGEST_POSTPONEMENT));
+                (entry.setbacks, entry.refusal) = (entry.setbacks + 1, None);
+                return false;
+            }
         };
-        let delay = (FIRST_RETRY * (1 << entry.refusals.min(8))).min(LONGEST_RETRY);
+        let delay = (FIRST_RETRY * doubling).min(LONGEST_RETRY);
         let delay = match refusal.cause {
-            RefusalCause::NameTaken => delay.min(RECHECK).max(conflict_delay - RECHECK),
+            RefusalCause::NameTaken => delay.max(DELAY_PER_TAKEN_NAME * taken_names as i32),
             // Long enough for a watch to show it, had it taken effect.
             RefusalCause::Unknown => delay.max(RECHECK),
             RefusalCause::Quota | RefusalCause::Rejected => delay,
         };
-        entry.until = after(now, delay);
-        entry.refusals += 1;
+        entry.until = after(now, delay.max(refusal.retry_after));
+        entry.setbacks += 1;
         if let Some(role) = action.role().filter(|_| refusal.cause != RefusalCause::NameTaken) {
             self.holds.retain(|(resource, held, _)| (*resource, *held) != (action.resource, role));
             self.holds.push((action.resource, role, entry.until));
         }
-        let is_news = entry.refusal.as_deref() != Some(&refusal);
+        let is_news = entry.refusal.as_ref().is_none_or(|known| known.message != refusal.message);
         entry.refusal = Some(Box::new(refusal));
         is_news
     }
@@ -252,20 +288,29 @@ impl Ledger {
         }
     }
 
-    pub(super) fn retry_refused(&mut self, now: Timestamp) {
+    /// An edit of the job may have cured whatever was refused.
+    pub(crate) fn retry_refused(&mut self, now: Timestamp) {
         self.holds.clear();
         for entry in &mut self.entries {
             let is_refused = entry.is_clearly_refused();
             if is_refused && entry.until != Timestamp::MAX {
-                (entry.until, entry.refusals) = (now, 0);
+                (entry.until, entry.setbacks) = (now, 0);
             }
         }
     }
 
+    /// What was refused to one job says nothing about the next of its name.
+    pub(crate) fn forget_refusals(&mut self) {
+        self.holds.clear();
+        self.entries.retain(|entry| entry.until == Timestamp::MAX || !entry.is_clearly_refused());
+    }
+
     /// Returns whether nothing is left.
     pub(super) fn tidy(&mut self, now: Timestamp) -> bool {
-        let long_ago = after(now, -WATCH_PATIENCE);
-        self.entries.retain(|entry| entry.until > if entry.refusal.is_some() { long_ago } else { now });
+        let long_ago = after(now, -WATCH_TIMEOUT);
+        self.entries.retain(|entry| {
+            entry.until > if entry.setbacks > 0 || entry.refusal.is_some() { long_ago } else { now }
+        });
         self.holds.retain(|(.., until)| *until > long_ago);
         if self.entries.is_empty() {
             self.entries.shrink_to_fit();

@@ -1,24 +1,55 @@
-//! What is known of one job's objects: what the watches showed, and the writes that they do not show yet.
+//! What is known of the objects that carry one job's name: what the watches showed, and the writes that they
+//! do not show yet. Some may belong to an earlier job of that name; the engine tells which.
 
 mod ledger;
+mod metadata;
 mod pod;
+pub mod pod_object;
+
+use std::collections::HashSet;
 
 use jiff::Timestamp;
-use ledger::Ledger;
+pub(crate) use ledger::Ledger;
 pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
+pub use metadata::{Metadata, OwnerId, OwnerReference};
+pub(crate) use pod::KUBELET_DISRUPTIONS;
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
 
-use crate::{Action, Resource};
+use training_api::resources::Resource;
 
-/// Any owned object other than a pod.
+/// Any object other than a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     pub resource: Resource,
     pub name: Box<str>,
     pub uid: Box<str>,
+    pub owner: Option<OwnerId>,
     pub is_terminating: bool,
     /// The whole object as JSON, for the types that get updated.
     pub body: Option<Box<str>>,
+}
+
+impl Object {
+    pub fn new(resource: Resource, metadata: &Metadata, body: Option<Box<str>>) -> Object {
+        Object {
+            resource,
+            name: metadata.name.as_str().into(),
+            uid: metadata.uid.as_str().into(),
+            owner: metadata.owner(),
+            is_terminating: metadata.deletion_timestamp.is_some(),
+            body,
+        }
+    }
+}
+
+/// The most telling Event of a pod that does not start. The kubelet says nowhere else why.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodEvent {
+    pub pod_uid: Box<str>,
+    /// Both are empty if there is none, or if Events cannot be read.
+    pub reason: String,
+    pub message: String,
+    pub read_at: Timestamp,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +60,7 @@ pub struct Observed {
     departed: Vec<Pod>,
     /// Sorted by resource and name.
     objects: Vec<Object>,
+    pub pod_event: Option<Box<PodEvent>>,
     pub(crate) ledger: Ledger,
 }
 
@@ -57,7 +89,7 @@ impl Observed {
         self.objects.binary_search_by(|object| (object.resource, &*object.name).cmp(&(resource, name)))
     }
 
-    pub(crate) fn pod(&self, name: &str) -> Option<&Pod> {
+    pub fn pod(&self, name: &str) -> Option<&Pod> {
         self.pod_position(name).ok().map(|position| &self.pods[position])
     }
 
@@ -65,23 +97,31 @@ impl Observed {
         self.object_position(resource, name).ok().map(|position| &self.objects[position])
     }
 
-    /// Returns whether a plan could come out differently for it.
+    pub fn uid_of(&self, resource: Resource, name: &str) -> Option<&str> {
+        match resource {
+            Resource::Pod => self.pod(name).map(|pod| &*pod.uid),
+            _ => self.object(resource, name).map(|object| &*object.uid),
+        }
+    }
+
+    /// This and the other changes return whether a plan could now come out differently.
     pub fn saw_pod(&mut self, mut pod: Pod) -> bool {
-        if let Some(predecessor) =
-            self.pod(&pod.name).filter(|known| known.uid != pod.uid).map(|known| known.uid.clone())
+        if let Some(older) = self.pod(&pod.name).filter(|known| known.uid != pod.uid).map(|it| it.uid.clone())
         {
-            self.retain(Resource::Pod, |uid| uid != &*predecessor);
+            self.retain(Resource::Pod, |uid| uid != &*older);
         }
         match self.pod_position(&pod.name) {
             Ok(position) => {
                 let known = &mut self.pods[position];
                 pod.remember(known);
-                // A delete that named the old version must be planned again.
-                let awaits_version = self.ledger.has_entry(Resource::Pod, &pod.name);
+                // A write that named the old version must be planned again.
+                let awaits_version = self.ledger.saw_new_version(&pod.name);
                 known.version.clone_from(&pod.version);
                 std::mem::replace(known, pod) != *known || awaits_version
             }
             Err(position) => {
+                // It has its labels back.
+                self.departed.retain(|gone| gone.uid != pod.uid);
                 self.ledger.saw(Resource::Pod, &pod.name);
                 self.pods.insert(position, pod);
                 true
@@ -89,7 +129,7 @@ impl Observed {
         }
     }
 
-    /// `last` is the pod as its deletion showed it.
+    /// `last` is the pod as the watch showed it leave.
     pub fn lost_pod(&mut self, mut last: Pod) -> bool {
         let Some(position) =
             self.pod_position(&last.name).ok().filter(|found| self.pods[*found].uid == last.uid)
@@ -104,38 +144,34 @@ impl Observed {
     }
 
     pub fn saw_object(&mut self, object: Object) -> bool {
-        match self.object_position(object.resource, &object.name) {
-            Ok(position) if self.objects[position] == object => return false,
-            Ok(position) => {
-                self.ledger.saw(object.resource, &object.name);
-                self.objects[position] = object;
-            }
-            Err(position) => {
-                self.ledger.saw(object.resource, &object.name);
-                self.objects.insert(position, object);
-            }
+        let position = self.object_position(object.resource, &object.name);
+        if position.is_ok_and(|position| self.objects[position] == object) {
+            return false;
+        }
+        self.ledger.saw(object.resource, &object.name);
+        match position {
+            Ok(position) => self.objects[position] = object,
+            Err(position) => self.objects.insert(position, object),
         }
         true
     }
 
-    pub fn lost_object(&mut self, object: &Object) -> bool {
-        let position = self.object_position(object.resource, &object.name).ok();
-        let Some(position) = position.filter(|found| self.objects[*found].uid == object.uid) else {
-            return false;
-        };
+    pub fn lost_object(&mut self, resource: Resource, name: &str, uid: &str) -> bool {
+        let position = self.object_position(resource, name).ok();
+        let Some(position) = position.filter(|found| &*self.objects[*found].uid == uid) else { return false };
         self.objects.remove(position);
-        self.ledger.lost(object.resource, &object.name);
+        self.ledger.lost(resource, name);
         true
     }
 
-    /// Forgets the objects of one type whose UIDs fail `keep`. Returns whether there were any.
+    /// Forgets the objects of one type whose UIDs fail `keep`.
     pub fn retain(&mut self, resource: Resource, mut keep: impl FnMut(&str) -> bool) -> bool {
         let before = self.pods.len() + self.objects.len();
         if resource == Resource::Pod {
             for mut pod in self.pods.extract_if(.., |pod| !keep(&pod.uid)) {
                 // Its end went unseen, and it may have run meanwhile.
                 pod.interrupted |= !pod.is_finished();
-                pod.started |= pod.deletion.is_none();
+                pod.started |= pod.deletion.is_none() && !pod.is_finished();
                 self.ledger.lost(resource, &pod.name);
                 self.departed.push(pod);
             }
@@ -147,41 +183,28 @@ impl Observed {
         self.pods.len() + self.objects.len() < before
     }
 
-    /// Call once the status of a plan that saw the first `count` departed pods is stored.
-    pub fn forget_departed(&mut self, count: usize) {
-        self.departed.drain(..count.min(self.departed.len()));
+    pub(crate) fn mark_retired(&mut self, uids: &[String]) {
+        if !uids.is_empty() {
+            let uids: HashSet<&str> = uids.iter().map(String::as_str).collect();
+            let pods = self.pods.iter_mut().chain(&mut self.departed);
+            pods.for_each(|pod| pod.history.is_retired |= uids.contains(&*pod.uid));
+        }
     }
 
-    /// Whether a write that was planned a moment ago should still be sent.
-    pub fn may_send(&self, action: &Action, now: Timestamp) -> bool {
-        let exists = || match action.resource {
-            Resource::Pod => self.pod(&action.name).is_some(),
-            resource => self.object(resource, &action.name).is_some(),
-        };
-        !(action.is_create() && exists()) && self.ledger.held_until(action, now).is_none()
+    pub(crate) fn retire_departed(&mut self, name: &str) {
+        self.departed
+            .iter_mut()
+            .filter(|pod| *pod.name == *name)
+            .take(1)
+            .for_each(|pod| pod.history.is_retired = true);
     }
 
-    pub fn sent(&mut self, action: &Action) -> Ticket {
-        self.ledger.sent(action)
-    }
-
-    /// Returns whether the outcome is a refusal that has not been reported yet.
-    pub fn answered(&mut self, action: &Action, ticket: Ticket, outcome: Outcome, now: Timestamp) -> bool {
-        self.ledger.answered(action, ticket, outcome, now)
-    }
-
-    /// Whether a create has been sent and neither refused nor shown by a watch.
-    pub fn awaits_creates(&self, now: Timestamp) -> bool {
-        self.ledger.pending_creates(now).any(|(resource, ..)| resource != Resource::ServiceAccount)
-    }
-
-    /// An edit of the job may have cured whatever was refused.
-    pub fn retry_refused(&mut self, now: Timestamp) {
-        self.ledger.retry_refused(now);
+    pub(crate) fn forget_departed(&mut self, mut is_accounted_for: impl FnMut(&Pod) -> bool) {
+        self.departed.retain(|pod| !is_accounted_for(pod));
     }
 
     /// Gives back the memory of what is over.
-    pub fn tidy(&mut self, now: Timestamp) {
+    pub(crate) fn tidy(&mut self, now: Timestamp) {
         if self.ledger.tidy(now) {
             self.pods.shrink_to_fit();
             self.objects.shrink_to_fit();

@@ -1,6 +1,14 @@
-//! The compact record of a pod.
+//! The compact record of a pod, and what its history says about how it ended.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+
+use super::OwnerId;
+
+/// Times have whole seconds and come from two machines. A smaller gap proves no order.
+const CLOCK_MARGIN: SignedDuration = SignedDuration::from_secs(2);
+/// The reasons of a pod that its kubelet evicted, preempted or shut down with the node.
+pub(crate) const KUBELET_DISRUPTIONS: [&str; 6] =
+    ["TerminationByKubelet", "Evicted", "Preempting", "Terminated", "Shutdown", "NodeShutdown"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -18,24 +26,46 @@ pub struct Pod {
     pub uid: Box<str>,
     pub version: Box<str>,
     pub node: Box<str>,
-    /// Absent on pods that upstream's operator made, like the hash.
+    pub owner: Option<OwnerId>,
+    /// Its labels are those of the replica that it is named after.
+    pub is_labelled: bool,
+    /// Absent on pods that upstream's operator made, like the hashes.
     pub epoch: Option<i32>,
     pub template_hash: Option<u64>,
-    pub created: Timestamp,
+    pub spec_hash: Option<u64>,
     /// When its deletion was asked for.
     pub deletion: Option<Timestamp>,
+    pub grace_seconds: i64,
     pub phase: Phase,
     pub ready: bool,
     /// A regular container has started.
     pub started: bool,
-    /// It was deleted before it finished, so its exit code says nothing about the training.
+    /// It was deleted before it was reported as finished.
     pub interrupted: bool,
     /// Its deadline is set to end it.
     pub stopping: bool,
     /// The kubelet restarts its failed containers.
     pub restarts_containers: bool,
+    /// Kubernetes has marked it unready because its node is.
+    pub is_node_silent: bool,
+    /// When it got its node, while the kubelet has yet to start any of its containers.
+    pub creating_since: Option<Timestamp>,
+    /// When the last of its regular containers exited, if all did so with 0.
+    pub completed: Option<Timestamp>,
     /// Absent on a healthy pod.
     pub trouble: Option<Box<Trouble>>,
+    pub history: History,
+}
+
+/// What no single version of a pod can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct History {
+    /// It was seen to be complete before anything told it to stop.
+    completed_first: bool,
+    /// A stored status has accounted for it. Another operator may drop that note before we see the pod go.
+    pub(crate) is_retired: bool,
+    /// The last owner that it was seen to have.
+    pub(crate) former_owner: Option<OwnerId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,8 +92,10 @@ pub struct Container {
     pub name: String,
     pub role: ContainerRole,
     pub restarts: i32,
-    /// Present only for a code other than 0.
+    /// Both are present only for a code other than 0.
     pub exit: Option<Exit>,
+    pub previous_exit: Option<Exit>,
+    pub running_since: Option<Timestamp>,
     /// The reason and the message.
     pub waiting: Option<(String, String)>,
 }
@@ -73,6 +105,7 @@ pub struct Exit {
     pub code: i32,
     pub reason: String,
     pub message: String,
+    pub start: Option<Timestamp>,
     pub time: Option<Timestamp>,
 }
 
@@ -98,19 +131,64 @@ impl Pod {
         self.trouble.as_deref().map_or(&[], |trouble| &trouble.containers)
     }
 
-    pub(crate) fn condition(&self, kind: &str, status: &str) -> Option<&PodCondition> {
-        self.trouble
-            .as_deref()?
-            .conditions
-            .iter()
-            .find(|condition| condition.kind == kind && condition.status == status)
+    pub(crate) fn conditions(&self) -> &[PodCondition] {
+        self.trouble.as_deref().map_or(&[], |trouble| &trouble.conditions)
     }
 
-    /// Carries over what only a pod's history can tell.
+    pub(crate) fn condition(&self, kind: &str, status: &str) -> Option<&PodCondition> {
+        self.conditions().iter().find(|condition| condition.kind == kind && condition.status == status)
+    }
+
+    pub(crate) fn disruption(&self) -> Option<&PodCondition> {
+        self.condition("DisruptionTarget", "True")
+    }
+
+    /// The reason and the message of the pod as a whole.
+    pub(crate) fn status_reason(&self) -> Option<(&str, &str)> {
+        let trouble = self.trouble.as_deref().filter(|trouble| !trouble.reason.is_empty())?;
+        Some((&trouble.reason, &trouble.message))
+    }
+
+    /// The kubelet says so only with the pod's last phase, after it has reported the exits.
+    pub(crate) fn is_disrupted_by_kubelet(&self) -> bool {
+        let reasons =
+            [self.status_reason().map(|(reason, _)| reason), self.disruption().map(|it| &*it.reason)];
+        reasons.into_iter().flatten().any(|reason| KUBELET_DISRUPTIONS.contains(&reason))
+    }
+
+    /// Whether a container that ended at `time` surely did so before anything told the pod to stop.
+    pub(crate) fn was_undisturbed_at(&self, time: Option<Timestamp>) -> bool {
+        let is_later = |stop: Option<Timestamp>| {
+            time.zip(stop).is_some_and(|(time, stop)| stop.duration_since(time) >= CLOCK_MARGIN)
+        };
+        !self.is_disrupted_by_kubelet()
+            && (!self.interrupted || is_later(self.deletion))
+            && self.disruption().is_none_or(|condition| is_later(condition.time))
+    }
+
+    /// Many programs exit 0 when they are told to stop, so the phase alone proves nothing.
+    pub fn has_succeeded(&self) -> bool {
+        let completed_first = self.history.completed_first && !self.is_disrupted_by_kubelet();
+        self.phase == Phase::Succeeded && (completed_first || self.was_undisturbed_at(self.completed))
+    }
+
+    /// It left the watch with no sign of a deletion, as it also does when it loses its labels.
+    pub(crate) fn may_still_exist(&self) -> bool {
+        self.deletion.is_none()
+    }
+
+    /// Carries over what the earlier version of this pod told.
     pub(super) fn remember(&mut self, earlier: &Pod) {
         self.started |= earlier.started;
         if earlier.is_finished() || earlier.interrupted {
             self.interrupted = earlier.interrupted;
         }
+        self.epoch = self.epoch.or(earlier.epoch);
+        self.history = earlier.history;
+        if self.owner.is_none() {
+            self.history.former_owner = earlier.owner.or(earlier.history.former_owner);
+        }
+        self.history.completed_first |= (earlier.completed.is_some() || earlier.phase == Phase::Succeeded)
+            && earlier.was_undisturbed_at(None);
     }
 }

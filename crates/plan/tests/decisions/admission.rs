@@ -133,6 +133,8 @@ fn doubtful_jobs_are_admitted_with_one_warning() {
         (mpi(1).with("spec.cleanPodPolicy", "All").with("run.cleanPodPolicy", "None"), "spec.cleanPodPolicy"),
         (mpi(1).with("R.Worker.replicas", Value::Null), "R[Worker].replicas"),
         (mpi(1).with("metadata.name", "a.b"), "metadata.name"),
+        (rule(json!({"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}})).with("R.Worker.main.command", json!(["torchrun", "a.py"])),
+         "spec.runPolicy.failurePolicy.rules[0].onExitCodes.values: torchrun exits 1"),
     ];
     for (spec, expected) in cases {
         let (review, expected) = (spec.review(), spelt_out(&spec, expected));

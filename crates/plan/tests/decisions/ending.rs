@@ -1,6 +1,7 @@
 //! Verdicts, deadlines, clean-up and the time to live.
 
 use serde_json::json;
+use training_api::JobStatus;
 use training_api::Kind::*;
 use training_plan::{RefusalCause, Settings};
 
@@ -37,7 +38,7 @@ fn each_kind_ends_by_its_own_rule() {
     for (spec, exits, expected) in cases {
         let mut scene = spec.start();
         exits.iter().for_each(|(pod, code)| scene.exit(&format!("j-{pod}"), *code));
-        scene.settle();
+        scene.decide();
         let ended = if expected == "Running" { "" } else { " !Running" };
         assert_eq!(scene.conditions(), format!("Created{ended} {expected}"), "{} {exits:?}", scene.spec.kind);
     }
@@ -56,7 +57,7 @@ fn success_counts_running_pods_as_succeeded_and_is_final() {
     assert_eq!(status.conditions[1].last_transition_time, status.completion_time);
     scene.fail("j-worker-0", 1);
     scene.edit("run.suspend", true);
-    assert_eq!(scene.status, status);
+    assert_eq!(scene.status, JobStatus { observed_generation: Some(2), ..status });
 }
 
 #[test]
@@ -154,6 +155,7 @@ fn a_job_that_ended_under_upstream_keeps_its_pods_and_still_expires() {
         serde_json::from_value(json!({"conditions": [failed], "replicaStatuses": {"Worker": {"active": 1}}}))
             .unwrap();
     scene.log.clear();
+    scene.restart_operator();
     scene.edit("run", json!({"suspend": true, "ttlSecondsAfterFinished": 30}));
     assert_eq!((scene.log.len(), scene.seconds_to_wake()), (0, Some(30)));
     scene.wait(30);

@@ -37,7 +37,7 @@ fn every_kind_follows_one_rule() {
             Some(code) => scene.exit("j-worker-1", code),
             None => scene.delete("j-worker-1"),
         }
-        scene.settle();
+        scene.decide();
         assert_eq!(
             (scene.state(), causes(&scene)),
             (expected, vec![("j-worker-1", code)]),
@@ -155,6 +155,7 @@ fn a_deletion_counts_before_the_first_status_but_not_when_taking_over_from_upstr
         let mut scene = jax(2).start();
         scene.status.tracking = None;
         scene.status.conditions.truncate(conditions_kept);
+        scene.restart_operator();
         scene.delete("j-worker-1");
         scene.settle();
         assert_eq!(scene.state(), expected);
@@ -165,9 +166,9 @@ fn a_deletion_counts_before_the_first_status_but_not_when_taking_over_from_upstr
 fn a_pod_that_went_while_no_operator_ran_is_a_failure() {
     let mut scene = jax(2).start();
     let survivor = scene.pod("j-worker-0");
-    scene.observed = Observed::default();
-    scene.observed.saw_pod(survivor);
-    assert_eq!(scene.plan().status.unwrap().assumes_absent, ["j-worker-1"]);
+    scene.tracker.observed = Observed::default();
+    scene.tracker.observed.saw_pod(survivor);
+    assert!(scene.plan().status.unwrap().missing.unwrap().names().eq(["j-worker-1"]));
     scene.settle();
     assert_eq!((scene.state(), scene.status.replica_statuses["Worker"].failed), ("Failed", 1));
 }

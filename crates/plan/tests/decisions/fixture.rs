@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use training_api::resources::Resource;
 use training_api::{Job, JobStatus, Kind, label};
 use training_plan::*;
+
+pub(crate) const JOB_UID: &str = "job-uid";
 
 /// A job named `j` in namespace `lab`.
 #[derive(Clone, Debug)]
@@ -20,7 +23,7 @@ pub(crate) fn job(kind: Kind, replicas: &[(&str, i64)]) -> Spec {
         .iter()
         .map(|(name, count)| (*name, json!({"replicas": count, "template": template})))
         .collect();
-    let metadata = json!({"name": "j", "namespace": "lab", "uid": "job-uid"});
+    let metadata = json!({"name": "j", "namespace": "lab", "uid": JOB_UID, "generation": 1});
     Spec { kind, object: json!({"metadata": metadata, "spec": {kind.replica_map(): map}}) }
 }
 
@@ -72,10 +75,9 @@ impl Spec {
     }
 
     pub(crate) fn rendered_with(&self, settings: &Settings, kind: &str, name: &str) -> Value {
-        let objects =
+        let mut objects =
             render(self.kind, &self.object, settings).unwrap_or_else(|review| panic!("{}", review.message()));
         objects
-            .into_iter()
             .find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
             .unwrap_or_default()
     }
@@ -112,17 +114,29 @@ impl Spec {
     /// The job before its first pass.
     pub(crate) fn stored(self, settings: Settings) -> Scene {
         Scene {
+            tracker: Tracker::new(self.kind),
             spec: self,
             status: JobStatus::default(),
-            observed: Observed::default(),
             cluster: Cluster { settings: Arc::new(settings), ..Cluster::default() },
             now: Timestamp::constant(1_800_000_000, 0),
             refusals: Vec::new(),
             log: Vec::new(),
             events: Vec::new(),
             transitions: Vec::new(),
+            logs_read: Vec::new(),
             serial: 0,
         }
+    }
+}
+
+/// A pending pod of the job, without the annotations that upstream's lack.
+pub(crate) fn own_pod(name: &str, uid: &str) -> Pod {
+    Pod {
+        name: name.into(),
+        uid: uid.into(),
+        owner: Some(OwnerId::of(JOB_UID)),
+        is_labelled: true,
+        ..Pod::default()
     }
 }
 
@@ -134,7 +148,7 @@ pub(crate) fn text(value: &Value) -> &str {
 pub(crate) struct Scene {
     pub(crate) spec: Spec,
     pub(crate) status: JobStatus,
-    pub(crate) observed: Observed,
+    pub(crate) tracker: Tracker,
     pub(crate) cluster: Cluster,
     pub(crate) now: Timestamp,
     /// Writes to refuse, as the log spells them.
@@ -143,30 +157,45 @@ pub(crate) struct Scene {
     pub(crate) log: Vec<String>,
     pub(crate) events: Vec<Event>,
     pub(crate) transitions: Vec<Transition>,
+    pub(crate) logs_read: Vec<LogRequest>,
     serial: u32,
 }
 
 impl Scene {
-    pub(crate) fn plan(&self) -> Plan {
-        let mut job: Job = serde_json::from_str(&self.spec.object.to_string()).expect("the job can be read");
+    pub(crate) fn job(&self) -> Box<Job> {
+        let mut job: Box<Job> =
+            serde_json::from_str(&self.spec.object.to_string()).expect("the job can be read");
         job.status = self.status.clone();
-        job.shrink_if_finished();
-        plan(self.spec.kind, &job, &self.observed, &self.cluster, self.now)
+        job
     }
 
+    pub(crate) fn plan(&self) -> Plan {
+        let mut job = self.job();
+        job.shrink_if_finished();
+        plan(self.spec.kind, &job, &self.tracker.observed, &self.cluster, self.now)
+    }
+
+    /// Passes until nothing is left to write. A status that would wait to merge with the next is stored at once.
     pub(crate) fn settle(&mut self) {
         for _ in 0..20 {
-            let plan = self.plan();
-            let is_quiet =
-                plan.status.is_none() && plan.actions.is_empty() && self.observed.departed().is_empty();
-            if let Some(change) = plan.status {
-                self.status = change.status;
-                self.events.extend(change.events);
-                self.transitions.extend(change.transitions);
-                self.log.push("status".into());
+            self.tracker.saw_job(self.job(), true, self.now);
+            let has_departed = self.tracker.observed.departed().len();
+            let step = self.tracker.pass(&self.cluster, self.now);
+            let mut is_quiet = has_departed == self.tracker.observed.departed().len();
+            if let Some(mut write) = step.store {
+                self.take(&mut write.change);
+                self.tracker.stored(&mut write, self.job(), self.now);
+                is_quiet = false;
+            } else if let Some(mut change) = self.plan().status {
+                self.take(&mut change);
+                is_quiet = false;
             }
-            self.observed.forget_departed(usize::MAX);
-            plan.actions.iter().for_each(|action| self.perform(action));
+            for lane in Lane::BOTH {
+                while let Some((action, ticket)) = self.tracker.next_write(lane, self.now) {
+                    self.perform(&action, ticket);
+                    is_quiet = false;
+                }
+            }
             if is_quiet {
                 return;
             }
@@ -174,66 +203,72 @@ impl Scene {
         panic!("the job never settled: {:?}", self.log);
     }
 
-    fn perform(&mut self, action: &Action) {
-        if !self.observed.may_send(action, self.now) {
-            return;
-        }
+    fn take(&mut self, change: &mut StatusChange) {
+        self.status = change.status.clone();
+        self.events.append(&mut change.events);
+        self.transitions.append(&mut change.transitions);
+        self.logs_read.append(&mut change.logs);
+        self.log.push("status".into());
+    }
+
+    fn perform(&mut self, action: &Action, ticket: Ticket) {
         let verb = format!("{:?}", action.verb).split(['(', ' ']).next().unwrap_or_default().to_lowercase();
         let line = format!("{verb} {} {}", action.resource.kind(), action.name);
         let refusal = self.refusals.iter().find(|(refused, _)| line.starts_with(refused));
         let outcome = refusal.map_or(Outcome::Done, |(_, cause)| {
-            Outcome::Refused(Refusal { cause: *cause, message: "no".into() })
+            Outcome::Refused(Refusal {
+                cause: *cause,
+                message: "no".into(),
+                retry_after: SignedDuration::ZERO,
+            })
         });
-        let ticket = self.observed.sent(action);
-        self.observed.answered(action, ticket, outcome, self.now);
+        self.tracker.answered(action, ticket, outcome, self.now);
         if refusal.is_some() {
             return;
         }
         self.log.push(line);
         self.serial += 1;
-        let (name, uid, now) = (action.name.as_str(), format!("uid{}", self.serial), self.now);
+        let name = action.name.as_str();
         match (action.resource, &action.verb) {
             (Resource::Job | Resource::ServiceAccount, _) => {}
             (Resource::Pod, Verb::Create(recipe)) => {
-                let annotations = &recipe.build()["metadata"]["annotations"];
-                let epoch = text(&annotations[label::EPOCH]).parse().ok();
-                let template_hash = u64::from_str_radix(text(&annotations[label::TEMPLATE_HASH]), 16).ok();
-                self.observed.saw_pod(Pod {
-                    name: name.into(),
-                    uid: uid.into(),
-                    epoch,
-                    template_hash,
-                    created: now,
-                    ..Pod::default()
-                });
+                let mut body = recipe.build();
+                body["metadata"]["uid"] = format!("uid{}", self.serial).into();
+                let pod: pod_object::PodObject = serde_json::from_value(body).expect("our pods can be read");
+                self.tracker.observed.saw_pod(pod.into_record());
+            }
+            (Resource::Pod, Verb::Repair(_)) => {
+                self.change(name, |pod| (pod.owner, pod.is_labelled) = (Some(OwnerId::of(JOB_UID)), true))
             }
             (Resource::Pod, Verb::Stop { .. }) => self.change(name, |pod| pod.stopping = true),
-            (Resource::Pod, Verb::ForceDelete { .. }) => _ = self.observed.lost_pod(self.pod(name)),
+            (Resource::Pod, Verb::ForceDelete { .. }) => _ = self.tracker.observed.lost_pod(self.pod(name)),
             (Resource::Pod, _) => self.delete(name),
             (resource, Verb::Create(recipe)) => self.put(resource, name, &recipe.build()),
             (resource, Verb::Update(body)) => self.put(resource, name, body),
-            (resource, _) => _ = self.observed.retain(resource, |uid| uid != name),
+            (resource, _) => _ = self.tracker.observed.retain(resource, |uid| uid != name),
         }
     }
 
     pub(crate) fn put(&mut self, resource: Resource, name: &str, body: &Value) {
         let body = Some(body.to_string().into());
-        self.observed.saw_object(Object {
+        self.tracker.observed.saw_object(Object {
             resource,
             name: name.into(),
             uid: name.into(),
+            owner: Some(OwnerId::of(JOB_UID)),
             is_terminating: false,
             body,
         });
     }
 
     pub(crate) fn object(&self, resource: Resource, name: &str) -> Value {
-        let body = self.observed.object(resource, name).and_then(|object| object.body.as_deref());
+        let body = self.tracker.observed.object(resource, name).and_then(|object| object.body.as_deref());
         body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default()
     }
 
     pub(crate) fn pod(&self, name: &str) -> Pod {
-        self.observed
+        self.tracker
+            .observed
             .pods()
             .iter()
             .find(|pod| &*pod.name == name)
@@ -242,14 +277,14 @@ impl Scene {
     }
 
     pub(crate) fn pods(&self) -> Vec<String> {
-        self.observed.pods().iter().map(|pod| pod.name.to_string()).collect()
+        self.tracker.observed.pods().iter().map(|pod| pod.name.to_string()).collect()
     }
 
     /// This and the other changes to pods do not settle, so that several can meet in one pass.
     pub(crate) fn change(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
         let mut pod = self.pod(name);
         change(&mut pod);
-        self.observed.saw_pod(pod);
+        self.tracker.observed.saw_pod(pod);
     }
 
     pub(crate) fn run(&mut self, name: &str) {
@@ -260,14 +295,22 @@ impl Scene {
 
     pub(crate) fn exit(&mut self, name: &str, code: i32) {
         let failed = Container { exit: Some(self.exit_with(code)), ..self.main() };
+        let now = self.now;
         self.change(name, |pod| {
+            pod.completed = (code == 0).then_some(now);
             pod.phase = if code == 0 { Phase::Succeeded } else { Phase::Failed };
             pod.trouble.get_or_insert_default().containers.extend((code != 0).then_some(failed));
         });
     }
 
     pub(crate) fn exit_with(&self, code: i32) -> Exit {
-        Exit { code, reason: "Error".into(), message: "the log's end".into(), time: Some(self.now) }
+        Exit {
+            code,
+            reason: "Error".into(),
+            message: "the log's end".into(),
+            start: None,
+            time: Some(self.now),
+        }
     }
 
     pub(crate) fn main(&self) -> Container {
@@ -303,25 +346,40 @@ impl Scene {
     }
 
     pub(crate) fn reap(&mut self) {
-        for pod in self.observed.pods().to_vec().into_iter().filter(|pod| pod.deletion.is_some()) {
-            self.observed.lost_pod(pod);
+        for pod in self.tracker.observed.pods().to_vec().into_iter().filter(|pod| pod.deletion.is_some()) {
+            self.tracker.observed.lost_pod(pod);
         }
         self.settle();
     }
 
     pub(crate) fn fail(&mut self, name: &str, code: i32) {
         self.exit(name, code);
+        self.decide();
+    }
+
+    /// Settles, and lets the time pass for which a verdict waits for late reports.
+    pub(crate) fn decide(&mut self) {
         self.settle();
+        if self.status.tracking.as_ref().is_some_and(|tracking| tracking.awaiting_reports_since.is_some()) {
+            self.wait(5);
+        }
     }
 
     pub(crate) fn edit(&mut self, path: &str, value: impl Into<Value>) {
         self.spec = self.spec.clone().with(path, value);
+        let generation = &mut self.spec.object["metadata"]["generation"];
+        *generation = (generation.as_i64().unwrap_or(0) + 1).into();
         self.settle();
     }
 
     pub(crate) fn wait(&mut self, seconds: i64) {
         self.now += SignedDuration::from_secs(seconds);
         self.settle();
+    }
+
+    /// The operator forgets the job, as when it starts. The pods stay known.
+    pub(crate) fn restart_operator(&mut self) {
+        self.tracker.lost_job();
     }
 
     pub(crate) fn seconds_to_wake(&self) -> Option<i64> {

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use training_api::Kind::*;
-use training_plan::{InitTemplate, Resource, Settings};
+use training_api::resources::Resource;
+use training_plan::{InitTemplate, Settings};
 
 use crate::fixture::*;
 

@@ -1,7 +1,8 @@
 //! PodGroups.
 
 use serde_json::{Value, json};
-use training_plan::{GangScheduler, RefusalCause, Resource, Settings};
+use training_api::resources::Resource;
+use training_plan::{GangScheduler, RefusalCause, Settings};
 
 use crate::fixture::*;
 
@@ -10,9 +11,9 @@ fn gang(name: &str) -> Settings {
 }
 
 fn admit(scene: &mut Scene) {
-    let mut group = scene.object(Resource::PodGroup, "j");
+    let mut group = scene.object(Resource::VolcanoPodGroup, "j");
     group["status"]["phase"] = "Inqueue".into();
-    scene.put(Resource::PodGroup, "j", &group);
+    scene.put(Resource::VolcanoPodGroup, "j", &group);
     scene.settle();
 }
 
@@ -55,10 +56,10 @@ fn a_partial_gang_counts_pods_by_priority_then_leaders_first() {
     let spec =
         spec.with("R.Master.main.resources.limits.cpu", 1).with("R.Worker.main.resources.limits.cpu", 2);
     let mut scene = spec.submit(gang("other"));
-    assert_eq!(scene.object(Resource::PodGroup, "j")["spec"]["minResources"]["cpu"], "1");
+    assert_eq!(scene.object(Resource::CoschedulingPodGroup, "j")["spec"]["minResources"]["cpu"], "1");
     scene.cluster.priorities.insert("high".into(), 5);
     scene.settle();
-    assert_eq!(scene.object(Resource::PodGroup, "j")["spec"]["minResources"]["cpu"], "2");
+    assert_eq!(scene.object(Resource::CoschedulingPodGroup, "j")["spec"]["minResources"]["cpu"], "2");
 }
 
 #[test]
@@ -72,25 +73,38 @@ fn volcano_holds_back_pods_and_the_clock_but_nothing_else() {
     assert_eq!((scene.pods().len(), scene.blocked()), (2, ""));
 
     scene.run_all();
-    let mut group = scene.object(Resource::PodGroup, "j");
+    let mut group = scene.object(Resource::VolcanoPodGroup, "j");
     group["status"]["phase"] = "Pending".into();
-    scene.put(Resource::PodGroup, "j", &group);
+    scene.put(Resource::VolcanoPodGroup, "j", &group);
     scene.fail("j-worker-0", 1);
-    assert_eq!((scene.state(), scene.object(Resource::PodGroup, "j")), ("Failed", Value::Null));
+    assert_eq!((scene.state(), scene.object(Resource::VolcanoPodGroup, "j")), ("Failed", Value::Null));
+}
+
+#[test]
+fn no_deadline_runs_while_volcano_queues_a_resumed_job() {
+    let mut scene = jax(1).with("run.activeDeadlineSeconds", 60).submit(gang("volcano"));
+    admit(&mut scene);
+    scene.edit("run.suspend", true);
+    scene.reap();
+    scene.edit("run.suspend", false);
+    scene.wait(600);
+    assert_eq!(scene.blocked(), "WaitingForPodGroup");
+    admit(&mut scene);
+    assert_eq!((scene.pods().len(), scene.seconds_to_wake()), (1, Some(60)));
 }
 
 #[test]
 fn only_our_fields_are_written_and_only_when_they_differ() {
     let mut scene = jax(2).submit(gang("volcano"));
-    let mut group = scene.object(Resource::PodGroup, "j");
+    let mut group = scene.object(Resource::VolcanoPodGroup, "j");
     assert_eq!(group["spec"]["queue"], "default");
     group["spec"] = json!({"minMember": 2, "queue": "moved", "networkTopology": {"mode": "hard"}});
-    scene.put(Resource::PodGroup, "j", &group);
+    scene.put(Resource::VolcanoPodGroup, "j", &group);
     scene.writes();
     scene.settle();
     assert_eq!(scene.writes(), [""; 0]);
     scene.edit("R.Worker.replicas", 3);
-    let spec = &scene.object(Resource::PodGroup, "j")["spec"];
+    let spec = &scene.object(Resource::VolcanoPodGroup, "j")["spec"];
     assert_eq!(
         (&spec["minMember"], &spec["queue"], &spec["networkTopology"]["mode"]),
         (&json!(3), &json!("moved"), &json!("hard"))

@@ -1,7 +1,8 @@
 //! MPIJob's launcher, workers and supporting objects.
 
 use serde_json::{Value, json};
-use training_plan::{RefusalCause, Resource, Settings};
+use training_api::resources::Resource;
+use training_plan::{RefusalCause, Settings};
 
 use crate::fixture::*;
 

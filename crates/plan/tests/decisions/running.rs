@@ -3,22 +3,22 @@
 use serde_json::{Value, json};
 use training_api::Kind::*;
 use training_api::ServiceMode;
-use training_plan::{Container, ContainerRole, Phase, Pod, RefusalCause, Settings, Transition};
+use training_plan::{Container, ContainerRole, Lane, Phase, Pod, RefusalCause, Settings, Transition};
 
 use crate::fixture::*;
 
 #[test]
 fn a_new_job_needs_no_status_write_before_its_creates() {
     let plan = torch().stored(Settings::default()).plan();
-    assert!(plan.actions.len() == 6 && !plan.status.unwrap().must_precede_actions);
+    assert!(plan.actions.count() == 6 && !plan.status.unwrap().must_precede_actions);
 }
 
 #[test]
 fn creates_that_no_watch_has_shown_are_not_sent_again() {
     let mut scene = torch().stored(Settings::default());
-    for action in scene.plan().actions {
-        scene.observed.sent(&action);
-    }
+    scene.tracker.saw_job(scene.job(), true, scene.now);
+    scene.tracker.pass(&scene.cluster, scene.now);
+    assert_eq!(std::iter::from_fn(|| scene.tracker.next_write(Lane::Other, scene.now)).count(), 6);
     assert!(scene.plan().actions.is_empty());
 }
 
@@ -40,7 +40,7 @@ fn scaling_down_is_no_failure_and_fills_no_gap() {
     let mut scene = job(TensorFlow, &[("PS", 0), ("Worker", 5)]).start();
     scene.edit("R.Worker.replicas", 2);
     assert_eq!(scene.status.replica_statuses["Worker"].terminating, 3);
-    scene.observed.lost_pod(scene.pod("j-worker-2"));
+    scene.tracker.observed.lost_pod(scene.pod("j-worker-2"));
     scene.fail("j-worker-3", 143);
     assert_eq!((scene.state(), scene.pods().len()), ("Running", 4));
     scene.edit("R.Worker.replicas", 4);
@@ -56,7 +56,7 @@ fn a_removed_worker_that_exits_0_is_no_success() {
     assert_eq!(scene.state(), "Running");
     scene.edit("R.Worker.replicas", 0);
     scene.reap();
-    assert!(scene.status.verdict().is_none() && scene.observed.is_empty());
+    assert!(scene.status.verdict().is_none() && scene.tracker.observed.is_empty());
 }
 
 #[test]
@@ -87,11 +87,13 @@ fn suspension_removes_everything_and_resuming_waits_for_that() {
         ("Created !Running Suspended", 0)
     );
     scene.wait(50);
-    scene.observed.lost_pod(scene.pod("j-worker-0"));
+    scene.tracker.observed.lost_pod(scene.pod("j-worker-0"));
     scene.edit("run.suspend", false);
     scene.fail("j-worker-1", 143);
-    assert_eq!((scene.pods(), scene.seconds_to_wake()), (vec!["j-worker-1".into()], Some(60)));
+    assert_eq!(scene.pods(), ["j-worker-1"]);
+    scene.wait(100);
     scene.reap();
+    assert_eq!(scene.seconds_to_wake(), Some(60));
     scene.run_all();
     assert_eq!((&*scene.conditions(), scene.pods().len()), ("Created !Suspended Running", 2));
     assert_eq!(scene.events.iter().filter(|event| event.reason == "JAXJobSuspended").count(), 1);
@@ -115,14 +117,9 @@ fn upstreams_pods_are_taken_over_as_they_are() {
     let stored =
         json!({"conditions": [{"type": "Running", "status": "True"}, {"type": "Created", "status": "True"}]});
     scene.status = serde_json::from_value(stored).unwrap();
-    scene.observed.saw_pod(Pod { name: "j-worker-0".into(), uid: "a".into(), ..Pod::default() });
+    scene.tracker.observed.saw_pod(own_pod("j-worker-0", "a"));
     // This one dates from before a rollback.
-    scene.observed.saw_pod(Pod {
-        name: "j-worker-1".into(),
-        uid: "b".into(),
-        epoch: Some(2),
-        ..Pod::default()
-    });
+    scene.tracker.observed.saw_pod(Pod { epoch: Some(2), ..own_pod("j-worker-1", "b") });
     scene.settle();
     assert_eq!(scene.writes(), ["create Service j-worker-0", "create Service j-worker-1"]);
     assert_eq!((&*scene.conditions(), &*scene.transitions), ("Created Running", &[][..]));

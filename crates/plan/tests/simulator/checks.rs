@@ -1,255 +1,262 @@
 //! The invariants, judged against what really happened. Each message starts with its invariant's name.
 
-use training_api::{JobStatus, condition};
-use training_plan::{Phase, Pod, Resource, StatusChange, Transition};
+use jiff::{SignedDuration, Timestamp};
+use training_api::resources::Resource;
+use training_api::{Failure, JobStatus, condition};
+use training_plan::{StatusChange, Transition};
 
+use crate::history::Life;
+use crate::pod::{Ending, Pod, whole_second};
 use crate::world::World;
 
-/// The truth about one pod that the operator made.
-#[derive(Debug, Default)]
-struct Life {
-    name: Box<str>,
-    uid: Box<str>,
-    epoch: Option<i32>,
-    /// Something other than the operator ended it or removed it.
-    is_harmed: bool,
-    /// That happened while it trained, so it must be counted.
-    must_count: bool,
-    has_succeeded: bool,
-    is_counted: bool,
-    is_gone: bool,
-    was_outdated: bool,
-    was_interrupted: bool,
-    /// Status knew of it when it went.
-    was_recorded: bool,
-    /// Scaling, or the loss of everything that knew of it, excuses whatever follows.
-    is_excused: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct History {
-    lives: Vec<Life>,
-    wanted: Option<Vec<String>>,
-    pub(crate) is_erased: bool,
-    pub(crate) restarts: usize,
-}
-
-impl History {
-    fn life(&mut self, uid: &str) -> &mut Life {
-        self.lives.iter_mut().find(|life| &*life.uid == uid).expect("every pod has a life")
-    }
-
-    pub(crate) fn was_ours(&self, name: &str, uid: &str) -> bool {
-        self.lives.iter().any(|life| &*life.name == name && &*life.uid == uid)
-    }
-
-    pub(crate) fn pod_harmed(&mut self, pod: &Pod) {
-        let life = self.life(&pod.uid);
-        life.is_harmed = true;
-        life.must_count |= pod.phase == Phase::Running && pod.deletion.is_none();
-    }
-
-    pub(crate) fn pod_succeeded(&mut self, pod: &Pod) {
-        self.life(&pod.uid).has_succeeded = true;
-    }
-
-    pub(crate) fn pod_removed(&mut self, pod: &Pod, status: &JobStatus) {
-        let index: u32 = pod.name.rsplit('-').next().and_then(|index| index.parse().ok()).unwrap_or(0);
-        let lists = |(role, indexes): (&String, &String)| {
-            let mut ranges = indexes.split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
-            pod.name.contains(&role.to_lowercase())
-                && ranges.any(|(a, b)| (a.parse().ok()..=b.parse().ok()).contains(&Some(index)))
-        };
-        let life = self.life(&pod.uid);
-        life.is_gone = true;
-        life.was_interrupted = pod.interrupted || !pod.is_finished();
-        life.was_recorded = status.tracking.iter().flat_map(|tracking| &tracking.created).any(lists);
-    }
-
-    /// A pod that came and went before status knew of it leaves no trace; nor does how it ended.
-    pub(crate) fn watch_broke(&mut self) {
-        for life in self.lives.iter_mut().filter(|life| life.is_gone) {
-            life.is_excused |= !life.was_recorded || life.has_succeeded;
-        }
-    }
-
-    pub(crate) fn scaled(&mut self, wanted: Vec<String>) {
-        for life in &mut self.lives {
-            life.is_excused |= !wanted.iter().any(|name| **name == *life.name);
-        }
-        self.wanted = Some(wanted);
-    }
-
-    pub(crate) fn status_erased(&mut self) {
-        self.is_erased = true;
-    }
-}
+const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
 
 pub(crate) fn pod_create(world: &mut World, pod: &Pod) {
-    let other = world.pods.values().find(|other| other.epoch != pod.epoch);
-    assert!(other.is_none(), "no overlap: {pod:?} was created beside {other:?}");
+    // An operator that is about to be replaced may act on what it knew a moment ago.
+    let may_be_stale = world.watches.len() > 1 || world.history.has_had_two_operators;
+    let other = world.own_pods().find(|other| other.epoch() != pod.epoch() && other.is_watched());
+    assert!(other.is_none() || may_be_stale, "no overlap: {pod:?} was created beside {other:?}");
+    if !may_be_stale && world.history.lives.iter().all(|life| life.epoch < pod.epoch()) {
+        first_cause(world, pod.epoch() - 1);
+    }
 
     let history = &mut world.history;
-    let earlier = history.lives.iter().rev().find(|life| life.name == pod.name);
+    let earlier = history.lives.iter().rev().find(|life| life.name == pod.name());
     if let Some(earlier) =
-        earlier.filter(|life| life.epoch == pod.epoch && !life.is_excused && !history.is_erased)
+        earlier.filter(|life| life.epoch == pod.epoch() && !life.is_excused && !may_be_stale)
     {
-        assert!(!earlier.has_succeeded, "runs once: {earlier:?} had succeeded");
-        let was_given_up = earlier.was_outdated && earlier.was_interrupted;
+        assert!(!earlier.is_proven_success, "runs once: {earlier:?} had succeeded");
         assert!(
-            earlier.is_counted || !earlier.must_count || was_given_up,
+            earlier.is_counted || !earlier.must_count || earlier.was_outdated,
             "counted once: {earlier:?} was replaced and never counted"
         );
     }
     // A create that was planned before a scale-down may land after it.
-    let is_excused =
-        history.wanted.as_ref().is_some_and(|wanted| !wanted.iter().any(|name| **name == *pod.name));
-    history.lives.push(Life {
-        name: pod.name.clone(),
-        uid: pod.uid.clone(),
-        epoch: pod.epoch,
-        is_excused,
-        ..Life::default()
+    let is_unwanted =
+        history.wanted.as_ref().is_some_and(|wanted| !wanted.iter().any(|name| name == pod.name()));
+    let (name, uid, is_excused) = (pod.name().into(), pod.uid().into(), is_unwanted || history.is_erased);
+    history.lives.push(Life { name, uid, epoch: pod.epoch(), is_excused, ..Life::default() });
+}
+
+/// Once the pods of a failed attempt are gone, status blames the one that failed first, and its rule was followed.
+fn first_cause(world: &World, epoch: i32) {
+    let (spec, status) = (&world.spec, &world.job.status);
+    let lives = || world.history.lives.iter().filter(|life| life.epoch == epoch);
+    let is_unordered =
+        |life: &Life| life.is_excused || life.exit.is_some_and(|exit| exit.ending == Ending::ByKubelet);
+    let blamed = status.failures.last().and_then(|failure| lives().find(|life| life.uid == failure.node));
+    let Some(blamed) =
+        blamed.filter(|_| spec.restarts_whole_job() && !spec.has_skew() && !lives().any(is_unordered))
+    else {
+        return;
+    };
+    let second = |time: Option<Timestamp>| time.map(whole_second);
+    let earlier = lives().find(|life| {
+        let failed_at = second(
+            life.exit.filter(|exit| exit.ending == Ending::ByItself && exit.code != 0).map(|it| it.time),
+        );
+        life.is_reported
+            && failed_at.is_some()
+            && failed_at < second(blamed.harmed_at)
+            && failed_at < life.deletion
     });
+    assert!(earlier.is_none(), "first cause: {blamed:?} is blamed, and {earlier:?} failed before it");
+    let is_fatal =
+        spec.has_rules() && status.failures.last().is_some_and(|failure| failure.exit_code == Some(42));
+    assert!(!is_fatal, "first cause: the job goes on after {blamed:?} met its FailJob rule");
 }
 
 /// Record, then act: a failed or started pod goes only for a reason that the stored status gives.
 pub(crate) fn pod_delete(world: &mut World, pod: &Pod, has_version: bool) {
     assert!(
-        !(has_version && pod.started),
+        !(has_version && pod.has_started()),
         "recorded first: {pod:?} was replaced for its template after it started"
     );
-    let status = &world.job.status;
-    let Some(tracking) = status.tracking.as_ref().filter(|_| !world.history.is_erased) else { return };
-    let is_noted = tracking.retired.iter().chain(&tracking.outdated).any(|uid| **uid == *pod.uid);
-    let is_justified = is_noted || pod.epoch < Some(tracking.epoch) || status.verdict().is_some();
-    assert!(is_justified, "recorded first: {pod:?} was deleted under {status:?}");
+    let (status, life) = (&world.job.status, world.history.life(pod.uid()).expect("the pod is ours"));
+    let is_justified = status.tracking.as_ref().is_none_or(|tracking| {
+        let is_noted = tracking.retired.iter().chain(&tracking.outdated).any(|uid| uid == pod.uid());
+        is_noted || pod.epoch() < tracking.epoch || status.verdict().is_some()
+    });
+    assert!(is_justified || life.is_excused, "recorded first: {pod:?} was deleted under {status:?}");
     // The operator had given it up, so what befalls it now is no failure.
-    let life = world.history.life(&pod.uid);
     life.must_count &= life.is_counted;
+    life.was_given_up = true;
 }
 
 pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
-    let (old, new) = (&world.job.status, &change.status);
-    let verdicts = new
-        .conditions
-        .iter()
-        .filter(|entry| [condition::SUCCEEDED, condition::FAILED].contains(&&*entry.kind));
-    assert!(verdicts.count() <= 1, "one verdict: {new:?}");
-    assert_eq!(
-        new.conditions.first().map(|first| &*first.kind),
-        Some(condition::CREATED),
-        "one verdict: Created is first"
-    );
+    let (old, new) = (&world.job.status.clone(), &change.status);
+    one_verdict(old, new);
     if old.verdict().is_some() {
-        assert_eq!(
-            (&old.conditions, old.completion_time),
-            (&new.conditions, new.completion_time),
-            "one verdict: it changed"
-        );
         return;
     }
-    if let Some(verdict) = new.verdict() {
+    true_success(world, new);
+    let is_restart = |transition: &&Transition| matches!(transition, Transition::Restarted { .. });
+    let restarts = change.transitions.iter().filter(is_restart).count();
+    world.history.restarts += restarts;
+    let was_erased = std::mem::take(&mut world.history.is_erased);
+    if !was_erased {
+        deadlines(world, old, new);
+        let spent = new.restarts.unwrap_or(0) - old.restarts.unwrap_or(0);
+        // A corrected cause may spend what the first one was spared.
+        let is_corrected = old.tracking.as_ref().is_some_and(|it| it.previous_epoch.is_some());
+        assert!(
+            spent <= restarts as i32 + i32::from(is_corrected),
+            "counted once: {restarts} restarts spent {spent}"
+        );
+    }
+    let is_within_limit =
+        world.spec.restart_limit().is_none_or(|limit| i64::from(new.restarts.unwrap_or(0)) <= limit);
+    assert!(is_within_limit && new.restarts >= Some(0), "counted once: {new:?} is past its backoff limit");
+    // A pod that was given up for its template and then deleted by someone else is simply replaced.
+    for uid in new.tracking.iter().flat_map(|tracking| &tracking.outdated) {
+        world.history.life(uid).expect("the pod is ours").was_outdated = true;
+    }
+    let ends_by_pod = new.verdict().is_some() && !was_erased && new.failures.len() > old.failures.len();
+    for failure in new.failures.iter().rev().take(restarts.max(ends_by_pod.into())) {
+        if failure.reason != STARTUP_DEADLINE {
+            counted_once(world, failure, new.verdict().is_some());
+        }
+    }
+}
+
+fn one_verdict(old: &JobStatus, new: &JobStatus) {
+    let kinds = || new.conditions.iter().map(|entry| &*entry.kind);
+    let verdicts = kinds().filter(|kind| [condition::SUCCEEDED, condition::FAILED].contains(kind));
+    assert!(verdicts.count() <= 1 && kinds().next() == Some(condition::CREATED), "one verdict: {new:?}");
+    if old.verdict().is_some() {
+        let outcome = |status: &JobStatus| (status.conditions.clone(), status.completion_time);
+        assert_eq!(outcome(old), outcome(new), "one verdict: it changed");
+    } else if let Some(verdict) = new.verdict() {
         assert!(
             new.conditions.last() == Some(verdict) && new.completion_time.is_some(),
             "one verdict: {new:?}"
         );
     }
+}
 
-    let restarts = change
-        .transitions
-        .iter()
-        .filter(|transition| matches!(transition, Transition::Restarted { .. }))
-        .count();
-    let history = &mut world.history;
-    history.restarts += restarts;
-    if history.is_erased {
+/// Whether some epoch has a pod for each replica that decides, for which `is_enough` holds.
+fn has_epoch_of_success(world: &World, is_enough: impl Fn(&Life) -> bool) -> bool {
+    let lives = &world.history.lives;
+    let deciders = world.spec.deciders(world.history.wanted.is_some());
+    lives.iter().any(|any| {
+        deciders.iter().all(|name| {
+            lives.iter().any(|life| life.epoch == any.epoch && life.name == *name && is_enough(life))
+        })
+    })
+}
+
+fn true_success(world: &World, new: &JobStatus) {
+    let claims_success = new.holds(condition::SUCCEEDED).is_some();
+    let lives = &world.history.lives;
+    assert!(!claims_success || has_epoch_of_success(world, Life::has_succeeded), "true success: {lives:#?}");
+}
+
+/// Neither deadline runs while pods of an earlier epoch are still there.
+fn deadlines(world: &World, old: &JobStatus, new: &JobStatus) {
+    let Some(start) =
+        old.start_time.filter(|_| world.watches.len() == 1 && !world.history.has_had_two_operators)
+    else {
         return;
+    };
+    let start = start - SignedDuration::from_secs(world.spec.operator_skew_seconds);
+    let waits =
+        || world.history.waits.iter().filter(|(from, _)| *from >= start + SignedDuration::from_secs(1));
+    let limit =
+        |name: &str| world.spec.run_policy[name].as_f64().unwrap_or_else(|| panic!("deadlines: no {name}"));
+    let latest = |status: &JobStatus| {
+        status.failures.last().map(|last| (last.attempt, last.reason == STARTUP_DEADLINE))
+    };
+    if latest(new).is_some_and(|(_, is_late)| is_late) && latest(new) != latest(old) {
+        let began = waits().map(|(_, to)| *to).fold(start, Timestamp::max);
+        let had = world.now.duration_since(began).as_secs_f64();
+        assert!(had > limit("startupDeadlineSeconds") - 1.0, "deadlines: the attempt had {had} s to start");
     }
-    // A pod that was given up for its template and then deleted by someone else is simply replaced.
-    for uid in new.tracking.iter().flat_map(|tracking| &tracking.outdated) {
-        history.life(uid).was_outdated = true;
+    if new.verdict().is_some_and(|verdict| verdict.message.contains("ran past its deadline")) {
+        let waited: SignedDuration = waits().map(|(from, to)| to.duration_since(*from)).sum();
+        let had = (world.now.duration_since(start) - waited).as_secs_f64();
+        // Each wait is stored in whole seconds.
+        let rounding = f64::from(new.tracking.as_ref().map_or(0, |tracking| tracking.epoch) + 1);
+        assert!(had > limit("activeDeadlineSeconds") - rounding, "deadlines: the job had {had} s to run");
     }
-    let spent = new.restarts.unwrap_or(0) - old.restarts.unwrap_or(0);
-    assert!((0..=restarts as i32).contains(&spent), "counted once: {restarts} restarts spent {spent}");
-    let is_within_limit =
-        world.spec.restart_limit().is_none_or(|limit| i64::from(new.restarts.unwrap_or(0)) <= limit);
-    assert!(is_within_limit, "counted once: {new:?} is past its backoff limit");
+}
 
-    let ends_by_pod = new.verdict().is_some() && new.failures != old.failures;
-    for failure in new.failures.iter().rev().take(restarts.max(ends_by_pod.into())) {
-        if failure.reason == "StartupDeadlineExceeded" {
-            continue;
-        }
-        let is_meant = |life: &&mut Life| match &*failure.node {
-            "" => *life.name == failure.pod && life.is_gone && life.is_harmed && !life.is_counted,
-            node => &*life.uid == node,
-        };
-        let life = history
-            .lives
-            .iter_mut()
-            .filter(is_meant)
-            .max_by_key(|life| (life.epoch, life.was_recorded, life.must_count));
-        let life =
-            life.unwrap_or_else(|| panic!("counted once: nothing happened to account for {failure:?}"));
-        assert!(life.is_harmed, "counted once: the operator took its own deletion of {life:?} for a failure");
-        assert!(!life.is_counted || new.verdict().is_some(), "counted once: {life:?} was counted again");
-        life.is_counted = true;
-    }
+fn counted_once(world: &mut World, failure: &Failure, is_verdict: bool) {
+    let is_meant = |life: &&mut Life| match &*failure.node {
+        "" => life.name == failure.pod && life.is_gone && !life.is_counted,
+        node => life.uid == node,
+    };
+    let lives = world.history.lives.iter_mut().filter(is_meant);
+    let life =
+        lives.max_by_key(|life| (life.epoch, life.harmed_at.is_some(), life.was_recorded, life.must_count));
+    let life = life.unwrap_or_else(|| panic!("counted once: nothing happened to account for {failure:?}"));
+    assert!(
+        life.harmed_at.is_some() || (life.is_excused && (life.was_given_up || life.is_gone)),
+        "counted once: the operator took its own deletion of {life:?} for a failure"
+    );
+    assert!(!life.is_counted || is_verdict, "counted once: {life:?} was counted again");
+    life.is_counted = true;
+}
+
+/// A job that cannot start does not wait past its startup deadline.
+pub(crate) fn settled_without_nodes(world: &World) {
+    let (spec, status) = (&world.spec, &world.job.status);
+    let is_over = status.verdict().is_some() || status.tracking.as_ref().is_none_or(|it| it.all_started);
+    assert!(
+        is_over || spec.is_suspended || spec.run_policy["startupDeadlineSeconds"].is_null(),
+        "deadlines: the startup deadline never fired: {status:?}"
+    );
+}
+
+/// Work that was provably done, in an attempt that nothing else disturbed, is not thrown away.
+fn success_stands(world: &World) {
+    let (lives, policy) = (&world.history.lives, &world.spec.run_policy);
+    let is_clean = |epoch| {
+        lives.iter().all(|life| life.epoch != epoch || (life.harmed_at.is_none() && !life.is_excused))
+    };
+    let has_deadline =
+        !policy["activeDeadlineSeconds"].is_null() || !policy["startupDeadlineSeconds"].is_null();
+    let must_succeed = !has_deadline
+        && world.history.wanted.is_none()
+        && !world.history.has_had_two_operators
+        && has_epoch_of_success(world, |life| life.is_proven_success && is_clean(life.epoch));
+    let status = &world.job.status;
+    assert!(!must_succeed || status.state() == condition::SUCCEEDED, "success stands: {status:?} {lives:#?}");
 }
 
 /// What must hold once nothing moves any more.
 pub(crate) fn settled(world: &World) {
+    success_stands(world);
     let (spec, status) = (&world.spec, &world.job.status);
-    let sorted = |mut names: Vec<String>| {
-        names.sort();
-        names
-    };
     let services = world.objects.keys().filter(|(resource, _)| *resource == Resource::Service);
     let services: Vec<String> = services.map(|(_, name)| name.clone()).collect();
-    let running = world.pods.values().filter(|pod| pod.phase == Phase::Running).count();
+    let pods: Vec<&Pod> = world.pods.values().filter(|pod| pod.is_watched()).collect();
+    let running = pods.iter().filter(|pod| pod.is_training()).count();
     let active: i32 = status.replica_statuses.values().map(|counts| counts.active).sum();
-    let context = format!("{spec:?} {status:?} {:?} {services:?}", world.pods);
+    let check = |holds: bool, what: &str| {
+        assert!(holds, "settles: {what}: {spec:?} {status:?} {:?} {services:?}", world.pods)
+    };
+    check(pods.len() == world.pods.len() || status.verdict().is_some(), "a pod is without its labels");
     if let Some(verdict) = status.verdict() {
         let policy = &spec.run_policy["cleanPodPolicy"];
         let must_stop =
             policy != "None" || status.tracking.as_ref().is_some_and(|tracking| tracking.stop_pods);
-        assert!(running == 0 || !must_stop, "settles: pods run on: {context}");
-        assert!(
-            policy != "All" || (world.pods.is_empty() && services.is_empty()),
-            "settles: objects are left: {context}"
-        );
-        assert_eq!(
-            active as usize,
-            if verdict.kind == condition::FAILED { running } else { 0 },
-            "settles: {context}"
+        check(running == 0 || !must_stop, "pods run on");
+        check(policy != "All" || (pods.is_empty() && services.is_empty()), "objects are left");
+        check(
+            active as usize == if verdict.kind == condition::FAILED { running } else { 0 },
+            "a count is wrong",
         );
     } else if spec.is_suspended {
-        assert!(
-            world.pods.is_empty() && services.is_empty() && active == 0,
-            "settles: objects are left: {context}"
-        );
-        assert_eq!(status.state(), condition::SUSPENDED, "settles: {context}");
+        check(pods.is_empty() && services.is_empty() && active == 0, "objects are left");
+        check(status.state() == condition::SUSPENDED, "the state is wrong");
     } else {
         let succeeded: i32 = status.replica_statuses.values().map(|counts| counts.succeeded).sum();
-        assert!(
-            spec.run_policy["activeDeadlineSeconds"].is_null(),
-            "settles: the deadline never fired: {context}"
-        );
-        assert!(
-            world.pods.keys().all(|name| spec.pod_names().contains(name)),
-            "settles: a pod is left: {context}"
-        );
-        assert_eq!(
-            (active + succeeded) as usize,
-            spec.pod_names().len(),
-            "settles: a rank is missing: {context}"
-        );
-        assert!(
-            active as usize <= running && (active as usize == running || world.history.is_erased),
-            "settles: {context}"
-        );
-        assert_eq!(services, sorted(spec.service_names()), "settles: {context}");
-        assert!(status.state() == condition::RUNNING && status.blocked.is_none(), "settles: {context}");
+        let mut wanted_services = spec.service_names();
+        wanted_services.sort();
+        check(spec.run_policy["activeDeadlineSeconds"].is_null(), "the deadline never fired");
+        check(world.pods.keys().all(|name| spec.pod_names().contains(name)), "a pod is left");
+        check((active + succeeded) as usize == spec.pod_names().len(), "a rank is missing");
+        check(active as usize <= running && services == wanted_services, "a count or a Service is wrong");
+        check(status.state() == condition::RUNNING && status.blocked.is_none(), "the state is wrong");
     }
 }

@@ -1,101 +1,142 @@
 //! What goes wrong, and what users do.
 
 use fastrand::Rng;
-use training_plan::{Phase, Pod};
+use serde_json::json;
+use training_api::label;
 
+use crate::kubelet;
 use crate::operator::Operator;
+use crate::pod::{Ending, Pod};
 use crate::world::World;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
     Fail,
     Succeed,
     Delete,
     Evict,
+    ShutDownNode,
+    TurnAway,
     Vanish,
     LoseNode,
+    StripLabels,
+    StripOwner,
     DeleteObject,
     Quota,
+    FullNodes,
     ForeignPod,
     Suspend,
     Scale,
     EditImage,
     Crash,
     Relist,
+    SecondOperator,
     EraseStatus,
 }
 
 /// Each seed has its own few kinds of fault, so that rare pairs meet often.
+#[rustfmt::skip]
 pub(crate) fn choose_menu(rng: &mut Rng) -> Vec<Fault> {
     use Fault::*;
-    let all = [
-        Succeed,
-        Delete,
-        Evict,
-        Vanish,
-        LoseNode,
-        DeleteObject,
-        Quota,
-        ForeignPod,
-        Suspend,
-        Scale,
-        EditImage,
-        Crash,
-        Relist,
-        EraseStatus,
+    let common = [Fail, Succeed, Suspend];
+    let others = [
+        Fail, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, StripLabels, StripOwner, DeleteObject, Quota,
+        FullNodes, ForeignPod, Scale, EditImage, Crash, Relist, SecondOperator, EraseStatus,
     ];
-    all.into_iter().filter(|_| rng.u8(..3) == 0).chain([Fail]).collect()
+    let mut menu: Vec<Fault> = common.into_iter().filter(|_| rng.bool()).collect();
+    menu.extend(others.into_iter().filter(|_| rng.u8(..5) == 0));
+    if menu.is_empty() { vec![Fail] } else { menu }
 }
 
-pub(crate) fn inject(fault: Fault, world: &mut World, operator: &mut Operator, rng: &mut Rng) {
+pub(crate) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operator>, rng: &mut Rng) {
     world.trace(|| format!("fault {fault:?}"));
     match fault {
         Fault::Quota => world.has_full_quota ^= true,
+        Fault::FullNodes => world.has_full_nodes ^= true,
         Fault::Suspend => world.edit(|spec| spec.is_suspended ^= true),
         Fault::EditImage => world.edit(|spec| spec.image ^= 1),
         Fault::Scale => {
             world.edit(|spec| spec.workers = rng.u32(1..4));
             world.history.scaled(world.spec.pod_names());
         }
-        Fault::Crash => *operator = Operator::start(world),
-        Fault::Relist => operator.relist(world),
+        Fault::Crash => operators[0] = Operator::start(world, 0),
+        Fault::Relist => operators[0].relist(world),
+        Fault::SecondOperator if operators.len() == 1 => operators.push(Operator::start(world, 1)),
+        Fault::SecondOperator => end_overlap(world, operators),
         Fault::EraseStatus => erase_status(world),
         Fault::DeleteObject => {
             _ = rng.choice(world.objects.keys()).cloned().map(|key| world.remove_object(&key))
         }
-        Fault::ForeignPod => {
-            let name = rng.choice(world.spec.pod_names()).filter(|name| !world.pods.contains_key(name));
-            world.foreign = name.into_iter().collect();
+        Fault::ForeignPod => toggle_foreign_pod(world, rng),
+        _ => {
+            _ = rng.choice(Vec::from_iter(world.own_pods())).cloned().map(|pod| harm(fault, &pod, world, rng))
         }
-        _ => _ = rng.choice(world.pods.values()).cloned().map(|pod| harm(fault, &pod, world, rng)),
     }
 }
 
 fn harm(fault: Fault, pod: &Pod, world: &mut World, rng: &mut Rng) {
-    let name = &*pod.name;
-    let is_running =
-        pod.phase == Phase::Running && pod.deletion.is_none() && !world.lost_nodes.contains(&pod.node);
+    let (name, now) = (pod.name(), world.now);
+    let is_left_alone = pod.deletion().is_none() && !pod.is_stopping() && !pod.is_node_lost;
     match fault {
-        Fault::Succeed if is_running => {
-            world.history.pod_succeeded(pod);
-            return world.exit(name, 0);
+        Fault::Succeed | Fault::Fail | Fault::ShutDownNode if !(pod.is_training() && is_left_alone) => {}
+        Fault::Succeed => kubelet::end(world, name, 0, Ending::ByItself),
+        Fault::Fail => {
+            world.history.pod_harmed(pod, now);
+            kubelet::end(world, name, [1, 137, 137, 137, 42][rng.usize(..5)], Ending::ByItself);
         }
-        Fault::Fail if !is_running => return,
-        Fault::Succeed => return,
-        _ => world.history.pod_harmed(pod),
+        Fault::ShutDownNode => {
+            world.history.pod_harmed(pod, now);
+            kubelet::end(world, name, [0, 143][rng.usize(..2)], Ending::ByKubelet);
+        }
+        Fault::TurnAway if pod.is_pending() && pod.is_bound() => world.change_pod(name, Pod::turn_away),
+        // Only a pod that status knows of can be looked for.
+        Fault::StripLabels | Fault::StripOwner if !world.history.may_be_stripped(pod, &world.job.status) => {}
+        Fault::StripLabels => world.change_pod(name, |pod| pod.object.metadata.labels = Default::default()),
+        Fault::StripOwner => world.change_pod(name, |pod| pod.object.metadata.owner_references.clear()),
+        Fault::Delete | Fault::Vanish => {
+            world.history.pod_harmed(pod, now);
+            if fault == Fault::Delete { world.delete_pod(name) } else { world.remove_pod(name) }
+        }
+        Fault::Evict | Fault::LoseNode => {
+            world.history.pod_harmed(pod, now);
+            world.change_pod(name, |pod| {
+                // Its pod hangs in Terminating.
+                pod.is_node_lost |= fault == Fault::LoseNode && pod.is_bound();
+                pod.add_condition("DisruptionTarget", "EvictionByEvictionAPI", now);
+            });
+            world.delete_pod(name);
+        }
+        _ => {}
     }
-    match fault {
-        Fault::Fail => world.exit(name, [1, 137, 137, 137, 42][rng.usize(..5)]),
-        Fault::Delete => world.delete_pod(name),
-        Fault::Vanish => world.remove_pod(name),
-        _ => {
-            // Its pod hangs in Terminating.
-            if matches!(fault, Fault::LoseNode) && !pod.node.is_empty() {
-                world.lost_nodes.insert(pod.node.clone());
-            }
-            world.evict(name);
+}
+
+/// A pod that an earlier job of this name left, in any phase.
+fn toggle_foreign_pod(world: &mut World, rng: &mut Rng) {
+    let Some(name) = rng.choice(world.spec.pod_names()) else { return };
+    match world.pods.get(&name) {
+        Some(pod) if pod.is_foreign => world.remove_pod(&name),
+        Some(_) => {}
+        None => {
+            let mut parts = name.split('-').skip(1);
+            let labels = json!({
+                label::JOB_NAME: "j", label::OPERATOR_NAME: world.spec.kind.controller(),
+                label::REPLICA_TYPE: parts.next(), label::REPLICA_INDEX: parts.next(),
+            });
+            let phase = ["Running", "Succeeded", "Failed"][rng.usize(..3)];
+            let owners = json!([{"uid": "earlier", "controller": true}]);
+            let metadata = json!({"name": name, "labels": labels, "ownerReferences": owners});
+            let object = serde_json::from_value(json!({"metadata": metadata, "status": {"phase": phase}}));
+            world.add_pod(Pod { is_foreign: true, ..Pod::new(object.expect("it is a pod")) });
         }
     }
+}
+
+fn end_overlap(world: &mut World, operators: &mut Vec<Operator>) {
+    if operators.len() > 1 {
+        world.history.overlap_ended();
+    }
+    operators.truncate(1);
+    world.watches.truncate(1);
 }
 
 /// As a write by upstream's operator does.
@@ -107,4 +148,15 @@ fn erase_status(world: &mut World) {
     status.replica_statuses.values_mut().for_each(|counts| counts.succeeded_indexes.clear());
     world.history.status_erased();
     world.publish_job();
+}
+
+/// Ends every fault but full nodes.
+pub(crate) fn heal(world: &mut World, operators: &mut Vec<Operator>) {
+    world.trace(|| "faults stop".into());
+    end_overlap(world, operators);
+    world.has_full_quota = false;
+    world.pods.values_mut().for_each(|pod| pod.is_node_lost = false);
+    for pod in Vec::from_iter(world.pods.values().filter(|pod| pod.is_foreign).cloned()) {
+        world.remove_pod(pod.name());
+    }
 }

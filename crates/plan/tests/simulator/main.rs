@@ -1,9 +1,12 @@
-//! Drives the real planner against a model of the API server and the kubelets, with faults chosen
+//! Drives the real planner and its bookkeeping against a model of the API server and the kubelets, with faults chosen
 //! by a seed. `SIMULATOR_SEEDS` sets how many seeds run; `SIMULATOR_SEED` replays one with a trace.
 
 mod checks;
 mod faults;
+mod history;
+mod kubelet;
 mod operator;
+mod pod;
 mod spec;
 mod world;
 
@@ -16,7 +19,7 @@ use spec::Spec;
 use world::World;
 
 const DEFAULT_SEEDS: u64 = 2000;
-const STEPS_WITH_FAULTS: usize = 250;
+const STEPS_WITH_FAULTS: usize = 350;
 const STEPS_TO_SETTLE: usize = 3000;
 
 fn number(variable: &str) -> Option<u64> {
@@ -59,35 +62,48 @@ fn no_fault_breaks_an_invariant() {
 fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
     let mut rng = Rng::with_seed(seed);
     let mut world = World::new(Spec::random(&mut rng), is_traced);
-    let mut operator = Operator::start(&mut world);
+    let mut operators = vec![Operator::start(&mut world, 0)];
     let menu = faults::choose_menu(&mut rng);
     for _ in 0..STEPS_WITH_FAULTS {
         match rng.u8(..100) {
-            0..6 => faults::inject(menu[rng.usize(..menu.len())], &mut world, &mut operator, &mut rng),
-            6..20 => _ = world.kubelet_step(&mut rng),
-            20..23 => {
+            0..5 => faults::inject(menu[rng.usize(..menu.len())], &mut world, &mut operators, &mut rng),
+            5..20 => _ = kubelet::step(&mut world, &mut rng),
+            20..25 => {
+                let later = world.now + SignedDuration::from_millis(rng.i64(0..4000));
+                kubelet::report_before(&mut world, later);
                 // Watches lag, but by less than the operator waits for a create whose reply was lost.
-                operator.catch_up(&mut world);
-                world.now += SignedDuration::from_millis(rng.i64(0..5000));
+                operators.iter_mut().for_each(|operator| operator.catch_up(&mut world));
+                world.advance_to(later);
             }
-            _ => _ = operator.step(&mut world, &mut rng, true),
+            _ => {
+                let position = rng.usize(..operators.len());
+                operators[position].step(&mut world, &mut rng, true);
+            }
         }
     }
 
-    world.heal();
+    faults::heal(&mut world, &mut operators);
+    let mut operator = operators.remove(0);
+    if world.has_full_nodes {
+        settle(&mut world, &mut operator, &mut rng);
+        checks::settled_without_nodes(&world);
+        world.has_full_nodes = false;
+    }
     settle(&mut world, &mut operator, &mut rng);
     let state = world.job.status.state();
     checks::settled(&world);
 
-    let writes = world.writes;
-    operator = Operator::start(&mut world);
+    let (writes, was_erased) = (world.writes, world.history.is_erased);
+    operator = Operator::start(&mut world, 0);
     settle(&mut world, &mut operator, &mut rng);
+    // A finished job adopts no pod, so only the operator that saw one lose its owner counts it.
+    let has_orphan = world.pods.values().any(|pod| pod.object.metadata.owner().is_none());
     assert!(
-        world.writes == writes || world.history.is_erased,
+        world.writes == writes || was_erased || has_orphan,
         "quiet: a restarted operator wrote to a settled job"
     );
 
-    world.finish_training();
+    world.is_training_over = true;
     settle(&mut world, &mut operator, &mut rng);
     assert!(world.spec.is_suspended || world.job.status.verdict().is_some(), "settles: the job never ended");
     checks::settled(&world);
@@ -97,11 +113,11 @@ fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
 /// Runs without faults until nothing happens any more. The operator plans only when something woke it.
 fn settle(world: &mut World, operator: &mut Operator, rng: &mut Rng) {
     for _ in 0..STEPS_TO_SETTLE {
-        if operator.step(world, rng, false) || world.kubelet_step(rng) {
+        if operator.step(world, rng, false) || kubelet::step(world, rng) {
             continue;
         }
         match operator.wake_at {
-            Some(time) => world.now = world.now.max(time),
+            Some(time) => world.advance_to(world.now.max(time)),
             None => return,
         }
     }

@@ -1,11 +1,10 @@
-//! The controller's protocol around the real `plan` and `Observed`, one small step at a time.
-
-use std::collections::VecDeque;
+//! The controller's requests and watches around its real `Tracker`, one small step at a time.
 
 use fastrand::Rng;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use training_api::Job;
-use training_plan::{Action, Cluster, Observed, Outcome, RefusalCause, Resource, StatusChange, Ticket, plan};
+use training_api::resources::Resource;
+use training_plan::{Action, Cluster, Lane, Outcome, RefusalCause, StatusWrite, Ticket, Tracker};
 
 use crate::world::{Seen, Watches, World, refused};
 
@@ -16,46 +15,57 @@ struct Request {
     outcome: Option<Outcome>,
 }
 
-struct Store {
-    version: String,
-    change: StatusChange,
-    departed: usize,
+struct StatusRequest {
+    write: Box<StatusWrite>,
     /// Set once the API server has dealt with it.
     reply: Option<Option<Job>>,
 }
 
-#[derive(Default)]
 pub(crate) struct Operator {
-    cluster: Cluster,
-    job: Job,
-    observed: Observed,
-    queue: VecDeque<Action>,
-    is_held: bool,
+    /// The position of its watches in the world's.
+    position: usize,
+    tracker: Tracker,
     requests: Vec<Request>,
-    store: Option<Store>,
+    status: Option<StatusRequest>,
     is_woken: bool,
+    /// By the world's clock.
     pub(crate) wake_at: Option<Timestamp>,
+}
+
+fn skew(world: &World) -> SignedDuration {
+    SignedDuration::from_secs(world.spec.operator_skew_seconds)
+}
+
+fn clock(world: &World) -> Timestamp {
+    world.now + skew(world)
 }
 
 impl Operator {
     /// A new process knows only what the API server does.
-    pub(crate) fn start(world: &mut World) -> Operator {
-        world.trace(|| "the operator starts".into());
-        let mut operator = Operator { job: world.job.clone(), ..Operator::default() };
-        world.watches = Watches::default();
+    pub(crate) fn start(world: &mut World, position: usize) -> Operator {
+        world.trace(|| format!("operator {position} starts"));
+        let mut tracker = Tracker::new(world.spec.kind);
+        tracker.saw_job(Box::new(world.job.clone()), true, clock(world));
+        world.watches.resize_with(world.watches.len().max(position + 1), Watches::default);
+        world.watches[position] = Watches::default();
+        let mut operator =
+            Operator { position, tracker, requests: Vec::new(), status: None, is_woken: true, wake_at: None };
         operator.relist(world);
         operator
     }
 
-    /// The pod watch broke, and what it had not delivered is lost.
+    /// The watches broke, and what they had not delivered is lost.
     pub(crate) fn relist(&mut self, world: &mut World) {
-        world.watches.pods.clear();
-        world.watches.objects.retain(|seen| matches!(seen, Seen::Gone(_)));
+        world.watches[self.position].pods.clear();
+        world.watches[self.position].objects.retain(|seen| matches!(seen, Seen::Gone(_)));
         while self.deliver_object(world) {}
         world.history.watch_broke();
-        world.pods.values().for_each(|pod| _ = self.observed.saw_pod(pod.clone()));
-        self.observed.retain(Resource::Pod, |uid| world.pods.values().any(|pod| &*pod.uid == uid));
-        world.objects.values().for_each(|object| _ = self.observed.saw_object(object.clone()));
+        let listed = || world.pods.values().filter(|pod| pod.is_watched());
+        self.tracker.observe(|observed| {
+            listed().for_each(|pod| _ = observed.saw_pod(pod.object.clone().into_record()));
+            world.objects.values().for_each(|object| _ = observed.saw_object(object.clone()));
+            observed.retain(Resource::Pod, |uid| listed().any(|pod| pod.uid() == uid))
+        });
         self.is_woken = true;
     }
 
@@ -65,99 +75,73 @@ impl Operator {
 
     /// Takes one of the steps that are possible, if any is.
     pub(crate) fn step(&mut self, world: &mut World, rng: &mut Rng, has_faults: bool) -> bool {
-        let first = rng.usize(..7);
-        (first..first + 7).any(|choice| match choice % 7 {
-            0 => world.watches.jobs.pop_front().map(|job| self.saw_job(job, world.now)).is_some(),
+        let first = rng.usize(..8);
+        (first..first + 8).any(|choice| match choice % 8 {
+            0 => self.deliver_job(world),
             1 => self.deliver_pod(world),
             2 => self.deliver_object(world),
-            3 => self.pass(world, rng, has_faults),
-            4 => self.advance_store(world, has_faults && rng.u8(..12) == 0),
-            5 => self.send(world.now),
+            3 => self.pass(world),
+            4 => self.advance_status(world, has_faults && rng.u8(..12) == 0),
+            5 => self.send(world, Lane::Removal),
+            6 => self.send(world, Lane::Other),
             _ => self.advance_request(world, rng, has_faults),
         })
     }
 
-    fn saw_job(&mut self, mut job: Job, now: Timestamp) {
-        let version = |job: &Job| job.metadata.resource_version.parse::<u64>().ok();
-        if version(&job) > version(&self.job) {
-            job.status.restore_additions(&self.job.status);
-            job.shrink_if_finished();
-            if job.metadata.generation != self.job.metadata.generation {
-                self.observed.retry_refused(now);
-            }
-            (self.job, self.is_woken) = (job, true);
-        }
+    fn deliver_job(&mut self, world: &mut World) -> bool {
+        let Some(job) = world.watches[self.position].jobs.pop_front() else { return false };
+        self.is_woken |= self.tracker.saw_job(Box::new(job), false, clock(world));
+        true
     }
 
     fn deliver_pod(&mut self, world: &mut World) -> bool {
-        self.is_woken |= match world.watches.pods.pop_front() {
-            Some(Seen::Present(pod)) => self.observed.saw_pod(pod),
-            Some(Seen::Gone(pod)) => self.observed.lost_pod(pod),
-            None => return false,
-        };
+        let Some(seen) = world.watches[self.position].pods.pop_front() else { return false };
+        self.is_woken |= self.tracker.observe(|observed| match seen {
+            Seen::Present(pod) => observed.saw_pod(pod.into_record()),
+            Seen::Gone(pod) => observed.lost_pod(pod.into_record()),
+        });
         true
     }
 
     fn deliver_object(&mut self, world: &mut World) -> bool {
-        self.is_woken |= match world.watches.objects.pop_front() {
-            Some(Seen::Present(object)) => self.observed.saw_object(object),
-            Some(Seen::Gone(object)) => self.observed.lost_object(&object),
-            None => return false,
-        };
+        let Some(seen) = world.watches[self.position].objects.pop_front() else { return false };
+        self.is_woken |= self.tracker.observe(|observed| match seen {
+            Seen::Present(object) => observed.saw_object(object),
+            Seen::Gone(object) => observed.lost_object(object.resource, &object.name, &object.uid),
+        });
         true
     }
 
-    fn pass(&mut self, world: &World, rng: &mut Rng, may_defer: bool) -> bool {
-        if self.store.is_some() || !(self.is_woken || self.wake_at.is_some_and(|time| time <= world.now)) {
+    fn pass(&mut self, world: &World) -> bool {
+        if self.status.is_some() || !(self.is_woken || self.wake_at.is_some_and(|time| time <= world.now)) {
             return false;
         }
-        self.observed.tidy(world.now);
-        let plan = plan(world.spec.kind, &self.job, &self.observed, &self.cluster, world.now);
-        world.trace(|| format!("plan {:?} wake={:?}", plan.actions, plan.wake_at));
-        (self.queue, self.wake_at, self.is_woken) = (plan.actions.into(), plan.wake_at, false);
-        self.is_held = plan.status.as_ref().is_some_and(|change| change.must_precede_actions);
-        let departed = self.observed.departed().len();
-        match plan.status {
-            None => {
-                self.observed.forget_departed(departed);
-                self.is_woken = departed > 0;
-            }
-            Some(_) if !self.is_held && may_defer && rng.bool() => self.is_woken = true,
-            Some(change) => {
-                self.store = Some(Store {
-                    version: self.job.metadata.resource_version.clone(),
-                    change,
-                    departed,
-                    reply: None,
-                });
-            }
-        }
+        let step = self.tracker.pass(&Cluster::default(), clock(world));
+        world.trace(|| format!("operator {} plans, and wakes at {:?}", self.position, step.wake_at));
+        (self.wake_at, self.is_woken) = (step.wake_at.map(|time| time - skew(world)), false);
+        self.status = step.store.map(|write| StatusRequest { write, reply: None });
         true
     }
 
-    fn advance_store(&mut self, world: &mut World, is_lost: bool) -> bool {
-        let Some(mut store) = self.store.take() else { return false };
-        match store.reply.take() {
-            _ if is_lost => self.is_woken = true,
-            None => {
-                self.store = Some(Store { reply: Some(world.store(&store.version, &store.change)), ..store })
-            }
-            Some(None) => self.is_woken = true,
-            Some(Some(job)) => {
-                self.observed.forget_departed(store.departed);
-                self.saw_job(job, world.now);
-                (self.is_held, self.is_woken) = (false, true);
-            }
+    fn advance_status(&mut self, world: &mut World, is_lost: bool) -> bool {
+        let Some(StatusRequest { mut write, reply }) = self.status.take() else { return false };
+        match reply {
+            _ if is_lost => {}
+            None => self.status = Some(StatusRequest { reply: Some(world.store(&write)), write }),
+            Some(None) => {}
+            Some(Some(job)) => self.tracker.stored(&mut write, Box::new(job), clock(world)),
         }
+        self.is_woken |= self.status.is_none();
         true
     }
 
-    fn send(&mut self, now: Timestamp) -> bool {
-        let Some(action) = self.queue.pop_front_if(|_| !self.is_held) else { return false };
-        if self.observed.may_send(&action, now) {
-            self.requests.push(Request { ticket: self.observed.sent(&action), action, outcome: None });
+    fn send(&mut self, world: &World, lane: Lane) -> bool {
+        if self.tracker.unsent_writes(lane) == 0 {
+            return false;
         }
-        self.is_woken |= self.queue.is_empty() && self.requests.is_empty();
+        let next = self.tracker.next_write(lane, clock(world));
+        self.requests.extend(next.map(|(action, ticket)| Request { action, ticket, outcome: None }));
+        self.is_woken |= self.tracker.is_done_sending();
         true
     }
 
@@ -171,8 +155,9 @@ impl Operator {
         match is_lost.then(|| refused(RefusalCause::Unknown)).or(request.outcome.take()) {
             None => self.requests.push(Request { outcome: Some(world.apply(&request.action)), ..request }),
             Some(outcome) => {
-                self.observed.answered(&request.action, request.ticket, outcome, world.now);
-                self.is_woken |= self.queue.is_empty() && self.requests.is_empty();
+                self.is_woken |= matches!(outcome, Outcome::Refused(_));
+                self.tracker.answered(&request.action, request.ticket, outcome, clock(world));
+                self.is_woken |= self.tracker.is_done_sending();
             }
         }
         true

@@ -1,4 +1,4 @@
-//! The job that a seed runs, as its user edits it.
+//! The job that a seed runs, as its user edits it, and the clocks of its cluster.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -12,6 +12,9 @@ pub(crate) struct Spec {
     pub(crate) is_suspended: bool,
     pub(crate) restart_policy: &'static str,
     pub(crate) run_policy: Value,
+    /// Each node is this far ahead or behind, or right.
+    pub(crate) node_skew_seconds: i64,
+    pub(crate) operator_skew_seconds: i64,
 }
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
@@ -29,12 +32,15 @@ impl Spec {
             Value::Null,
             json!({"restartScope": "Job", "forceDeleteAfterSeconds": 3}),
             json!({"restartScope": "Job"}),
+            json!({"restartScope": "Job", "rules": rules}),
             json!({"rules": rules, "forceDeleteAfterSeconds": 3}),
         ];
         Spec {
             kind: pick(rng, &[Kind::PyTorch, Kind::Jax, Kind::TensorFlow, Kind::Mpi]),
             workers: rng.u32(1..4),
             image: 0,
+            node_skew_seconds: pick(rng, &[0, 0, 0, 3, 600]),
+            operator_skew_seconds: pick(rng, &[0, 0, 0, 0, -3600, 3600]),
             is_suspended: rng.u8(..10) == 0,
             restart_policy: pick(rng, &["OnFailure", "OnFailure", "ExitCode", "Never"]),
             run_policy: json!({
@@ -42,7 +48,7 @@ impl Spec {
                 "backoffLimit": pick(rng, &[None, None, Some(1), Some(3), Some(20)]),
                 "cleanPodPolicy": pick(rng, &["None", "Running", "All"]),
                 "activeDeadlineSeconds": (rng.u8(..12) == 0).then_some(12),
-                "startupDeadlineSeconds": (rng.u8(..8) == 0).then_some(8),
+                "startupDeadlineSeconds": (rng.u8(..5) == 0).then_some(8),
                 "serviceMode": pick(rng, &["PerReplica", "PerReplica", "Shared"]),
             }),
         }
@@ -61,6 +67,27 @@ impl Spec {
         let index = if self.kind == Kind::Mpi { "" } else { "-0" };
         let leader = self.leader().map(|leader| format!("j-{}{index}", leader.to_lowercase()));
         leader.into_iter().chain((0..self.workers).map(|index| format!("j-worker-{index}"))).collect()
+    }
+
+    /// The pods whose success ends the job. Of a job that was scaled, those that decide at any size.
+    pub(crate) fn deciders(&self, was_scaled: bool) -> Vec<String> {
+        match self.kind {
+            Kind::Jax if !was_scaled => self.pod_names(),
+            Kind::Jax | Kind::TensorFlow => vec!["j-worker-0".into()],
+            _ => self.pod_names()[..1].into(),
+        }
+    }
+
+    pub(crate) fn has_skew(&self) -> bool {
+        self.node_skew_seconds != 0 || self.operator_skew_seconds != 0
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        !self.run_policy["failurePolicy"]["rules"].is_null()
+    }
+
+    pub(crate) fn restarts_whole_job(&self) -> bool {
+        self.run_policy["failurePolicy"]["restartScope"] == "Job"
     }
 
     pub(crate) fn service_names(&self) -> Vec<String> {

@@ -1,18 +1,22 @@
-//! The model of the API server and the kubelets.
+//! The model of the API server.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
-use fastrand::Rng;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use training_api::{Job, label};
+use training_api::Job;
+use training_api::resources::Resource;
+use training_plan::pod_object::PodObject;
 use training_plan::{
-    Action, Container, Exit, Object, Outcome, Phase, Pod, PodCondition, Refusal, RefusalCause, Resource,
-    StatusChange, Verb,
+    Action, Finding, Metadata, Object, Outcome, OwnerId, Refusal, RefusalCause, StatusWrite, Verb,
 };
 
-use crate::checks::{self, History};
+use crate::checks;
+use crate::history::History;
+use crate::pod::{GRACE_SECONDS, Pod, whole_second};
 use crate::spec::Spec;
+
+pub(crate) const JOB_UID: &str = "job";
 
 #[derive(Clone, Debug)]
 pub(crate) enum Seen<T> {
@@ -20,11 +24,11 @@ pub(crate) enum Seen<T> {
     Gone(T),
 }
 
-/// What each watch has yet to deliver. They are in order within themselves, not with one another.
+/// What one operator's watches have yet to deliver. They are in order within themselves, not with one another.
 #[derive(Default)]
 pub(crate) struct Watches {
     pub(crate) jobs: VecDeque<Job>,
-    pub(crate) pods: VecDeque<Seen<Pod>>,
+    pub(crate) pods: VecDeque<Seen<PodObject>>,
     pub(crate) objects: VecDeque<Seen<Object>>,
 }
 
@@ -34,13 +38,11 @@ pub(crate) struct World {
     pub(crate) job: Job,
     pub(crate) pods: BTreeMap<String, Pod>,
     pub(crate) objects: BTreeMap<(Resource, String), Object>,
-    /// Pod names that someone else holds.
-    pub(crate) foreign: BTreeSet<String>,
-    /// Each pod has a node of its own, named as its UID.
-    pub(crate) lost_nodes: BTreeSet<Box<str>>,
     pub(crate) has_full_quota: bool,
-    is_training_over: bool,
-    pub(crate) watches: Watches,
+    pub(crate) has_full_nodes: bool,
+    pub(crate) is_training_over: bool,
+    /// One for each operator. There are two during a rolling update.
+    pub(crate) watches: Vec<Watches>,
     pub(crate) history: History,
     pub(crate) writes: usize,
     version: u64,
@@ -48,7 +50,7 @@ pub(crate) struct World {
 }
 
 pub(crate) fn refused(cause: RefusalCause) -> Outcome {
-    Outcome::Refused(Refusal { cause, message: String::new() })
+    Outcome::Refused(Refusal { cause, message: String::new(), retry_after: SignedDuration::ZERO })
 }
 
 impl World {
@@ -59,17 +61,16 @@ impl World {
             job: Job::default(),
             pods: BTreeMap::new(),
             objects: BTreeMap::new(),
-            foreign: BTreeSet::new(),
-            lost_nodes: BTreeSet::new(),
             has_full_quota: false,
+            has_full_nodes: false,
             is_training_over: false,
-            watches: Watches::default(),
+            watches: Vec::new(),
             history: History::default(),
             writes: 0,
             version: 0,
             is_traced,
         };
-        world.job.metadata.name = "j".into();
+        (world.job.metadata.name, world.job.metadata.uid) = ("j".into(), JOB_UID.into());
         world.edit(|_| {});
         world
     }
@@ -85,13 +86,25 @@ impl World {
         self.version.to_string()
     }
 
-    fn second(&self) -> Timestamp {
-        Timestamp::constant(self.now.as_second(), 0)
+    pub(crate) fn own_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().filter(|pod| !pod.is_foreign)
+    }
+
+    pub(crate) fn has_old_pods(&self) -> bool {
+        let epoch = self.job.status.tracking.as_ref().map_or(0, |tracking| tracking.epoch);
+        self.own_pods().any(|pod| pod.epoch() < epoch && pod.is_watched())
+    }
+
+    pub(crate) fn advance_to(&mut self, time: Timestamp) {
+        if self.has_old_pods() {
+            self.history.waited_for_old_pods(self.now, time);
+        }
+        self.now = time;
     }
 
     pub(crate) fn publish_job(&mut self) {
         self.job.metadata.resource_version = self.next_version();
-        self.watches.jobs.push_back(self.job.clone());
+        self.watches.iter_mut().for_each(|watch| watch.jobs.push_back(self.job.clone()));
     }
 
     pub(crate) fn edit(&mut self, change: impl FnOnce(&mut Spec)) {
@@ -102,105 +115,106 @@ impl World {
         self.publish_job();
     }
 
+    fn publish_pod(&mut self, seen: Seen<PodObject>) {
+        self.watches.iter_mut().for_each(|watch| watch.pods.push_back(seen.clone()));
+    }
+
     pub(crate) fn change_pod(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
         let version = self.next_version();
         let Some(pod) = self.pods.get_mut(name) else { return };
+        let before = pod.clone();
         change(pod);
-        pod.version = version.into();
+        pod.object.metadata.resource_version = version;
         let pod = pod.clone();
-        self.trace(|| format!("pod {name} {} {:?} deletion={:?}", pod.uid, pod.phase, pod.deletion));
-        self.watches.pods.push_back(Seen::Present(pod));
+        self.trace(|| {
+            format!(
+                "pod {name} {} {} {:?} deletion={:?}",
+                pod.uid(),
+                pod.object.status.phase,
+                pod.exit,
+                pod.deletion()
+            )
+        });
+        self.history.pod_changed(&pod);
+        if pod.is_watched() {
+            self.publish_pod(Seen::Present(pod.object));
+        } else if before.is_watched() {
+            self.publish_pod(Seen::Gone(before.object));
+        }
     }
 
     pub(crate) fn remove_pod(&mut self, name: &str) {
-        let Some(pod) = self.pods.remove(name) else { return };
-        self.trace(|| format!("pod {name} {} is gone", pod.uid));
+        let Some(mut pod) = self.pods.remove(name) else { return };
+        self.trace(|| format!("pod {name} {} is gone", pod.uid()));
         self.history.pod_removed(&pod, &self.job.status);
-        self.watches.pods.push_back(Seen::Gone(pod));
+        pod.mark_deleted(self.now, 0);
+        if pod.is_watched() {
+            self.publish_pod(Seen::Gone(pod.object));
+        }
     }
 
     /// A pod with no running kubelet's work to undo goes at once.
     pub(crate) fn delete_pod(&mut self, name: &str) {
-        let now = self.second();
+        let now = self.now;
         match self.pods.get(name) {
-            Some(pod) if pod.deletion.is_some() => {}
-            Some(pod) if pod.is_finished() || pod.node.is_empty() => self.remove_pod(name),
-            _ => self.change_pod(name, |pod| (pod.deletion, pod.interrupted) = (Some(now), true)),
+            Some(pod) if pod.deletion().is_some() => {}
+            Some(pod) if pod.is_finished() || !pod.is_bound() => self.remove_pod(name),
+            _ => self.change_pod(name, |pod| pod.mark_deleted(now, GRACE_SECONDS)),
         }
     }
 
-    pub(crate) fn exit(&mut self, name: &str, code: i32) {
-        let (container, time) = (self.spec.kind.framework(), Some(self.second()));
+    pub(crate) fn add_pod(&mut self, mut pod: Pod) {
+        let name = pod.name().to_string();
+        pod.object.metadata.uid = format!("uid{}", self.next_version());
+        pod.object.metadata.creation_timestamp = Some(whole_second(self.now));
+        if !pod.is_foreign {
+            checks::pod_create(self, &pod);
+        }
+        self.pods.insert(name.clone(), pod);
+        self.change_pod(&name, |_| {});
+    }
+
+    fn repair(&mut self, name: &str, patch: &Value) {
+        let patch: Metadata =
+            serde_json::from_value(patch["metadata"].clone()).expect("a patch has metadata");
+        let is_current =
+            |pod: &&Pod| [&*pod.object.metadata.resource_version, ""].contains(&&*patch.resource_version);
+        let Some(pod) = self.pods.get(name).filter(is_current) else { return };
+        assert!(!pod.is_foreign, "nothing foreign: {name} was adopted");
         self.change_pod(name, |pod| {
-            pod.phase = if code == 0 { Phase::Succeeded } else { Phase::Failed };
-            pod.ready = false;
-            let exit = Some(Exit { code, reason: "Error".into(), message: String::new(), time });
-            let failed =
-                (code != 0).then(|| Container { name: container.into(), exit, ..Container::default() });
-            pod.trouble.get_or_insert_default().containers.extend(failed);
+            (pod.object.metadata.labels, pod.object.metadata.owner_references) =
+                (patch.labels, patch.owner_references)
         });
     }
 
-    pub(crate) fn evict(&mut self, name: &str) {
-        let condition = PodCondition {
-            kind: "DisruptionTarget".into(),
-            status: "True".into(),
-            ..PodCondition::default()
-        };
-        self.change_pod(name, |pod| pod.trouble.get_or_insert_default().conditions.push(condition));
-        self.delete_pod(name);
-    }
-
-    /// Moves one pod on, if any can move.
-    pub(crate) fn kubelet_step(&mut self, rng: &mut Rng) -> bool {
-        let can_move = |pod: &&Pod| {
-            let must_end = pod.phase == Phase::Running && (pod.stopping || self.is_training_over);
-            !self.lost_nodes.contains(&pod.node)
-                && (pod.phase == Phase::Pending || pod.deletion.is_some() || must_end)
-        };
-        let movable: Vec<&Pod> = self.pods.values().filter(can_move).collect();
-        let Some(pod) = rng.choice(movable).cloned() else { return false };
-        let name = &*pod.name;
-        match pod.phase {
-            // Some programs exit 0 when they are told to stop.
-            Phase::Running if pod.deletion.is_some() => self.exit(name, [0, 143, 1][rng.usize(..3)]),
-            _ if pod.deletion.is_some() => self.remove_pod(name),
-            _ if pod.stopping => self.exit(name, 143),
-            Phase::Pending if pod.node.is_empty() => self.change_pod(name, |pod| pod.node = pod.uid.clone()),
-            Phase::Pending => self
-                .change_pod(name, |pod| (pod.phase, pod.started, pod.ready) = (Phase::Running, true, true)),
-            _ => self.exit(name, 0),
-        }
-        true
-    }
-
-    pub(crate) fn heal(&mut self) {
-        self.trace(|| "faults stop".into());
-        self.foreign.clear();
-        self.lost_nodes.clear();
-        self.has_full_quota = false;
-    }
-
-    pub(crate) fn finish_training(&mut self) {
-        self.is_training_over = true;
-    }
-
     /// Returns the job as stored, or nothing after a conflict.
-    pub(crate) fn store(&mut self, version: &str, change: &StatusChange) -> Option<Job> {
-        let is_absent = change.assumes_absent.iter().all(|name| !self.pods.contains_key(name));
-        if version != self.job.metadata.resource_version || !is_absent {
+    pub(crate) fn store(&mut self, write: &StatusWrite) -> Option<Job> {
+        let mut are_gone = true;
+        if let Some(missing) = &write.change.missing {
+            for name in missing.names() {
+                let finding =
+                    self.pods.get(name).map_or(Finding::Another, |pod| missing.examine(&pod.object.metadata));
+                are_gone &= finding == Finding::Another;
+                if let Finding::Unlabelled(patch) = finding {
+                    self.repair(name, &patch);
+                }
+            }
+        }
+        if write.version != self.job.metadata.resource_version || !are_gone {
             return None;
         }
-        self.trace(|| format!("status {}", serde_json::json!(change.status)));
-        checks::status_write(self, change);
+        self.trace(|| format!("status {}", serde_json::json!(write.change.status)));
+        checks::status_write(self, &write.change);
         self.writes += 1;
-        self.job.status = change.status.clone();
+        self.job.status = write.change.status.clone();
         self.publish_job();
         Some(self.job.clone())
     }
 
     pub(crate) fn apply(&mut self, action: &Action) -> Outcome {
-        self.trace(|| format!("apply {action:?}"));
+        self.trace(|| {
+            format!("apply {} {} {:.70}", action.resource.kind(), action.name, format!("{:?}", action.verb))
+        });
         self.writes += 1;
         match action.resource {
             Resource::Pod => self.apply_to_pod(&action.name, &action.verb),
@@ -212,46 +226,42 @@ impl World {
     fn apply_to_pod(&mut self, name: &str, verb: &Verb) -> Outcome {
         let pod = self.pods.get(name).cloned();
         if let Verb::Delete { uid, .. } | Verb::ForceDelete { uid, .. } | Verb::Stop { uid } = verb {
-            assert!(self.history.was_ours(name, uid), "nothing foreign: {name} {uid} was never ours");
-            if pod.as_ref().is_none_or(|pod| pod.uid != *uid) {
+            assert!(self.history.life(uid).is_some(), "nothing foreign: {name} {uid} was never ours");
+            if pod.as_ref().is_none_or(|pod| pod.uid() != &**uid) {
                 return Outcome::Done;
             }
         }
         match (verb, pod) {
-            (Verb::Create(_), _) if self.foreign.contains(name) => return refused(RefusalCause::NameTaken),
-            (Verb::Create(_), Some(_)) => return Outcome::Postponed,
-            (Verb::Create(_), None) if self.has_full_quota => return refused(RefusalCause::Quota),
-            (Verb::Create(recipe), None) => self.create_pod(name, &recipe.build()),
-            (Verb::Delete { version: Some(version), .. }, Some(pod)) if *version != pod.version => {}
+            (Verb::Create(_), Some(pod)) if pod.is_foreign || pod.object.metadata.owner().is_none() => {
+                return refused(RefusalCause::NameTaken);
+            }
+            (Verb::Create(recipe), Some(pod)) => {
+                if !pod.is_watched() {
+                    self.repair(name, &recipe.build());
+                }
+                return Outcome::Postponed;
+            }
+            (Verb::Create(_) | Verb::Stop { .. }, _) if self.has_full_quota => {
+                return refused(RefusalCause::Quota);
+            }
+            (Verb::Create(recipe), None) => {
+                self.add_pod(Pod::new(serde_json::from_value(recipe.build()).expect("our pods can be read")))
+            }
+            (Verb::Delete { version: Some(version), .. }, Some(pod))
+                if **version != pod.object.metadata.resource_version => {}
             (Verb::Delete { version, .. }, Some(pod)) => {
                 checks::pod_delete(self, &pod, version.is_some());
                 self.delete_pod(name);
             }
-            (Verb::ForceDelete { node, .. }, Some(_)) if !self.lost_nodes.contains(node) => {
-                return Outcome::Postponed;
+            (Verb::ForceDelete { .. }, Some(pod)) if !pod.is_node_lost => return Outcome::Postponed,
+            (Verb::ForceDelete { .. }, _) => self.remove_pod(name),
+            (Verb::Stop { .. }, _) => {
+                self.change_pod(name, |pod| pod.object.spec.active_deadline_seconds = Some(1))
             }
-            (Verb::ForceDelete { .. }, Some(_)) => self.remove_pod(name),
-            (Verb::Stop { .. }, _) if self.has_full_quota => return refused(RefusalCause::Quota),
-            (Verb::Stop { .. }, _) => self.change_pod(name, |pod| pod.stopping = true),
+            (Verb::Repair(patch), _) => self.repair(name, patch),
             (verb, _) => panic!("pods are never updated: {verb:?}"),
         }
         Outcome::Done
-    }
-
-    fn create_pod(&mut self, name: &str, body: &Value) {
-        let annotation = |key| body["metadata"]["annotations"][key].as_str().unwrap_or_default();
-        let pod = Pod {
-            name: name.into(),
-            uid: format!("uid{}", self.next_version()).into(),
-            epoch: annotation(label::EPOCH).parse().ok(),
-            template_hash: u64::from_str_radix(annotation(label::TEMPLATE_HASH), 16).ok(),
-            created: self.second(),
-            restarts_containers: body["spec"]["restartPolicy"] != "Never",
-            ..Pod::default()
-        };
-        checks::pod_create(self, &pod);
-        self.pods.insert(name.into(), pod);
-        self.change_pod(name, |_| {});
     }
 
     fn apply_to_object(&mut self, resource: Resource, name: &str, verb: &Verb) -> Outcome {
@@ -277,13 +287,16 @@ impl World {
         };
         body["metadata"]["resourceVersion"] = version.into();
         let body = (resource != Resource::Service).then(|| body.to_string().into());
-        let object = Object { resource, name: name.into(), uid, is_terminating: false, body };
-        self.watches.objects.push_back(Seen::Present(object.clone()));
+        let owner = Some(OwnerId::of(JOB_UID));
+        let object = Object { resource, name: name.into(), uid, owner, is_terminating: false, body };
+        self.watches.iter_mut().for_each(|watch| watch.objects.push_back(Seen::Present(object.clone())));
         self.objects.insert(key, object);
         Outcome::Done
     }
 
     pub(crate) fn remove_object(&mut self, key: &(Resource, String)) {
-        self.watches.objects.extend(self.objects.remove(key).map(Seen::Gone));
+        if let Some(object) = self.objects.remove(key) {
+            self.watches.iter_mut().for_each(|watch| watch.objects.push_back(Seen::Gone(object.clone())));
+        }
     }
 }

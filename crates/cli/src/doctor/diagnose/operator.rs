@@ -168,12 +168,17 @@ fn permissions(operator: &Operator, facts: &Facts, shell: &Shell) -> Finding {
         if denied.is_empty() {
             return check.ok(format!("service account {account} has what it needs"));
         }
-        let lacks = denied.chunk_by(|a, b| a.resource == b.resource).map(|needs| {
+        let is_fatal = denied.iter().any(|need| need.only_for.is_none());
+        let shown: Vec<&Need> =
+            denied.into_iter().filter(|need| need.only_for.is_none() == is_fatal).collect();
+        let lacks = shown.chunk_by(|a, b| a.resource == b.resource).map(|needs| {
             let verbs: Vec<&str> = needs.iter().map(|need| need.verb).collect();
-            format!("{} {}", verbs.join("/"), needs[0].resource)
+            let purpose = needs[0].only_for.map(|purpose| format!(" (for {purpose})")).unwrap_or_default();
+            format!("{} {}{purpose}", verbs.join("/"), needs[0].resource)
         });
+        let level = if is_fatal { Level::Problem } else { Level::Warning };
         check
-            .problem(format!("service account {account} may not {}", some_of(lacks)))
+            .at(level, format!("service account {account} may not {}", some_of(lacks)))
             .cure(shell.reapply(operator))
     })
 }

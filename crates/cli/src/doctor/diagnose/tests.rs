@@ -133,7 +133,7 @@ fn each_fault_is_reported_once_at_its_cause() {
         (|f| f.crds.values_mut().for_each(|crd| *crd = Ok(Crd::Older)), &["Warning crds", "upstream's CRD"]),
         (
             |f| f.operators[0].denied = Ok(needs(&f.operators[0].setup)[..2].into()),
-            &["may not list/watch pods"],
+            &["may not get/list pytorchjobs"],
         ),
         (|f| f.operators[0].entries = Ok(None), &["Problem webhook", "is missing"]),
         (|f| f.operators[0].probe = Outcome::Admitted { warnings: vec![] }, &["does not match the probe"]),

@@ -9,11 +9,10 @@ use training_api::limits::MAX_NAME_LENGTH;
 use training_api::options::MpiOptions;
 
 use super::{Framework, check_injected_container, check_leader};
-use crate::admission::Review;
-use crate::build::{Builder, EnvVar, Wanted};
-use crate::engine::Roster;
-use crate::job::{ParsedJob, Role, Seat};
+use crate::build::{Builder, Contents, EnvVar, Presence, WantedObject};
+use crate::model::{Description, Job, Replica, Role};
 use crate::quantity::Amount;
+use crate::review::Review;
 
 const CONFIG_VOLUME: &str = "mpi-job-config";
 const CONFIG_DIR: &str = "/etc/mpi";
@@ -43,11 +42,11 @@ fn has_gpu(launcher: &Role) -> bool {
     })
 }
 
-fn config_name(job: &ParsedJob) -> String {
+fn config_name(job: &Job) -> String {
     format!("{}-config", job.name)
 }
 
-fn service_account(job: &ParsedJob, launcher: &Role) -> String {
+fn service_account(job: &Job, launcher: &Role) -> String {
     match launcher.pod.service_account_name.as_str() {
         "" => job.replica_name(launcher, 0),
         chosen => chosen.into(),
@@ -55,12 +54,22 @@ fn service_account(job: &ParsedJob, launcher: &Role) -> String {
 }
 
 impl Framework for Mpi {
-    fn default_port(&self) -> Option<(&'static str, i32)> {
-        None
+    fn description(&self) -> &'static Description {
+        &Description {
+            default_workers: 0,
+            env_reaches_all_containers: false,
+            has_single_leader: true,
+            has_named_container: false,
+            ..Description::USUAL
+        }
     }
 
-    fn default_replicas(&self, role: &str) -> i32 {
-        i32::from(role != "Worker")
+    fn complete(&self, job: &mut Job) {
+        let workers = job.role("Worker").map_or(0, |worker| worker.replicas);
+        for launcher in job.roles.iter_mut().filter(|role| is_launcher(role)) {
+            // Created last, it finds that its Role names every worker that could be created.
+            (launcher.is_indexed, launcher.awaits_others) = (false, Some(workers));
+        }
     }
 
     /// No container has the empty name, which leaves the first.
@@ -68,40 +77,7 @@ impl Framework for Mpi {
         Some(self.chosen_container().unwrap_or_default())
     }
 
-    fn env_reaches_all_containers(&self) -> bool {
-        false
-    }
-
-    fn has_single_leader(&self) -> bool {
-        true
-    }
-
-    fn is_indexed(&self, role: &Role) -> bool {
-        !is_launcher(role)
-    }
-
-    /// By then its Role names every worker that could be created.
-    fn is_created_last(&self, role: &Role) -> bool {
-        is_launcher(role)
-    }
-
-    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
-        let role = &builder.job.roles[seat.role];
-        if is_launcher(role) { pods::launcher_env(role) } else { Vec::new() }
-    }
-
-    fn finish_pod(&self, builder: &Builder, seat: Seat, spec: &mut Value) {
-        match &builder.job.roles[seat.role] {
-            role if is_launcher(role) => pods::finish_launcher(builder, role, spec),
-            role => pods::finish_worker(builder, role, spec),
-        }
-    }
-
-    fn objects(&self, builder: &Builder, roster: &Roster) -> Vec<Wanted> {
-        objects::wanted(self, builder, roster)
-    }
-
-    fn check(&self, job: &ParsedJob, review: &mut Review) {
+    fn check(&self, job: &Job, review: &mut Review) {
         check_leader(job, "Launcher", true, review);
         review.at_least("spec.slotsPerWorker", self.0.slots_per_worker, 1);
         if job.name.is_empty() || job.name.len() > MAX_NAME_LENGTH {
@@ -113,7 +89,7 @@ impl Framework for Mpi {
                 "with dots or over 54 characters, host names can differ from pod names",
             );
         }
-        if job.policy.ours.service_mode == Some(ServiceMode::Shared) {
+        if job.policy.additions.service_mode == Some(ServiceMode::Shared) {
             review.warn(job.policy.path_of("serviceMode"), "has no effect, since an MPIJob has no Services");
         }
         for role in &job.roles {
@@ -130,7 +106,25 @@ impl Framework for Mpi {
     }
 }
 
-fn check_injections(job: &ParsedJob, role: &Role, review: &mut Review) {
+impl Contents for Mpi {
+    fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar> {
+        let role = &builder.job.roles[replica.role];
+        if is_launcher(role) { pods::launcher_env(role) } else { Vec::new() }
+    }
+
+    fn finish_pod(&self, builder: &Builder, replica: Replica, spec: &mut Value) {
+        match &builder.job.roles[replica.role] {
+            role if is_launcher(role) => pods::finish_launcher(builder, role, spec),
+            role => pods::finish_worker(builder, role, spec),
+        }
+    }
+
+    fn objects(&self, builder: &Builder, presence: &dyn Fn(Replica) -> Presence) -> Vec<WantedObject> {
+        objects::wanted(self, builder, presence)
+    }
+}
+
+fn check_injections(job: &Job, role: &Role, review: &mut Review) {
     let mut injected = vec![(CONFIG_VOLUME, CONFIG_DIR)];
     if is_launcher(role) {
         injected.push((KUBECTL_VOLUME, KUBECTL_DIR));
@@ -145,7 +139,7 @@ fn check_injections(job: &ParsedJob, role: &Role, review: &mut Review) {
         let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
         if let Some(position) = mounts.position(|mount| mount.mount_path == directory) {
             let path =
-                format!("{}.containers[{}].volumeMounts[{position}].mountPath", spec(), role.main_position());
+                format!("{}.containers[{}].volumeMounts[{position}].mountPath", spec(), role.main_position);
             review.duplicate(path, directory, "the operator mounts a volume here; move yours");
         }
     }

@@ -1,29 +1,35 @@
 //! An MPIJob's ConfigMap, and the launcher's account and permissions.
 
 use serde_json::json;
+use training_api::label;
+use training_api::resources::Resource;
 
 use super::*;
-use crate::Resource;
-use crate::engine::Slot;
 use crate::text::shell_quoted;
 
-pub(super) fn wanted(mpi: &Mpi, builder: &Builder, roster: &Roster) -> Vec<Wanted> {
+pub(super) fn wanted(
+    mpi: &Mpi,
+    builder: &Builder,
+    presence: &dyn Fn(Replica) -> Presence,
+) -> Vec<WantedObject> {
     let job = &builder.job;
-    let Some(position) = job.decider_position() else { return Vec::new() };
+    let Some(position) = job.leader_position else { return Vec::new() };
     let launcher = &job.roles[position];
     let name = job.replica_name(launcher, 0);
     let account = service_account(job, launcher);
-    let workers = |keep: fn(&Slot) -> bool| -> Vec<String> {
-        let seats = job.seats().filter(|seat| seat.role != position && keep(roster.slot(*seat)));
-        seats.map(|seat| job.seat_name(seat)).collect()
+    let workers = |least: Presence| -> Vec<String> {
+        let replicas =
+            job.replicas().filter(|replica| replica.role != position && presence(*replica) >= least);
+        replicas.map(|replica| job.pod_name(replica)).collect()
     };
-    let hosts = |keep| has_gpu(launcher).then(|| name.clone()).into_iter().chain(workers(keep));
-    let object =
-        |resource, name: &str| Wanted::new(builder, resource, name).label("app", &job.name).before_pods();
+    let hosts = |least| has_gpu(launcher).then(|| name.clone()).into_iter().chain(workers(least));
+    let object = |resource, name: &str| {
+        WantedObject::new(builder, resource, name).label(label::MPI_OBJECT, &job.name).before_pods()
+    };
 
     let slots = mpi.0.slots_per_worker.unwrap_or(1);
-    let hostfile: String = hosts(|_| true).map(|host| format!("{host} slots={slots}\n")).collect();
-    let discovery: String = hosts(|slot| slot.is_running())
+    let hostfile: String = hosts(Presence::Missing).map(|host| format!("{host} slots={slots}\n")).collect();
+    let discovery: String = hosts(Presence::Running)
         .map(|host| format!("echo {}\n", shell_quoted(&format!("{host}:{slots}"))))
         .collect();
     let config = object(Resource::ConfigMap, &config_name(job))
@@ -32,7 +38,7 @@ pub(super) fn wanted(mpi: &Mpi, builder: &Builder, roster: &Roster) -> Vec<Wante
         .field(&["data", "discover_hosts.sh"], format!("#!/bin/sh\n{discovery}"));
 
     // Only pods that exist and are ours: another's pod may hold a worker's name, and an empty list means all.
-    let own_workers = workers(|slot| slot.pod().is_some());
+    let own_workers = workers(Presence::Exists);
     let mut rules =
         vec![json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]})];
     if !own_workers.is_empty() {
@@ -51,7 +57,7 @@ pub(super) fn wanted(mpi: &Mpi, builder: &Builder, roster: &Roster) -> Vec<Wante
         );
 
     let mut wanted = vec![config, role, binding];
-    if matches!(roster.slot(Seat { role: position, index: 0 }), Slot::Empty) {
+    if presence(Replica { role: position, index: 0 }) == Presence::Missing {
         let account = object(Resource::ServiceAccount, &account);
         // An account that the user named may serve other jobs, so it must outlive this one.
         wanted.push(if launcher.pod.service_account_name.is_empty() { account } else { account.unowned() });

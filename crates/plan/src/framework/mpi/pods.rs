@@ -41,7 +41,7 @@ pub(super) fn launcher_env(launcher: &Role) -> Vec<EnvVar> {
     env
 }
 
-fn config_volume(job: &ParsedJob, files: &[&str]) -> Value {
+fn config_volume(job: &Job, files: &[&str]) -> Value {
     let item = |file: &&str| json!({"key": file, "path": file, "mode": if file.ends_with(".sh") { 0o555 } else { 0o444 }});
     let items: Vec<Value> = files.iter().map(item).collect();
     json!({"name": CONFIG_VOLUME, "configMap": {"name": config_name(job), "items": items}})
@@ -54,7 +54,7 @@ fn mount(name: &str, path: &str) -> Value {
 /// Open MPI checks that the exec script exists on every host.
 pub(super) fn finish_worker(builder: &Builder, role: &Role, spec: &mut Value) {
     json::list(spec, &["volumes"]).push(config_volume(&builder.job, &["kubexec.sh"]));
-    let Some(main) = json::list(spec, &["containers"]).get_mut(role.main_position()) else { return };
+    let Some(main) = json::list(spec, &["containers"]).get_mut(role.main_position) else { return };
     json::list(main, &["volumeMounts"]).push(mount(CONFIG_VOLUME, CONFIG_DIR));
     if ["command", "args"].iter().all(|field| main[field].as_array().is_none_or(Vec::is_empty)) {
         json::set(main, &["command"], json!(["sleep"]));
@@ -70,7 +70,7 @@ pub(super) fn finish_launcher(builder: &Builder, role: &Role, spec: &mut Value) 
         json!({"name": KUBECTL_VOLUME, "emptyDir": {}}),
         config_volume(job, &["kubexec.sh", "hostfile", "discover_hosts.sh"]),
     ]);
-    if let Some(main) = json::list(spec, &["containers"]).get_mut(role.main_position()) {
+    if let Some(main) = json::list(spec, &["containers"]).get_mut(role.main_position) {
         json::list(main, &["volumeMounts"]).extend(mounts.clone());
     }
     for mut container in launcher_init_containers(builder, role, spec) {

@@ -4,11 +4,11 @@ use training_api::limits::MAX_REPLICAS;
 use training_api::options::{ElasticPolicy, PyTorchOptions};
 
 use super::{INIT_CONTAINER, range};
-use crate::admission::{Review, check_name_fits};
-use crate::framework::{check_injected_container, check_leader};
-use crate::job::ParsedJob;
+use crate::framework::{check_injected_container, check_leader, check_name_fits};
+use crate::model::Job;
+use crate::review::Review;
 
-pub(super) fn check(options: &PyTorchOptions, job: &ParsedJob, review: &mut Review) {
+pub(super) fn check(options: &PyTorchOptions, job: &Job, review: &mut Review) {
     check_leader(job, "Master", false, review);
     if let (Some(_), Some(worker)) = (job.role("Master"), job.role("Worker")) {
         check_injected_container(job, worker, INIT_CONTAINER, review);
@@ -38,7 +38,7 @@ pub(super) fn check(options: &PyTorchOptions, job: &ParsedJob, review: &mut Revi
     check_rendezvous(elastic, job, review);
 }
 
-fn check_size(elastic: &ElasticPolicy, job: &ParsedJob, review: &mut Review) {
+fn check_size(elastic: &ElasticPolicy, job: &Job, review: &mut Review) {
     review.at_least("spec.elasticPolicy.minReplicas", elastic.min_replicas, 1);
     review.at_least("spec.elasticPolicy.maxReplicas", elastic.max_replicas, 1);
     let Some(worker) = job.role("Worker") else {
@@ -80,7 +80,7 @@ fn check_size(elastic: &ElasticPolicy, job: &ParsedJob, review: &mut Review) {
     }
 }
 
-fn check_rendezvous(elastic: &ElasticPolicy, job: &ParsedJob, review: &mut Review) {
+fn check_rendezvous(elastic: &ElasticPolicy, job: &Job, review: &mut Review) {
     review.at_least("spec.elasticPolicy.maxRestarts", elastic.max_restarts, 0);
     if let Some(port) = elastic.rdzv_port.filter(|port| !(1..=65535).contains(port)) {
         review.invalid("spec.elasticPolicy.rdzvPort", port, "must be from 1 to 65535");

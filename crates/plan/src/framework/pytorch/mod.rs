@@ -5,48 +5,55 @@ mod check;
 use serde_json::{Value, json};
 use training_api::API_VERSION;
 use training_api::options::{ElasticPolicy, PyTorchOptions};
+use training_api::resources::Resource;
 
-use super::{Framework, Progress};
-use crate::Resource;
-use crate::admission::Review;
-use crate::build::{Builder, EnvVar, Wanted, init};
-use crate::engine::Roster;
-use crate::job::{ParsedJob, RestartPolicy, Role, Seat};
+use super::Framework;
+use crate::build::{Builder, Contents, EnvVar, Presence, WantedObject, init};
+use crate::model::{Description, Job, Needs, Replica, RestartPolicy, Role};
+use crate::review::Review;
 
 const INIT_CONTAINER: &str = "init-pytorch";
 
 pub(super) struct PyTorch(pub(super) PyTorchOptions);
 
 impl Framework for PyTorch {
-    fn default_port(&self) -> Option<(&'static str, i32)> {
-        Some(("pytorchjob-port", 23456))
+    fn description(&self) -> &'static Description {
+        &Description {
+            port: Some(("pytorchjob-port", 23456)),
+            default_restart_policy: RestartPolicy::OnFailure,
+            has_single_leader: true,
+            ..Description::USUAL
+        }
     }
 
-    fn default_restart_policy(&self) -> RestartPolicy {
-        RestartPolicy::OnFailure
+    /// Elastic Workers finish together, and those that joined too late never do.
+    fn complete(&self, job: &mut Job) {
+        let is_elastic = self.0.elastic_policy.is_some();
+        job.roles.iter_mut().for_each(|role| role.is_elastic = is_elastic && role.name == "Worker");
+        if is_elastic && job.role("Master").is_none() {
+            job.success.needs = Needs::Any;
+        }
     }
 
-    fn has_single_leader(&self) -> bool {
-        true
-    }
-
-    fn check(&self, job: &ParsedJob, review: &mut Review) {
+    fn check(&self, job: &Job, review: &mut Review) {
         check::check(&self.0, job, review);
     }
+}
 
-    fn env(&self, builder: &Builder, seat: Seat) -> Vec<EnvVar> {
+impl Contents for PyTorch {
+    fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar> {
         let job = &builder.job;
         let elastic = self.0.elastic_policy.as_ref();
         let mut env = vec![EnvVar::unbuffered_python()];
         match (job.role("Master"), elastic) {
             (Some(master), _) => {
-                let rank = seat.index + u32::from(job.roles[seat.role].name == "Worker");
+                let rank = replica.index + u32::from(job.roles[replica.role].name == "Worker");
                 env.extend(self.static_ranks(job, master, rank));
             }
             // Jobs without a Master have always had to set these by hand, so theirs win.
-            (None, None) => {
-                env.extend(self.static_ranks(job, &job.roles[seat.role], seat.index).map(EnvVar::yielding))
-            }
+            (None, None) => env.extend(
+                self.static_ranks(job, &job.roles[replica.role], replica.index).map(EnvVar::yielding),
+            ),
             (None, Some(_)) => {}
         }
         let older = elastic.and_then(|elastic| elastic.n_proc_per_node).map(|count| count.to_string());
@@ -61,9 +68,9 @@ impl Framework for PyTorch {
         env
     }
 
-    fn finish_pod(&self, builder: &Builder, seat: Seat, spec: &mut Value) {
+    fn finish_pod(&self, builder: &Builder, replica: Replica, spec: &mut Value) {
         let (job, settings) = (&builder.job, &builder.settings);
-        let Some(master) = job.role("Master").filter(|_| job.roles[seat.role].name == "Worker") else {
+        let Some(master) = job.role("Master").filter(|_| job.roles[replica.role].name == "Worker") else {
             return;
         };
         let master = job.replica_name(master, 0);
@@ -80,7 +87,7 @@ impl Framework for PyTorch {
         }
     }
 
-    fn objects(&self, builder: &Builder, _roster: &Roster) -> Vec<Wanted> {
+    fn objects(&self, builder: &Builder, _presence: &dyn Fn(Replica) -> Presence) -> Vec<WantedObject> {
         let job = &builder.job;
         let Some((elastic, worker)) = self.0.elastic_policy.as_ref().zip(job.role("Worker")) else {
             return Vec::new();
@@ -90,26 +97,17 @@ impl Framework for PyTorch {
         };
         let (least, most) = range(elastic, worker.replicas.max(1));
         let target = json!({"apiVersion": API_VERSION, "kind": job.kind.name(), "name": job.name});
-        let autoscaler = Wanted::new(builder, Resource::Autoscaler, &job.name)
+        let autoscaler = WantedObject::new(builder, Resource::Autoscaler, &job.name)
             .field(&["spec", "scaleTargetRef"], target)
             .field(&["spec", "minReplicas"], least)
             .field(&["spec", "maxReplicas"], most)
             .field(&["spec", "metrics"], metrics.as_slice());
         vec![autoscaler]
     }
-
-    fn progress(&self, job: &ParsedJob, roster: &Roster) -> Progress {
-        // Elastic Workers finish together, and those that joined too late never do.
-        let any_suffices = self.0.elastic_policy.is_some() && job.role("Master").is_none();
-        let done = |decider| {
-            roster.is_complete(decider) || (any_suffices && roster.succeeded(decider).next().is_some())
-        };
-        if job.decider_position().is_some_and(done) { Progress::Succeeded } else { Progress::Unfinished }
-    }
 }
 
 impl PyTorch {
-    fn static_ranks(&self, job: &ParsedJob, leader: &Role, rank: u32) -> [EnvVar; 7] {
+    fn static_ranks(&self, job: &Job, leader: &Role, rank: u32) -> [EnvVar; 7] {
         let (host, port) = (job.replica_name(leader, 0), job.port(leader));
         let processes =
             self.0.nproc_per_node.as_deref().and_then(|count| count.parse::<i64>().ok()).unwrap_or(1);
@@ -130,7 +128,7 @@ fn range(elastic: &ElasticPolicy, current: u32) -> (i64, i64) {
     (bound(elastic.min_replicas, elastic.max_replicas), bound(elastic.max_replicas, elastic.min_replicas))
 }
 
-fn rendezvous(job: &ParsedJob, elastic: &ElasticPolicy, worker: &Role, env: &mut Vec<EnvVar>) {
+fn rendezvous(job: &Job, elastic: &ElasticPolicy, worker: &Role, env: &mut Vec<EnvVar>) {
     let host = elastic.rdzv_host.clone().unwrap_or_else(|| job.replica_name(worker, 0));
     let port = elastic.rdzv_port.unwrap_or(job.port(worker));
     let (least, most) = range(elastic, job.total_replicas());

@@ -1,0 +1,220 @@
+//! The one table of what the operator reads and writes. Its watches, its request paths, the checks of
+//! `doctor` and the roles in the manifests all come from here.
+
+use crate::{GROUP, Kind, VERSION, label};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Resource {
+    Pod,
+    Service,
+    Autoscaler,
+    VolcanoPodGroup,
+    CoschedulingPodGroup,
+    ConfigMap,
+    Role,
+    RoleBinding,
+    ServiceAccount,
+    /// A job of any kind; [`Resource::plural`] and [`Resource::collection`] take the kind.
+    Job,
+    Event,
+    Node,
+    PriorityClass,
+    Secret,
+    Lease,
+    WebhookConfiguration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Facts {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    plural: &'static str,
+    pub is_namespaced: bool,
+    /// The label selector of the controller's watch, if it has one.
+    pub selector: Option<&'static str>,
+    /// A job's object of this type goes when the job is suspended or ends, whatever its policy.
+    pub lasts_only_while_running: bool,
+}
+
+impl Resource {
+    #[rustfmt::skip]
+    pub const fn facts(self) -> Facts {
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        const ALL: Option<&str> = Some("");
+        const OURS: Option<&str> = Some(label::OPERATOR_NAME);
+        const MPI: Option<&str> = Some(label::MPI_OBJECT);
+        let (group, version, kind, plural, selector) = match self {
+            Self::Pod => ("", "v1", "Pod", "pods", OURS),
+            Self::Service => ("", "v1", "Service", "services", OURS),
+            Self::Autoscaler => ("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", ALL),
+            Self::VolcanoPodGroup => ("scheduling.volcano.sh", "v1beta1", "PodGroup", "podgroups", ALL),
+            Self::CoschedulingPodGroup => ("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups", ALL),
+            Self::ConfigMap => ("", "v1", "ConfigMap", "configmaps", MPI),
+            Self::Role => (RBAC, "v1", "Role", "roles", MPI),
+            Self::RoleBinding => (RBAC, "v1", "RoleBinding", "rolebindings", MPI),
+            Self::ServiceAccount => ("", "v1", "ServiceAccount", "serviceaccounts", None),
+            Self::Job => (GROUP, VERSION, "Job", "", ALL),
+            Self::Event => ("", "v1", "Event", "events", None),
+            Self::Node => ("", "v1", "Node", "nodes", None),
+            Self::PriorityClass => ("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", ALL),
+            Self::Secret => ("", "v1", "Secret", "secrets", None),
+            Self::Lease => ("coordination.k8s.io", "v1", "Lease", "leases", None),
+            Self::WebhookConfiguration => {
+                ("admissionregistration.k8s.io", "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", None)
+            }
+        };
+        let is_namespaced = !matches!(self, Self::Node | Self::PriorityClass | Self::WebhookConfiguration);
+        let lasts_only_while_running = self.is_pod_group() || matches!(self, Self::Autoscaler);
+        Facts { group, version, kind, plural, is_namespaced, selector, lasts_only_while_running }
+    }
+
+    pub const fn is_pod_group(self) -> bool {
+        matches!(self, Self::VolcanoPodGroup | Self::CoschedulingPodGroup)
+    }
+
+    pub const fn kind(self) -> &'static str {
+        self.facts().kind
+    }
+
+    pub fn api_version(self) -> String {
+        match self.facts() {
+            Facts { group: "", version, .. } => version.into(),
+            Facts { group, version, .. } => format!("{group}/{version}"),
+        }
+    }
+
+    /// `kind` matters only for [`Resource::Job`].
+    pub const fn plural(self, kind: Kind) -> &'static str {
+        match self {
+            Self::Job => kind.plural(),
+            _ => self.facts().plural,
+        }
+    }
+
+    /// The URL path of these objects in one namespace, or in all.
+    pub fn collection(self, kind: Kind, namespace: Option<&str>) -> String {
+        let facts = self.facts();
+        let root = if facts.group.is_empty() { "api" } else { "apis" };
+        let (version, plural) = (self.api_version(), self.plural(kind));
+        match namespace.filter(|_| facts.is_namespaced) {
+            Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),
+            None => format!("/{root}/{version}/{plural}"),
+        }
+    }
+}
+
+/// Where a permission applies. Each place is one role in the manifests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    JobNamespaces,
+    Cluster,
+    OwnNamespace,
+}
+
+/// What an operator must be doing to use a permission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UsedBy {
+    Always,
+    Kind(Kind),
+    /// Any gang scheduler, or for a PodGroup the one that it belongs to.
+    Gangs,
+    Election,
+    Webhook,
+    OwnCertificates,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Permission {
+    pub place: Place,
+    pub resource: Resource,
+    /// With its slash, as in `/exec`.
+    pub subresource: &'static str,
+    pub verbs: &'static [&'static str],
+    pub used_by: UsedBy,
+    /// It covers only the installation's own Secret, Lease or webhook configuration.
+    pub is_for_own_object: bool,
+    /// What is lost without it, if jobs run all the same.
+    pub only_for: Option<&'static str>,
+}
+
+impl Permission {
+    const fn on(self, subresource: &'static str) -> Self {
+        Permission { subresource, ..self }
+    }
+
+    const fn when(self, used_by: UsedBy) -> Self {
+        Permission { used_by, ..self }
+    }
+
+    const fn own(self) -> Self {
+        Permission { is_for_own_object: true, ..self }
+    }
+
+    const fn only_for(self, feature: &'static str) -> Self {
+        Permission { only_for: Some(feature), ..self }
+    }
+}
+
+const fn may(place: Place, verbs: &'static [&'static str], resource: Resource) -> Permission {
+    let used_by = UsedBy::Always;
+    Permission { place, resource, subresource: "", verbs, used_by, is_for_own_object: false, only_for: None }
+}
+
+#[rustfmt::skip]
+pub const PERMISSIONS: &[Permission] = {
+    use Place::*;
+    use Resource::*;
+    use UsedBy::{Election, Gangs, OwnCertificates, Webhook};
+    const MPI: UsedBy = UsedBy::Kind(Kind::Mpi);
+    const MANAGE: &[&str] = &["list", "watch", "create", "update", "delete"];
+    const MAINTAIN: &[&str] = &["list", "watch", "create", "update"];
+    &[
+        may(JobNamespaces, &["get", "list", "watch", "delete"], Job),
+        may(JobNamespaces, &["update"], Job).on("/status"),
+        may(JobNamespaces, &["update"], Job).on("/finalizers"),
+        may(JobNamespaces, &["get", "list", "watch", "create", "patch", "delete"], Pod),
+        may(JobNamespaces, &["list", "watch", "create", "delete"], Service),
+        may(JobNamespaces, &["create"], Event),
+        may(JobNamespaces, &["list"], Event).only_for("saying why a pod's volume does not mount"),
+        may(JobNamespaces, &["get"], Pod).on("/log").only_for("keeping the logs of failed pods"),
+        may(JobNamespaces, &["list", "create", "update"], ConfigMap).only_for("keeping the logs of failed pods"),
+        may(JobNamespaces, MANAGE, Autoscaler).when(UsedBy::Kind(Kind::PyTorch)),
+        may(JobNamespaces, MANAGE, VolcanoPodGroup).when(Gangs),
+        may(JobNamespaces, MANAGE, CoschedulingPodGroup).when(Gangs),
+        // The operator holds pods/exec only in order to grant it to launchers.
+        may(JobNamespaces, &["create"], Pod).on("/exec").when(MPI),
+        may(JobNamespaces, &["get"], Pod).on("/exec").when(MPI).only_for("MPIJobs with --agent-image"),
+        may(JobNamespaces, MAINTAIN, ConfigMap).when(MPI),
+        may(JobNamespaces, &["create"], ServiceAccount).when(MPI),
+        may(JobNamespaces, MAINTAIN, Role).when(MPI),
+        may(JobNamespaces, MAINTAIN, RoleBinding).when(MPI),
+        may(Cluster, &["get", "list", "watch", "update"], WebhookConfiguration).own().when(Webhook),
+        may(Cluster, &["list", "watch"], PriorityClass).when(Gangs).only_for("sizing a partial gang by priority"),
+        may(Cluster, &["get"], Node).only_for("forceDeleteAfterSeconds"),
+        may(OwnNamespace, &["get", "list", "watch"], Secret).own().when(Webhook),
+        may(OwnNamespace, &["update"], Secret).own().when(OwnCertificates),
+        // RBAC cannot limit `create` to a name.
+        may(OwnNamespace, &["create"], Secret).when(OwnCertificates).only_for("restoring a deleted Secret"),
+        may(OwnNamespace, &["get", "update"], Lease).own().when(Election),
+        may(OwnNamespace, &["create"], Lease).when(Election),
+        may(OwnNamespace, &["get"], Pod).only_for("--agent-image=self"),
+        may(OwnNamespace, &["create"], Event).only_for("Events about the webhook"),
+    ]
+};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_follow_the_group_and_the_scope() {
+        for (resource, expected) in [
+            (Resource::Pod, "/api/v1/namespaces/lab/pods"),
+            (Resource::Job, "/apis/kubeflow.org/v1/namespaces/lab/jaxjobs"),
+            (Resource::PriorityClass, "/apis/scheduling.k8s.io/v1/priorityclasses"),
+        ] {
+            assert_eq!(resource.collection(Kind::Jax, Some("lab")), expected);
+        }
+    }
+}

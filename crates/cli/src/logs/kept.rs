@@ -1,0 +1,48 @@
+//! `logs --attempt`: what the operator kept of the pods that failed first.
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, ResourceExt};
+use training_plan::kept_logs;
+
+use super::{Args, COLOURS};
+use crate::cluster::Cluster;
+use crate::job::Job;
+use crate::terminal::{self, clean_output, paint};
+
+/// Returns false if the attempt is the present one and has no kept log, so that its pods should be read.
+pub(super) async fn print(cluster: &Cluster, job: &Job, attempt: i32, args: &Args) -> anyhow::Result<bool> {
+    let (name, present) = (job.object.name_any(), job.status.attempt.unwrap_or(0));
+    if attempt > present {
+        bail!("{job} has no attempt {attempt}; it is at attempt {present}");
+    }
+    let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
+    let map = kept_logs::config_map_name(&name, &job.object.uid().unwrap_or_default());
+    let kept = api.get_opt(&map).await.context("cannot read the kept logs")?;
+    let kept = kept.and_then(|map| map.data).unwrap_or_default();
+    let (mut text, mut attempts_kept) = (String::new(), Vec::new());
+    for failure in &job.status.failures {
+        let Some(log) = kept.get(&kept_logs::key(failure)) else { continue };
+        let rank = failure.pod.strip_prefix(&format!("{name}-")).unwrap_or(&failure.pod);
+        attempts_kept.push(format!("{rank} in attempt {}", failure.attempt));
+        let names = [rank, rank.rsplit_once('-').map_or(rank, |(replica_type, _)| replica_type)];
+        let is_chosen = |choice: &String| names.iter().any(|name| name.eq_ignore_ascii_case(choice));
+        if failure.attempt == attempt && (args.rank.is_empty() || args.rank.iter().any(is_chosen)) {
+            let lines: Vec<&str> = log.lines().collect();
+            let skipped = args.tail.map_or(0, |tail| lines.len().saturating_sub(tail as usize));
+            let prefix = paint(COLOURS[0].on_default(), format!("{rank} |"));
+            let parts = lines[skipped..].iter().flat_map(|line| line.trim_matches('\r').split('\r'));
+            text.extend(parts.map(|part| format!("{prefix} {}\n", clean_output(part))));
+        }
+    }
+    if text.is_empty() && attempt < present && args.tail != Some(0) {
+        let others = if attempts_kept.is_empty() { "none".into() } else { attempts_kept.join(", ") };
+        bail!(
+            "{job} has no such log of attempt {attempt}; the operator keeps those of the latest {} first causes, \
+             and has {others}",
+            kept_logs::FAILURES
+        );
+    }
+    terminal::print(&text)?;
+    Ok(!text.is_empty() || attempt < present)
+}

@@ -1,0 +1,149 @@
+//! Applies what the watches show to the index.
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+use training_api::resources::Resource;
+use training_api::{Job, Kind};
+use training_plan::pod_object::PodObject;
+use training_plan::{Event, Metadata, Object, Observed};
+
+use super::feed::Feed;
+use super::watched::RawObject;
+use crate::context::Context;
+use crate::index::{Entry, Index};
+use crate::job::JobKey;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sighting {
+    /// In a list that was asked for at this time.
+    Listed(Instant),
+    Changed,
+    Deleted,
+}
+
+pub(super) fn pod(context: &Context, _: Feed, pod: PodObject, sighting: Sighting) {
+    let mut index = context.index.lock();
+    let Some(key) = home(&mut index, Resource::Pod, &pod.metadata) else { return };
+    let pod = pod.into_record();
+    observe(&mut index, &key, |observed| match sighting {
+        Sighting::Deleted => observed.lost_pod(pod),
+        _ => observed.saw_pod(pod),
+    });
+}
+
+pub(super) fn other(context: &Context, feed: Feed, object: RawObject, sighting: Sighting) {
+    let (resource, metadata) = (feed.resource, &object.metadata);
+    if let Some(kind) = feed.job_kind() {
+        return job(context, kind, &object, sighting);
+    }
+    if resource == Resource::PriorityClass {
+        return priority_class(context, &object, sighting);
+    }
+    let mut index = context.index.lock();
+    let Some(key) = home(&mut index, resource, metadata) else { return };
+    observe(&mut index, &key, |observed| match (sighting, resource) {
+        (Sighting::Deleted, _) => observed.lost_object(resource, &metadata.name, &metadata.uid),
+        (_, Resource::Service) => observed.saw_object(Object::new(resource, metadata, None)),
+        _ => observed.saw_object(Object::new(resource, metadata, body(&object))),
+    });
+}
+
+/// An object that gets updated is kept whole, since upstream's role may replace it but not patch it.
+fn body(object: &RawObject) -> Option<Box<str>> {
+    let mut body: Value = serde_json::from_str(object.json.get()).ok()?;
+    body["metadata"].as_object_mut()?.remove("managedFields");
+    Some(body.to_string().into())
+}
+
+fn observe(index: &mut Index, key: &JobKey, change: impl FnOnce(&mut Observed) -> bool) {
+    index.update(key, |entry| entry.tracker.observe(change).then(|| entry.wake()));
+}
+
+/// The job name to file an object under. If it was under another before its owner or labels changed, it leaves there.
+fn home(index: &mut Index, resource: Resource, metadata: &Metadata) -> Option<JobKey> {
+    let Metadata { name, namespace, uid, labels, .. } = metadata;
+    // A user's own Service may have the job as its owner.
+    let job = metadata.job().filter(|_| resource != Resource::Service || metadata.is_labelled());
+    let home = job.map(|(kind, job)| JobKey::new(kind, namespace, job));
+    if metadata.is_labelled() && job.is_some_and(|(_, job)| job == labels.job) {
+        return home;
+    }
+    // The name of each of a job's objects starts with the job's.
+    let prefixes = name.match_indices('-').map(|(end, _)| &name[..end]).chain([name.as_str()]);
+    for prefix in prefixes {
+        let mut key = JobKey::new(Kind::PyTorch, namespace, prefix);
+        for kind in Kind::ALL {
+            key.kind = kind;
+            let holds_it = |entry: &mut Entry| entry.tracker.observed.uid_of(resource, name) == Some(uid);
+            if Some(&key) != home.as_ref() && index.get(&key).is_some_and(holds_it) {
+                observe(index, &key, |observed| observed.retain(resource, |known| known != uid));
+            }
+        }
+    }
+    home
+}
+
+fn job(context: &Context, kind: Kind, RawObject { metadata, json }: &RawObject, sighting: Sighting) {
+    let key = JobKey::new(kind, &metadata.namespace, &metadata.name);
+    context.index.lock().update_job(&key, |entry| {
+        if sighting == Sighting::Deleted {
+            return lose_job(entry);
+        }
+        // A list is right even when versions went back, as they do when etcd is restored.
+        let write = &entry.status_write;
+        let overrules = matches!(sighting, Sighting::Listed(asked) if write.last_answered < Some(asked))
+            && write.under_way_since.is_none();
+        match serde_json::from_str::<Box<Job>>(json.get()) {
+            Ok(job) => _ = entry.tracker.saw_job(job, overrules, context.now()).then(|| entry.wake_at_once()),
+            Err(error) => {
+                lose_job(entry);
+                let message = format!("the job is left alone until its status is corrected: {error}");
+                let event = Event::warning(format!("{kind}FailedValidation"), message);
+                context.events.record(&key.with_uid(&metadata.uid), event);
+            }
+        }
+    });
+}
+
+fn lose_job(entry: &mut Entry) {
+    entry.tracker.lost_job();
+    entry.woken_at = None;
+}
+
+fn priority_class(context: &Context, object: &RawObject, sighting: Sighting) {
+    #[derive(Deserialize)]
+    struct PriorityClass {
+        value: i32,
+    }
+    let priorities = &mut context.cluster.lock().priorities;
+    match serde_json::from_str(object.json.get()).ok().filter(|_| sighting != Sighting::Deleted) {
+        Some(PriorityClass { value }) => priorities.insert(object.metadata.name.clone(), value),
+        None => priorities.remove(&object.metadata.name),
+    };
+}
+
+/// What a list is compared by: the UID, except where only the name is kept.
+pub(super) fn identity(feed: Feed, metadata: &Metadata) -> &str {
+    if feed.resource == Resource::PriorityClass { &metadata.name } else { &metadata.uid }
+}
+
+/// Forgets what a complete list did not show, for it went while no watch ran.
+pub(super) fn forget_unlisted(context: &Context, feed: Feed, is_listed: impl Fn(&str) -> bool) {
+    if feed.resource == Resource::PriorityClass {
+        return context.cluster.lock().priorities.retain(|name, _| is_listed(name));
+    }
+    let mut index = context.index.lock();
+    let is_concerned = |entry: &&Entry| match feed.job_kind() {
+        Some(kind) => {
+            entry.key.kind == kind && entry.tracker.job().is_some_and(|job| !is_listed(&job.metadata.uid))
+        }
+        None => true,
+    };
+    for key in Vec::from_iter(index.entries().filter(is_concerned).map(|entry| entry.key.clone())) {
+        match feed.resource {
+            Resource::Job => index.update_job(&key, lose_job),
+            resource => observe(&mut index, &key, |observed| observed.retain(resource, &is_listed)),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Stores a job's status, after the lookups that it depends on, and then lets the writes go that waited for it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use http::Method;
+use serde_json::json;
+use tokio::time::Instant;
+use training_api::resources::Resource;
+use training_api::{API_VERSION, Job};
+use training_plan::{Event, Finding, LogRequest, MissingPods, StatusWrite};
+
+use crate::api::{Api, ApiError, Header};
+use crate::context::Context;
+use crate::index::Entry;
+use crate::job::{JobKey, JobRef};
+use crate::repair::repair_pod;
+use crate::{logs, writer};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// A passing fault is over by then, and needs no Event.
+const FAILURES_BEFORE_EVENT: u32 = 3;
+const LOOKUPS_AT_ONCE: usize = 8;
+
+pub(crate) fn start_storing(context: &Arc<Context>, entry: &mut Entry, mut write: Box<StatusWrite>) {
+    entry.status_write.under_way_since = Some(Instant::now());
+    let (shared, job) = (context.clone(), entry.key.with_uid(&write.uid));
+    let mut logs = entry.status_write.logs.take().filter(|_| !write.change.logs.is_empty());
+    context.spawn(async move {
+        let reply = AssertUnwindSafe(store(&shared, &job, &mut write, &mut logs)).catch_unwind().await;
+        let reply = reply.unwrap_or_else(|_| Err(ApiError::other(anyhow::anyhow!("the operator panicked"))));
+        shared.index.lock().update_job(&job.key, |entry| {
+            (entry.status_write.under_way_since, entry.status_write.last_answered) =
+                (None, Some(Instant::now()));
+            match reply {
+                Ok(stored) => succeeded(&shared, entry, &job, write, stored, logs.unwrap_or_default()),
+                Err(error) => {
+                    entry.status_write.logs = logs;
+                    failed(&shared, entry, &job, &write, &error);
+                }
+            }
+            entry.wake();
+        });
+    });
+}
+
+/// Returns the job as stored. `logs` are read only once, however often the status has to be planned again.
+async fn store(
+    context: &Context,
+    job: &JobRef,
+    write: &mut StatusWrite,
+    logs: &mut Option<Vec<(LogRequest, String)>>,
+) -> Result<Box<Job>, ApiError> {
+    let (key, requests) = (&job.key, std::mem::take(&mut write.change.logs));
+    if !requests.is_empty() {
+        let read = match logs.take() {
+            Some(earlier) => logs::reuse(earlier, requests),
+            None => Box::pin(logs::read(context, key, requests)).await,
+        };
+        read.iter().for_each(|(request, log)| write.change.quote(request, log));
+        *logs = Some(read);
+    }
+    let _slot = context.status_slots[&key.kind].take(&key.namespace).await;
+    if let Some(missing) = &write.change.missing {
+        Box::pin(confirm_gone(&context.api, job, missing)).await?;
+    }
+    let body = json!({
+        "apiVersion": API_VERSION,
+        "kind": key.kind.name(),
+        "metadata": {"name": key.name, "namespace": key.namespace, "uid": job.uid, "resourceVersion": write.version},
+        "status": write.change.status,
+    });
+    let path = key.path(Resource::Job, &key.name) + "/status";
+    let reply = Box::pin(context.api.write(Method::PUT, &path, body)).await?;
+    serde_json::from_slice(&reply).map_err(ApiError::other)
+}
+
+/// A pod that the watch does not show may only have lost its labels, or be another operator's new one.
+async fn confirm_gone(api: &Api, job: &JobRef, missing: &MissingPods) -> Result<(), ApiError> {
+    let is_there = |name: String| async move {
+        let found = match api.get::<Header>(&job.key.path(Resource::Pod, &name)).await {
+            Err(error) if error.code == 404 => return Ok(false),
+            found => missing.examine(&found?.metadata),
+        };
+        if let Finding::Unlabelled(patch) = &found {
+            repair_pod(api, job, &name, patch).await?;
+        }
+        Ok::<_, ApiError>(found != Finding::Another)
+    };
+    let names: Vec<String> = missing.names().map(String::from).collect();
+    let lookups = futures::stream::iter(names).map(is_there).buffer_unordered(LOOKUPS_AT_ONCE);
+    match lookups.try_fold(false, |any, is_there| async move { Ok(any || is_there) }).await? {
+        true => Err(ApiError::outdated("the watch has yet to show a pod")),
+        false => Ok(()),
+    }
+}
+
+fn succeeded(
+    context: &Arc<Context>,
+    entry: &mut Entry,
+    job: &JobRef,
+    mut write: Box<StatusWrite>,
+    stored: Box<Job>,
+    logs: Vec<(LogRequest, String)>,
+) {
+    entry.status_write.failures_in_a_row = 0;
+    entry.tracker.stored(&mut write, stored, context.now());
+    write
+        .change
+        .transitions
+        .iter()
+        .for_each(|transition| context.metrics.count_transition(&job.key, *transition));
+    write.change.events.into_iter().for_each(|event| context.events.record(job, event));
+    writer::start_sending(context, entry);
+    logs::start_keeping(context, job, logs);
+}
+
+fn failed(context: &Context, entry: &mut Entry, job: &JobRef, write: &StatusWrite, error: &ApiError) {
+    let has_newer_job =
+        entry.tracker.job().is_none_or(|known| known.metadata.resource_version != write.version);
+    if error.is_outdated() && has_newer_job {
+        return;
+    }
+    let failures = &mut entry.status_write.failures_in_a_row;
+    let delay = (FIRST_RETRY * (1 << (*failures).min(8))).min(LONGEST_RETRY);
+    *failures = failures.saturating_add(1);
+    entry.no_pass_before = Instant::now() + delay.max(error.retry_after);
+    if error.is_outdated() {
+        return;
+    }
+    let JobKey { kind, namespace, name } = &job.key;
+    tracing::warn!(kind = kind.name(), namespace = &**namespace, job = &**name, %error, "cannot store the status");
+    context.metrics.count_error(*kind);
+    if *failures == FAILURES_BEFORE_EVENT {
+        let message = format!(
+            "Cannot store the job's status, so it is out of date and no failure is acted on: {error}"
+        );
+        context.events.record(job, Event::warning("FailedUpdateStatus", message));
+    }
+}

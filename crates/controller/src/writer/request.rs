@@ -1,0 +1,135 @@
+//! Sends one write and says how it went.
+
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+use http::Method;
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use training_api::resources::Resource;
+use training_plan::{Action, Metadata, Outcome, Recipe, Refusal, RefusalCause, Verb};
+
+use crate::api::{Api, ApiError, Header};
+use crate::job::JobRef;
+use crate::repair::repair_pod;
+
+pub(super) struct Answer {
+    pub(super) outcome: Outcome,
+    /// This request changed something, as opposed to finding it done.
+    pub(super) took_effect: bool,
+}
+
+impl From<Outcome> for Answer {
+    fn from(outcome: Outcome) -> Answer {
+        Answer { outcome, took_effect: false }
+    }
+}
+
+fn refused(cause: RefusalCause, message: impl Into<String>) -> Outcome {
+    Outcome::Refused(Refusal { cause, message: message.into(), retry_after: SignedDuration::ZERO })
+}
+
+fn classify(error: ApiError) -> Outcome {
+    let cause = match error.code {
+        403 if error.message.contains("quota") => RefusalCause::Quota,
+        // A pod webhook that is down refuses with 500.
+        500 if error.message.contains("webhook") => RefusalCause::Rejected,
+        400 | 402..=407 | 410..=428 => RefusalCause::Rejected,
+        _ => RefusalCause::Unknown,
+    };
+    let retry_after = error.retry_after.try_into().unwrap_or_default();
+    Outcome::Refused(Refusal { cause, message: error.message, retry_after })
+}
+
+pub(super) async fn perform(api: &Api, job: &JobRef, action: &Action) -> Answer {
+    match AssertUnwindSafe(send(api, job, action)).catch_unwind().await {
+        Ok(Ok(answer)) => answer,
+        Ok(Err(error)) => classify(error).into(),
+        Err(_) => {
+            let message = "the operator cannot build this object; please report this with its log";
+            refused(RefusalCause::Rejected, message).into()
+        }
+    }
+}
+
+async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiError> {
+    let path = match action.verb {
+        Verb::Create(_) => job.key.collection(action.resource),
+        _ => job.key.path(action.resource, &action.name),
+    };
+    let delete = |preconditions: Value, grace: Option<u32>| json!({"preconditions": preconditions, "gracePeriodSeconds": grace, "propagationPolicy": "Background"});
+    let write = |method, body| api.write(method, &path, body);
+    let reply = match &action.verb {
+        Verb::Create(recipe) => write(Method::POST, recipe.build()).await,
+        Verb::Update(body) => write(Method::PUT, (**body).clone()).await,
+        Verb::Repair(patch) => Box::pin(repair_pod(api, job, &action.name, patch)).await,
+        Verb::Stop { uid } => {
+            write(Method::PATCH, json!({"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": 1}}))
+                .await
+        }
+        Verb::Delete { uid, version } => {
+            write(Method::DELETE, delete(json!({"uid": uid, "resourceVersion": version}), None)).await
+        }
+        Verb::ForceDelete { uid, node } => match is_node_lost(api, job, node).await? {
+            true => write(Method::DELETE, delete(json!({"uid": uid}), Some(0))).await,
+            false => return Ok(Outcome::Postponed.into()),
+        },
+    };
+    match (reply, &action.verb) {
+        (Ok(_), _) => Ok(Answer { outcome: Outcome::Done, took_effect: true }),
+        (Err(error), Verb::Create(recipe)) if error.reason == "AlreadyExists" => {
+            Ok(Box::pin(whose_name(api, job, action, recipe)).await?.into())
+        }
+        (Err(error), _) if !action.is_create() && error.is_outdated() => Ok(Outcome::Done.into()),
+        (Err(error), _) => Err(error),
+    }
+}
+
+async fn whose_name(api: &Api, job: &JobRef, action: &Action, recipe: &Recipe) -> Result<Outcome, ApiError> {
+    let resource = action.resource;
+    if resource == Resource::ServiceAccount {
+        return Ok(Outcome::Done);
+    }
+    let Some(Header { metadata }) = api.find(&job.key.collection(resource), &action.name).await? else {
+        return Ok(Outcome::Postponed);
+    };
+    let owner = metadata.controller();
+    if owner.is_none_or(|owner| *owner.uid != *job.uid) {
+        let owner = owner.map_or("no job".into(), |owner| format!("{} {}", owner.kind, owner.name));
+        let message = format!(
+            "the name is taken by an object that belongs to {owner}; delete that, or rename this job"
+        );
+        return Ok(refused(RefusalCause::NameTaken, message));
+    }
+    if !is_watched(resource, &metadata) {
+        if resource != Resource::Pod {
+            return Ok(refused(
+                RefusalCause::NameTaken,
+                "the existing one has lost the job's labels; delete it",
+            ));
+        }
+        let patch =
+            json!({"metadata": {"uid": metadata.uid, "labels": recipe.build()["metadata"]["labels"]}});
+        api.write(Method::PATCH, &job.key.path(resource, &action.name), patch).await?;
+    }
+    // The watch will show it in a moment.
+    Ok(Outcome::Postponed)
+}
+
+/// Whether it has the labels by which objects of its type reach the index.
+fn is_watched(resource: Resource, metadata: &Metadata) -> bool {
+    match resource {
+        Resource::Pod | Resource::Service => metadata.is_labelled(),
+        Resource::ConfigMap | Resource::Role | Resource::RoleBinding => metadata.labels.mpi_object.is_some(),
+        _ => true,
+    }
+}
+
+async fn is_node_lost(api: &Api, job: &JobRef, node: &str) -> Result<bool, ApiError> {
+    let node: Value = match api.get(&job.key.path(Resource::Node, node)).await {
+        Err(error) if error.code == 404 => return Ok(true),
+        reply => reply?,
+    };
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    Ok(!conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
+}

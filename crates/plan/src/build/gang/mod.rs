@@ -1,0 +1,103 @@
+//! Gang scheduling: the PodGroup that all schedulers share, and one file for what is each one's own.
+
+mod coscheduling;
+mod requests;
+mod volcano;
+
+use serde_json::Value;
+use training_api::SchedulingPolicy;
+use training_api::resources::Resource;
+
+use super::{Builder, Cluster, WantedObject};
+use crate::model::{Job, Replica, Role};
+use crate::quantity::Amount;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GangScheduler {
+    Volcano,
+    SchedulerPlugins { scheduler_name: String },
+}
+
+pub(crate) trait Scheduler {
+    fn resource(&self) -> Resource;
+
+    /// Adds the fields that only this scheduler has.
+    fn finish_group(&self, group: WantedObject, policy: &SchedulingPolicy) -> WantedObject;
+
+    /// Makes a pod a member of its job's group.
+    fn mark_pod(&self, job: &Job, role: &Role, metadata: &mut Value);
+
+    /// Why no pod may be created yet, given the stored group, which is null until it exists.
+    fn why_queued(&self, _job: &Job, _group: &Value) -> Option<String> {
+        None
+    }
+}
+
+impl GangScheduler {
+    /// Reads `--gang-scheduler-name`. Exactly `None` means off, as it does upstream.
+    pub fn from_flag(name: &str) -> Option<GangScheduler> {
+        match name {
+            "" | "None" => None,
+            _ if name.eq_ignore_ascii_case("volcano") => Some(GangScheduler::Volcano),
+            _ => Some(GangScheduler::SchedulerPlugins { scheduler_name: name.into() }),
+        }
+    }
+
+    pub(crate) fn scheduler(&self) -> &'static dyn Scheduler {
+        match self {
+            GangScheduler::Volcano => &volcano::Volcano,
+            GangScheduler::SchedulerPlugins { .. } => &coscheduling::Coscheduling,
+        }
+    }
+
+    pub(crate) fn scheduler_name(&self) -> &str {
+        match self {
+            GangScheduler::Volcano => "volcano",
+            GangScheduler::SchedulerPlugins { scheduler_name } => scheduler_name,
+        }
+    }
+
+    /// The type of this scheduler's PodGroup.
+    pub fn resource(&self) -> Resource {
+        self.scheduler().resource()
+    }
+
+    /// A group that has lost a member is queued again, and its other members' resources then count against it.
+    /// It would never be readmitted, so meanwhile it asks only for what the replicas `is_held` do not hold.
+    pub(super) fn pod_group(
+        &self,
+        builder: &Builder,
+        cluster: &Cluster,
+        is_held: &dyn Fn(Replica) -> bool,
+    ) -> WantedObject {
+        let job = &builder.job;
+        let unset = SchedulingPolicy::default();
+        let policy = job.policy.run.scheduling_policy.as_ref().unwrap_or(&unset);
+        // scheduler-plugins refuses an empty gang.
+        let members = policy.min_available.unwrap_or(job.total_replicas().max(1) as i32);
+        let mut needed: requests::Amounts = match &policy.min_resources {
+            Some(given) => given
+                .iter()
+                .filter_map(|(name, amount)| Some((name.clone(), Amount::from_json(&amount.0)?)))
+                .collect(),
+            None => requests::of_gang(job, &cluster.priorities, members),
+        };
+        let held = job.roles.iter().enumerate().map(|(position, role)| {
+            (
+                role,
+                (0..role.replicas).filter(|&index| is_held(Replica { role: position, index })).count() as u32,
+            )
+        });
+        for (name, held) in requests::of_pods(held) {
+            needed.entry(name).and_modify(|amount| amount.nanos = (amount.nanos - held.nanos).max(0));
+        }
+        // PodGroups take no fractions as numbers.
+        let needed: Value = needed.into_iter().map(|(name, amount)| (name, amount.to_string())).collect();
+        let group = WantedObject::new(builder, self.resource(), &job.name)
+            .before_pods()
+            .initially(&["metadata", "annotations"], job.annotations.iter().cloned().collect::<Value>())
+            .field(&["spec", "minMember"], members)
+            .field(&["spec", "minResources"], needed);
+        self.scheduler().finish_group(group, policy)
+    }
+}

@@ -1,0 +1,56 @@
+//! The owner reference and the labels that tie an object to its job.
+
+use serde_json::{Value, json};
+use training_api::resources::Resource;
+use training_api::{API_VERSION, label};
+
+use crate::model::{Job, Replica};
+
+pub(crate) fn owner_references(job: &Job) -> Value {
+    json!([{
+        "apiVersion": API_VERSION,
+        "kind": job.kind.name(),
+        "name": job.name,
+        "uid": job.uid,
+        "controller": true,
+        "blockOwnerDeletion": true,
+    }])
+}
+
+/// An object with its type, its name and the job as its owner.
+pub(crate) fn owned_object(job: &Job, resource: Resource, name: &str) -> Value {
+    let metadata =
+        json!({"name": name, "namespace": job.namespace, "ownerReferences": owner_references(job)});
+    Value::from_iter([
+        ("apiVersion", resource.api_version().into()),
+        ("kind", resource.kind().into()),
+        ("metadata", metadata),
+    ])
+}
+
+/// The labels that select one replica, or the whole job.
+pub(super) fn selector_labels(job: &Job, replica: Option<Replica>) -> Vec<(&'static str, String)> {
+    let mut labels =
+        vec![(label::JOB_NAME, job.name.clone()), (label::OPERATOR_NAME, job.kind.controller().into())];
+    if let Some(replica) = replica {
+        let role = &job.roles[replica.role];
+        labels.push((label::REPLICA_TYPE, role.label.clone()));
+        labels.extend(role.is_indexed.then(|| (label::REPLICA_INDEX, replica.index.to_string())));
+    }
+    labels
+}
+
+pub(super) fn pod_labels(job: &Job, replica: Replica) -> Vec<(&'static str, String)> {
+    let mut labels = selector_labels(job, Some(replica));
+    let leads = job.roles[replica.role].name != "Worker" || replica.index == 0;
+    labels.extend(
+        (job.leader_position == Some(replica.role) && leads).then(|| (label::JOB_ROLE, "master".into())),
+    );
+    labels
+}
+
+/// A strategic merge patch that gives one version of a pod back its labels and its owner.
+pub(crate) fn repair_patch(job: &Job, replica: Replica, version: &str) -> Value {
+    let labels: Value = pod_labels(job, replica).into_iter().collect();
+    json!({"metadata": {"resourceVersion": version, "labels": labels, "ownerReferences": owner_references(job)}})
+}

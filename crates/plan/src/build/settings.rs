@@ -1,0 +1,49 @@
+//! What the operator's flags and the cluster contribute to a plan.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use training_api::ServiceMode;
+
+use super::{GangScheduler, InitTemplate};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub gang: Option<GangScheduler>,
+    /// An image with this binary at `/manager`, for the injected init containers.
+    pub agent_image: Option<String>,
+    pub pytorch_init_image: String,
+    /// Lookups of the Master before a Worker gives up; `None` waits without limit.
+    pub pytorch_init_max_tries: Option<u32>,
+    pub pytorch_init_template: Option<InitTemplate>,
+    pub mpi_delivery_image: String,
+    pub default_service_mode: ServiceMode,
+    /// The cluster's DNS domain, for the search entry of `serviceMode: Shared`.
+    pub cluster_domain: String,
+    /// Follows `.svc` in `TF_CONFIG`.
+    pub tf_config_domain: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            gang: None,
+            agent_image: None,
+            pytorch_init_image: "alpine:3.22".into(),
+            pytorch_init_max_tries: None,
+            pytorch_init_template: None,
+            mpi_delivery_image: "ghcr.io/kubeflow/training-v1/kubectl-delivery:latest".into(),
+            default_service_mode: ServiceMode::PerReplica,
+            cluster_domain: "cluster.local".into(),
+            tf_config_domain: None,
+        }
+    }
+}
+
+/// What all jobs share.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub settings: Arc<Settings>,
+    /// The value of each PriorityClass that could be read.
+    pub priorities: HashMap<String, i32>,
+}

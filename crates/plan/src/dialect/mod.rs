@@ -1,0 +1,3 @@
+//! Between a stored job and the model. Each API version is one dialect.
+
+pub(crate) mod v1;

@@ -1,0 +1,195 @@
+//! Between `status` and the engine's state. The conditions are read here, and written from the engine's news.
+
+use std::collections::BTreeMap;
+
+use training_api::{self as api, JobStatus, Kind, ReplicaStatus, Tracking, condition};
+
+use crate::model::*;
+
+fn read_set(stored: &BTreeMap<String, String>) -> ReplicaSet {
+    stored.iter().map(|(role, indexes)| (role, IndexSet::parse(indexes))).collect()
+}
+
+fn write_set(set: &ReplicaSet) -> BTreeMap<String, String> {
+    set.roles().map(|(role, indexes)| (role.clone(), indexes.to_string())).collect()
+}
+
+fn read_stage(status: &JobStatus, tracking: &Tracking) -> Stage {
+    if let Some(verdict) = status.verdict() {
+        return Stage::Ended(Ending {
+            has_succeeded: verdict.kind == condition::SUCCEEDED,
+            // Upstream left out the completion time after a permanent exit code.
+            time: status.completion_time.or(verdict.last_transition_time),
+            stops_pods: tracking.stop_pods,
+            elastic_role: Some(tracking.remove_unstarted.clone()).filter(|role| !role.is_empty()),
+            spec_hash: u64::from_str_radix(&tracking.spec_hash, 16).ok(),
+        });
+    }
+    match status.state() {
+        condition::SUSPENDED => Stage::Suspended,
+        condition::RUNNING => Stage::Running,
+        restarting @ condition::RESTARTING => {
+            Stage::Restarting { since: status.holds(restarting).and_then(|held| held.last_transition_time) }
+        }
+        _ => Stage::Starting,
+    }
+}
+
+pub(crate) fn read_state(status: &JobStatus) -> State {
+    let untracked = Tracking::default();
+    let tracking = status.tracking.as_deref().unwrap_or(&untracked);
+    let roles = || status.replica_statuses.iter();
+    State {
+        origin: match &status.tracking {
+            Some(_) => Origin::ThisOperator,
+            None if status.conditions.is_empty() => Origin::Nobody,
+            None => Origin::Upstream,
+        },
+        stage: read_stage(status, tracking),
+        generation: status.observed_generation,
+        counts: roles()
+            .map(|(role, stored)| {
+                let ReplicaStatus { active, ready, pending, terminating, succeeded, failed, .. } = **stored;
+                (role.clone(), Counts { active, ready, pending, terminating, succeeded, failed })
+            })
+            .collect(),
+        epoch: Epoch {
+            number: tracking.epoch,
+            created: read_set(&tracking.created),
+            succeeded: roles()
+                .map(|(role, stored)| (role, IndexSet::parse(&stored.succeeded_indexes)))
+                .collect(),
+            outdated: tracking.outdated.clone(),
+            all_started: tracking.all_started,
+            awaiting_reports_since: tracking.awaiting_reports_since,
+        },
+        previous_epoch: (tracking.previous_epoch.as_ref()).map(|stored| PreviousEpoch {
+            succeeded: read_set(&stored.succeeded),
+            has_failed: stored.failed,
+        }),
+        unstamped_epoch: tracking.unstamped_epoch,
+        retired: tracking.retired.clone(),
+        attempt: status.attempt.unwrap_or(0),
+        restarts: status.restarts.unwrap_or(0),
+        container_restarts: status.container_restarts,
+        failures: status.failures.iter().cloned().map(read_failure).collect(),
+        timing: Timing {
+            start: status.start_time,
+            attempt_start: tracking.attempt_start_time,
+            paused_since: tracking.paused_since,
+            paused_seconds: tracking.paused_seconds,
+        },
+        backoff: Backoff {
+            no_pods_before: tracking.restart_time,
+            quick_restarts: tracking.quick_restarts,
+            replaced: read_set(&tracking.replaced),
+        },
+        blocked: (status.blocked.as_deref().cloned())
+            .map(|api::Blocked { reason, message, since }| Blocked { reason, message, since }),
+        service_mode: tracking.service_mode,
+        unapplied_edit: status.unapplied_edit.clone(),
+    }
+}
+
+fn read_failure(stored: api::Failure) -> Failure {
+    let api::Failure { time, attempt, pod, node, container, exit_code, reason, message, counted } = stored;
+    Failure { time, attempt, pod, node, container, exit_code, reason, message, has_spent_a_restart: counted }
+}
+
+pub(crate) fn write_failure(failure: Failure) -> api::Failure {
+    let Failure { time, attempt, pod, node, container, exit_code, reason, message, has_spent_a_restart } =
+        failure;
+    api::Failure {
+        time,
+        attempt,
+        pod,
+        node,
+        container,
+        exit_code,
+        reason,
+        message,
+        counted: has_spent_a_restart,
+    }
+}
+
+/// `stored` with all but its conditions brought up to date.
+pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobStatus {
+    let is_ours = state.origin == Origin::ThisOperator;
+    let replica_statuses = write_counts(job, &state, stored);
+    let ready: i32 = state.counts.values().map(|counts| counts.ready).sum();
+    let ending = match &state.stage {
+        Stage::Ended(ending) => Some(ending),
+        _ => None,
+    };
+    let has_just_ended = stored.verdict().is_none();
+    let tracking = Tracking {
+        epoch: state.epoch.number,
+        unstamped_epoch: state.unstamped_epoch,
+        service_mode: state.service_mode,
+        created: write_set(&state.epoch.created),
+        retired: state.retired,
+        outdated: state.epoch.outdated,
+        attempt_start_time: state.timing.attempt_start,
+        all_started: state.epoch.all_started,
+        restart_time: state.backoff.no_pods_before,
+        quick_restarts: state.backoff.quick_restarts,
+        replaced: write_set(&state.backoff.replaced),
+        previous_epoch: (state.previous_epoch).map(|previous| api::PreviousEpoch {
+            succeeded: write_set(&previous.succeeded),
+            failed: previous.has_failed,
+        }),
+        awaiting_reports_since: state.epoch.awaiting_reports_since,
+        paused_since: state.timing.paused_since,
+        paused_seconds: state.timing.paused_seconds,
+        stop_pods: ending.is_some_and(|ending| ending.stops_pods),
+        remove_unstarted: ending.and_then(|ending| ending.elastic_role.clone()).unwrap_or_default(),
+        spec_hash: ending
+            .and_then(|ending| ending.spec_hash)
+            .map(|hash| format!("{hash:016x}"))
+            .unwrap_or_default(),
+    };
+    JobStatus {
+        conditions: stored.conditions.clone(),
+        replica_statuses,
+        start_time: state.timing.start,
+        completion_time: ending
+            .filter(|_| has_just_ended)
+            .map_or(stored.completion_time, |ending| ending.time),
+        last_reconcile_time: stored.last_reconcile_time,
+        observed_generation: state.generation,
+        ready: ending.is_none().then(|| format!("{ready}/{}", job.total_replicas())),
+        attempt: is_ours.then_some(state.attempt).or(stored.attempt),
+        restarts: is_ours.then_some(state.restarts).or(stored.restarts),
+        container_restarts: state.container_restarts,
+        unapplied_edit: state.unapplied_edit,
+        blocked: (state.blocked)
+            .map(|Blocked { reason, message, since }| Box::new(api::Blocked { reason, message, since })),
+        failures: state.failures.into_iter().map(write_failure).collect(),
+        tracking: is_ours.then(|| Box::new(tracking)),
+    }
+}
+
+fn write_counts(job: &Job, state: &State, stored: &JobStatus) -> BTreeMap<String, Box<ReplicaStatus>> {
+    let mut statuses = BTreeMap::new();
+    if job.kind == Kind::Mpi && !state.counts.is_empty() && stored.verdict().is_none() {
+        statuses.extend(job.kind.replica_types().iter().map(|name| (name.to_string(), Box::default())));
+    }
+    for (name, counts) in &state.counts {
+        let Counts { active, ready, pending, terminating, succeeded, failed } = *counts;
+        let old = stored.replica_statuses.get(name).map(|old| (**old).clone()).unwrap_or_default();
+        let selector = job.role(name).filter(|_| job.kind.is_scalable()).map(|role| job.selector(role));
+        let status = ReplicaStatus {
+            active,
+            succeeded,
+            failed,
+            ready,
+            pending,
+            terminating,
+            succeeded_indexes: state.epoch.succeeded.of(name).to_string(),
+            selector: selector.unwrap_or(old.selector),
+            label_selector: old.label_selector,
+        };
+        statuses.insert(name.clone(), Box::new(status));
+    }
+    statuses
+}

@@ -1,0 +1,222 @@
+//! What a failed pod says about why it failed, and which of several failures came first.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::pass::Pass;
+use super::{LogPlace, WantedLog};
+use crate::model::{Failure, Replica, Role};
+use crate::observed::{Container, ContainerRole, Exit, KUBELET_DISRUPTIONS, Pod, PodCondition};
+use crate::{excerpt, text};
+
+const DELETED: &str = "PodDeleted";
+pub(super) const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
+/// The values of [`Incident::category`], and the one cause that is no incident.
+pub(crate) const RESTART_CAUSES: [&str; 5] = ["Error", "OOMKilled", DELETED, "Disruption", STARTUP_DEADLINE];
+/// A kubelet stamps its own disruption once the pod has stopped, which is up to a grace period after it began.
+const USUAL_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(30);
+
+/// One replica's failure, with all that the rules read.
+#[derive(Clone)]
+pub(super) struct Incident {
+    pub(super) replica: Replica,
+    /// Absent if nothing is known but that the pod is gone.
+    pub(super) pod_uid: Option<Box<str>>,
+    /// Something outside the pod ended it.
+    pub(super) is_disruption: bool,
+    /// The kubelet has yet to report the pod's last phase, and with it any disruption of its own making.
+    pub(super) is_provisional: bool,
+    pub(super) exits: Vec<FailedContainer>,
+    pub(super) conditions: Vec<PodCondition>,
+    pub(super) failure: Failure,
+    /// The container whose log is worth keeping, and its termination message.
+    log: Option<(String, String)>,
+}
+
+#[derive(Clone)]
+pub(super) struct FailedContainer {
+    pub(super) name: String,
+    pub(super) code: i32,
+    pub(super) is_part_of_training: bool,
+}
+
+/// Whether a container's exits and restarts count. A proxy's say nothing about the training.
+pub(super) fn is_part_of_training(role: &Role, container: &Container) -> bool {
+    container.role != ContainerRole::Sidecar
+        && container.name != "istio-proxy"
+        && role.container(&container.name).is_some()
+}
+
+/// The container that failed, the main one if it did.
+fn culprit<'a>(role: &Role, pod: &'a Pod) -> Option<(&'a Container, &'a Exit)> {
+    let failed = pod.containers().iter().filter_map(|container| Some((container, container.exit.as_ref()?)));
+    // Any init container can fail a pod, whoever added it.
+    failed
+        .filter(|(container, _)| {
+            is_part_of_training(role, container) || container.role == ContainerRole::Init
+        })
+        .min_by_key(|(container, _)| (container.role != ContainerRole::Init, !role.is_main(&container.name)))
+}
+
+/// The exit that ends the replica. The pod's phase follows seconds later, and never while a proxy runs on.
+fn fatal_exit<'a>(role: &Role, pod: &'a Pod) -> Option<&'a Exit> {
+    let (container, exit) = culprit(role, pod)?;
+    let is_fatal = role.is_main(&container.name) || container.role == ContainerRole::Init;
+    (is_fatal && !pod.restarts_containers && !exit.is_invented()).then_some(exit)
+}
+
+impl Incident {
+    /// For a pod of the current epoch that has not succeeded.
+    pub(super) fn of(pass: &Pass, replica: Replica, pod: &Pod, is_present: bool) -> Option<Incident> {
+        let exit = fatal_exit(&pass.job.roles[replica.role], pod);
+        if !(pod.is_finished() || pod.interrupted || (exit.is_some() && pod.started)) {
+            return None;
+        }
+        let is_disruption = !pod.was_undisturbed_at(exit.and_then(|exit| exit.time));
+        Some(Incident::describe(pass, replica, pod, is_present, is_disruption))
+    }
+
+    /// For a pod that we are removing: what befell it before that.
+    pub(super) fn before_removal(
+        pass: &Pass,
+        replica: Replica,
+        pod: &Pod,
+        is_present: bool,
+    ) -> Option<Incident> {
+        let exit = fatal_exit(&pass.job.roles[replica.role], pod);
+        let is_earlier =
+            |exit: &Exit| pod.deletion.is_none_or(|asked| exit.time.is_some_and(|time| time < asked));
+        let is_disruption = pod.started && pod.is_disrupted_by_kubelet();
+        (is_disruption || exit.is_some_and(is_earlier))
+            .then(|| Incident::describe(pass, replica, pod, is_present, is_disruption))
+    }
+
+    pub(super) fn lost(pass: &Pass, replica: Replica, name: &str) -> Incident {
+        Incident {
+            replica,
+            pod_uid: None,
+            is_disruption: true,
+            is_provisional: false,
+            exits: Vec::new(),
+            conditions: Vec::new(),
+            failure: failure(pass, name, DELETED),
+            log: None,
+        }
+    }
+
+    fn describe(pass: &Pass, replica: Replica, pod: &Pod, is_present: bool, is_disruption: bool) -> Incident {
+        let role = &pass.job.roles[replica.role];
+        let culprit = culprit(role, pod);
+        let exit = culprit.map(|(_, exit)| exit);
+        let reason = exit.map(|exit| &*exit.reason).filter(|reason| !reason.is_empty()).unwrap_or("Error");
+        let last_words = exit.map_or("", |exit| &exit.message);
+        let mut failure = Failure {
+            time: exit.and_then(|exit| exit.time).or(pod.completed).or(Some(pass.stamp)),
+            node: pod.node.to_string(),
+            container: culprit.map(|(container, _)| container.name.clone()).unwrap_or_default(),
+            exit_code: exit.map(|exit| exit.code),
+            message: excerpt::of_log(last_words),
+            ..failure(pass, &pod.name, reason)
+        };
+        let marked = pod.disruption().filter(|_| is_disruption);
+        let outside = pod
+            .status_reason()
+            .or(marked.map(|condition| (&*condition.reason, &*condition.message)))
+            .or(is_disruption.then_some((DELETED, "")));
+        if let Some((reason, message)) = outside {
+            failure.reason = text::head(if reason.is_empty() { "DisruptionTarget" } else { reason });
+            failure.message = text::head(message);
+            let times = [marked.and_then(|condition| condition.time), pod.deletion, failure.time];
+            failure.time = times.into_iter().flatten().min();
+        }
+        let exits = pod.containers().iter().filter_map(|container| {
+            let is_part_of_training = is_part_of_training(role, container);
+            Some(FailedContainer {
+                name: container.name.clone(),
+                code: container.exit.as_ref()?.code,
+                is_part_of_training,
+            })
+        });
+        let is_to_blame = |condition: &&PodCondition| is_disruption || condition.kind != "DisruptionTarget";
+        let speaker =
+            culprit.map(|(container, _)| &container.name).or(role.main_container().map(|main| &main.name));
+        let has_log = is_present && !pod.is_node_silent && (pod.started || culprit.is_some());
+        Incident {
+            replica,
+            pod_uid: Some(pod.uid.clone()),
+            is_disruption,
+            is_provisional: is_present && !pod.is_finished() && !is_disruption,
+            exits: exits.collect(),
+            conditions: pod.conditions().iter().filter(is_to_blame).cloned().collect(),
+            failure,
+            log: speaker
+                .filter(|name| has_log && role.shares_log_of(name))
+                .map(|name| (name.clone(), last_words.into())),
+        }
+    }
+
+    /// A label for metrics.
+    pub(super) fn category(&self) -> &'static str {
+        match (&*self.failure.reason, self.failure.exit_code) {
+            (DELETED, _) => DELETED,
+            ("OOMKilled", _) => "OOMKilled",
+            (_, Some(_)) if !self.is_disruption => "Error",
+            _ => "Disruption",
+        }
+    }
+
+    /// `recorded` is this incident's entry in the state.
+    pub(super) fn wanted_log(&self, recorded: &Failure) -> Option<WantedLog> {
+        let (container, last_words) = self.log.clone()?;
+        let is_quoted = recorded.exit_code.is_some() && recorded.message == excerpt::of_log(&last_words);
+        Some(WantedLog {
+            pod: recorded.pod.clone(),
+            container,
+            previous: false,
+            place: LogPlace::Failure(recorded.clone()),
+            preface: (is_quoted && !self.is_disruption).then(String::new),
+            last_words,
+        })
+    }
+}
+
+/// A failure of `pod`, now and in this attempt.
+pub(super) fn failure(pass: &Pass, pod: &str, reason: &str) -> Failure {
+    let (time, attempt) = (Some(pass.stamp), pass.state.attempt);
+    Failure { time, attempt, pod: pod.into(), reason: text::head(reason), ..Failure::default() }
+}
+
+/// One line for conditions and Events.
+pub(crate) fn summary(failure: &Failure) -> String {
+    let Failure { pod, container, reason, .. } = failure;
+    match failure.exit_code {
+        Some(code) => format!("pod {pod} failed: container {container} exited with code {code} ({reason})"),
+        None if reason == DELETED => format!("pod {pod} was deleted"),
+        None => format!("pod {pod} failed ({reason})"),
+    }
+}
+
+/// When a failure began. Times have whole seconds; within one, a process that was killed comes before those
+/// that then gave up or aborted.
+pub(super) fn onset(failure: &Failure) -> (Option<Timestamp>, u8) {
+    let lead =
+        KUBELET_DISRUPTIONS.contains(&&*failure.reason).then_some(USUAL_GRACE_PERIOD).unwrap_or_default();
+    (
+        failure.time.and_then(|time| time.checked_sub(lead).ok()),
+        order_within_a_second(failure.exit_code, &failure.reason),
+    )
+}
+
+pub(super) fn order_within_a_second(code: Option<i32>, reason: &str) -> u8 {
+    match (code, reason) {
+        (Some(1 | 134 | 143), "Error") => 2,
+        (Some(_), "Error") => 1,
+        _ => 0,
+    }
+}
+
+/// Sorts the likeliest first cause first.
+pub(super) fn causal_order(failure: &Failure) -> impl Ord + use<> {
+    // A pod that went unseen has no time of its own, and others may have failed since.
+    let went_unseen = failure.reason == DELETED && failure.node.is_empty();
+    (!went_unseen, onset(failure))
+}

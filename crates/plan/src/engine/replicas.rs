@@ -1,0 +1,260 @@
+//! Matches the job's pods with the replicas that it wants.
+
+use std::collections::HashSet;
+
+use super::incident::{self, Incident};
+use super::pass::Pass;
+use crate::build::Presence;
+use crate::model::{IndexSet, Job, Origin, Replica, ReplicaSet};
+use crate::observed::{Phase, Pod};
+
+/// How one replica stands.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Standing<'a> {
+    NoPod,
+    /// Pending or running.
+    Live(&'a Pod),
+    /// The pod may be gone; the replica does not run again.
+    Succeeded,
+    /// The failure is tolerated or not yet dealt with. The pod may be gone.
+    Failed(Option<&'a Pod>),
+    /// A pod on its way out still holds the name.
+    Leaving(&'a Pod),
+}
+
+impl<'a> Standing<'a> {
+    pub(super) fn pod(&self) -> Option<&'a Pod> {
+        match *self {
+            Standing::Live(pod) | Standing::Leaving(pod) => Some(pod),
+            Standing::Failed(pod) => pod,
+            Standing::NoPod | Standing::Succeeded => None,
+        }
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self, Standing::Live(pod) if pod.is_running())
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        match self {
+            Standing::Live(pod) => pod.started,
+            Standing::Succeeded | Standing::Failed(_) => true,
+            Standing::NoPod | Standing::Leaving(_) => false,
+        }
+    }
+
+    pub(super) fn presence(&self) -> Presence {
+        match self {
+            Standing::NoPod => Presence::Missing,
+            Standing::Succeeded | Standing::Failed(None) => Presence::Done,
+            Standing::Live(pod) if pod.is_running() => Presence::Running,
+            Standing::Live(pod) if !pod.node.is_empty() => Presence::Placed,
+            _ => Presence::Exists,
+        }
+    }
+}
+
+pub(super) struct ReplicaTable<'a> {
+    job: &'a Job,
+    /// By role and index.
+    standings: Vec<Vec<Standing<'a>>>,
+    /// Pods to remove, with their replicas if the job still has their roles.
+    pub(super) leaving: Vec<(Option<Replica>, &'a Pod)>,
+    /// Failures that no pass has accounted for, the first cause first.
+    pub(super) incidents: Vec<Incident>,
+    /// Pods that ended or were deleted before they started, which this pass has found.
+    pub(super) false_starts: Vec<(Replica, &'a Pod)>,
+    pub(super) has_pods_of_earlier_epoch: bool,
+}
+
+impl<'a> ReplicaTable<'a> {
+    /// Also notes in `pass` the pods that must go for reasons other than failure. An invalid spec removes none.
+    pub(super) fn take(pass: &mut Pass<'a>, is_valid: bool) -> ReplicaTable<'a> {
+        let job: &Job = pass.job;
+        let standings = job.roles.iter().map(|role| {
+            let mut standings = vec![Standing::NoPod; role.replicas as usize];
+            let succeeded = pass.state.epoch.succeeded.of(&role.name).below(role.replicas);
+            succeeded.for_each(|index| standings[index as usize] = Standing::Succeeded);
+            standings
+        });
+        let mut table = ReplicaTable {
+            job,
+            standings: standings.collect(),
+            leaving: Vec::new(),
+            incidents: Vec::new(),
+            false_starts: Vec::new(),
+            has_pods_of_earlier_epoch: false,
+        };
+        let departed = pass.departed.iter().map(|pod| (*pod, false));
+        let pods: Vec<_> = departed.chain(pass.pods.iter().map(|pod| (*pod, true))).collect();
+
+        // An outdated pod that started before it could be deleted stays.
+        if !pass.state.epoch.outdated.is_empty() {
+            let staying =
+                pods.iter().filter(|(pod, _)| (pod.started || pod.is_finished()) && !pod.interrupted);
+            let staying: HashSet<&str> = staying.map(|(pod, _)| &*pod.uid).collect();
+            pass.state.epoch.outdated.retain(|uid| !staying.contains(uid.as_str()));
+        }
+        let noted: HashSet<String> =
+            pass.state.retired.iter().chain(&pass.state.epoch.outdated).cloned().collect();
+        for (pod, is_present) in pods {
+            let is_earlier = pass.is_of_earlier_epoch(pod);
+            table.has_pods_of_earlier_epoch |= is_earlier && is_present;
+            let leaves = match job.wanted_replica(&pod.name) {
+                _ if is_earlier || pod.history.is_retired || noted.contains(&*pod.uid) => true,
+                Some(replica) => table.place(pass, replica, pod, is_present, is_valid),
+                None if is_valid && is_present => {
+                    pass.retire(pod);
+                    true
+                }
+                None => false,
+            };
+            if leaves && is_present {
+                table.dismiss(pod);
+            }
+        }
+        table.find_lost(pass);
+        table.incidents.sort_by_key(|incident| incident::causal_order(&incident.failure));
+        table
+    }
+
+    /// Places a pod of the current epoch. Returns whether it must go instead.
+    fn place(
+        &mut self,
+        pass: &mut Pass,
+        replica: Replica,
+        pod: &'a Pod,
+        is_present: bool,
+        is_valid: bool,
+    ) -> bool {
+        let is_outdated =
+            pod.template_hash.is_some_and(|hash| hash != self.job.roles[replica.role].template_hash);
+        let standing = &mut self.standings[replica.role][replica.index as usize];
+        if matches!(standing, Standing::Succeeded) {
+            return false;
+        }
+        if pod.has_succeeded() {
+            *standing = Standing::Succeeded;
+        } else if is_false_start(pod) {
+            self.false_starts.push((replica, pod));
+            pass.retire(pod);
+            return true;
+        } else if pod.interrupted && pass.origin == Origin::Upstream {
+            // That operator may have deleted it, and left no note of that.
+            pass.retire(pod);
+            return true;
+        } else if let Some(incident) = Incident::of(pass, replica, pod, is_present) {
+            self.incidents.push(incident);
+            *standing = Standing::Failed(is_present.then_some(pod));
+        } else if is_valid && !pod.started && is_outdated {
+            pass.state.epoch.outdated.push(pod.uid.to_string());
+            pass.must_record = true;
+            return true;
+        } else {
+            *standing = Standing::Live(pod);
+        }
+        false
+    }
+
+    /// Marks a present pod for removal.
+    fn dismiss(&mut self, pod: &'a Pod) {
+        self.leaving.push((self.job.replica_of(&pod.name), pod));
+        if let Some(Replica { role, index }) = self.job.wanted_replica(&pod.name) {
+            match &mut self.standings[role][index as usize] {
+                Standing::Succeeded => {}
+                standing => *standing = Standing::Leaving(pod),
+            }
+        }
+    }
+
+    /// Makes way for a new pod of a replica whose failure is dealt with.
+    pub(super) fn replace(&mut self, pass: &mut Pass, incident: &Incident) {
+        let standing = &mut self.standings[incident.replica.role][incident.replica.index as usize];
+        if let Some(uid) = &incident.pod_uid {
+            pass.state.retired.push(uid.to_string());
+        }
+        pass.must_record = true;
+        match *standing {
+            Standing::Failed(None) => *standing = Standing::NoPod,
+            Standing::Failed(Some(pod)) if Some(&pod.uid) == incident.pod_uid.as_ref() => self.dismiss(pod),
+            _ => {}
+        }
+    }
+
+    /// Finds the pods that the state knows of and that went while no operator watched.
+    fn find_lost(&mut self, pass: &mut Pass) {
+        let departed = pass.departed.iter().filter(|pod| !pass.is_of_earlier_epoch(pod));
+        let seen_going: HashSet<&str> = departed.map(|pod| &*pod.name).collect();
+        let mut lost = Vec::new();
+        for (position, role) in self.job.roles.iter().enumerate() {
+            let created = pass.state.epoch.created.of(&role.name).below(role.replicas);
+            let replicas = created.map(|index| Replica { role: position, index });
+            lost.extend(replicas.filter(|replica| matches!(self.standing(*replica), Standing::NoPod)));
+        }
+        for replica in lost {
+            let name = self.job.pod_name(replica);
+            if !seen_going.contains(&*name) {
+                self.incidents.push(Incident::lost(pass, replica, &name));
+                self.standings[replica.role][replica.index as usize] = Standing::Failed(None);
+                pass.lost.push(name);
+            }
+        }
+    }
+
+    pub(super) fn standing(&self, replica: Replica) -> Standing<'a> {
+        self.standings[replica.role][replica.index as usize]
+    }
+
+    pub(super) fn of_role(&self, role: usize) -> &[Standing<'a>] {
+        &self.standings[role]
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Standing<'a>> {
+        self.standings.iter().flatten()
+    }
+
+    /// The pods that are pending or running, each with the position of its role.
+    pub(super) fn live(&self) -> impl Iterator<Item = (usize, &'a Pod)> {
+        self.standings.iter().enumerate().flat_map(|(role, standings)| {
+            standings.iter().filter_map(move |standing| match standing {
+                Standing::Live(pod) => Some((role, *pod)),
+                _ => None,
+            })
+        })
+    }
+
+    pub(super) fn indexes(&self, role: usize, keep: impl Fn(&Standing) -> bool) -> IndexSet {
+        (0..)
+            .zip(&self.standings[role])
+            .filter(|(_, standing)| keep(standing))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    pub(super) fn select(&self, keep: impl Fn(&Standing) -> bool) -> ReplicaSet {
+        self.job
+            .roles
+            .iter()
+            .enumerate()
+            .map(|(position, role)| (&role.name, self.indexes(position, &keep)))
+            .collect()
+    }
+
+    pub(super) fn succeeded(&self) -> ReplicaSet {
+        self.select(|standing| matches!(standing, Standing::Succeeded))
+    }
+}
+
+/// A pod that never trained lost nothing, whether somebody deleted it or its kubelet turned it away.
+fn is_false_start(pod: &Pod) -> bool {
+    let has_failed_by_itself =
+        pod.containers().iter().flat_map(|it| &it.exit).any(|exit| !exit.is_invented());
+    let is_turned_away = pod.phase == Phase::Failed
+        && match pod.status_reason() {
+            // The template's own deadline.
+            Some(("DeadlineExceeded", _)) => false,
+            Some(_) => pod.is_disrupted_by_kubelet() || !has_failed_by_itself,
+            None => pod.disruption().is_some(),
+        };
+    !pod.started && (pod.interrupted || is_turned_away)
+}

@@ -1,0 +1,69 @@
+//! What the job's policies say about one failure.
+
+use training_api::{ExitCodeOperator, FailureAction, FailureRule, OnPodCondition, RestartScope};
+
+use super::Limit;
+use super::incident::Incident;
+use crate::model::{Job, RestartPolicy, Role};
+
+#[derive(Clone, Copy)]
+pub(super) enum Reaction {
+    Tolerate,
+    Fail(Option<Limit>),
+    Restart(Restart),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Restart {
+    pub(super) scope: RestartScope,
+    /// It counts towards the backoff limit.
+    pub(super) spends_budget: bool,
+}
+
+/// `restarts` is how much of the backoff limit is spent.
+pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
+    let role = &job.roles[incident.replica.role];
+    let restart = |scope, spends_budget| match job.policy.spent_limit(restarts).filter(|_| spends_budget) {
+        Some(limit) => Reaction::Fail(Some(Limit::Backoff(limit))),
+        None => Reaction::Restart(Restart { scope, spends_budget }),
+    };
+    let Some(policy) = job.policy.on_failure() else {
+        let is_permanent =
+            !incident.is_disruption && incident.failure.exit_code.is_some_and(|code| code < 128);
+        return match role.restart_policy {
+            _ if role.is_expendable => Reaction::Tolerate,
+            RestartPolicy::Never => Reaction::Fail(None),
+            RestartPolicy::ExitCode if is_permanent => Reaction::Fail(None),
+            _ => restart(RestartScope::Pod, true),
+        };
+    };
+    let mut rules = policy.rules.iter().flatten().enumerate();
+    let Some((position, rule)) = rules.find(|(_, rule)| applies(rule, role, incident)) else {
+        return restart(job.policy.restart_scope(), true);
+    };
+    let spends_budget = rule.ignore_backoff_limit != Some(true);
+    match rule.action {
+        FailureAction::FailJob => Reaction::Fail(Some(Limit::Rule(position))),
+        FailureAction::RestartJob => restart(RestartScope::Job, spends_budget),
+        FailureAction::RestartPod => restart(RestartScope::Pod, spends_budget),
+    }
+}
+
+/// A rule without a matcher applies to every failure of its replica types.
+fn applies(rule: &FailureRule, role: &Role, incident: &Incident) -> bool {
+    let conditions = rule.on_pod_conditions.as_deref().unwrap_or_default();
+    let holds = |wanted: &OnPodCondition| {
+        let status = wanted.status.map_or("True", |status| status.as_str());
+        incident.conditions.iter().any(|held| held.kind == wanted.condition && held.status == status)
+    };
+    let has_code = rule.on_exit_codes.as_ref().is_none_or(|codes| {
+        incident.exits.iter().any(|exit| {
+            let is_meant =
+                codes.container_name.as_ref().map_or(exit.is_part_of_training, |name| *name == exit.name);
+            is_meant && codes.values.contains(&exit.code) == (codes.operator == ExitCodeOperator::In)
+        })
+    });
+    role.is_among(rule.replica_types.as_deref())
+        && (conditions.is_empty() || conditions.iter().any(holds))
+        && has_code
+}

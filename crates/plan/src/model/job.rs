@@ -1,0 +1,149 @@
+//! A job, which may still be invalid: enough to follow its pods, not to build any.
+
+use jiff::Timestamp;
+use training_api::{Kind, label};
+
+use super::{Policy, RestartPolicy, Role, SuccessRule};
+use crate::fingerprint;
+
+/// What all jobs of one kind have in common.
+#[derive(Debug)]
+pub(crate) struct Description {
+    /// The name and default number of the port that peers connect to. A kind without one gets no Services.
+    pub(crate) port: Option<(&'static str, i32)>,
+    pub(crate) default_restart_policy: RestartPolicy,
+    pub(crate) default_workers: i32,
+    /// Whether containers beside the main one get the operator's variables.
+    pub(crate) env_reaches_all_containers: bool,
+    pub(crate) allows_any_replica_type: bool,
+    /// Whether a Master or Launcher must have exactly one replica.
+    pub(crate) has_single_leader: bool,
+    /// Whether the main container must be named after the framework.
+    pub(crate) has_named_container: bool,
+    /// Whether a job that ends before it is seen running still shows that it ran.
+    pub(crate) always_reports_running: bool,
+}
+
+impl Description {
+    pub(crate) const USUAL: Description = Description {
+        port: None,
+        default_restart_policy: RestartPolicy::Never,
+        default_workers: 1,
+        env_reaches_all_containers: true,
+        allows_any_replica_type: false,
+        has_single_leader: false,
+        has_named_container: true,
+        always_reports_running: false,
+    };
+}
+
+pub(crate) struct Job {
+    pub(crate) kind: Kind,
+    pub(crate) description: &'static Description,
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    pub(crate) uid: String,
+    pub(crate) version: String,
+    pub(crate) generation: i64,
+    pub(crate) created: Option<Timestamp>,
+    pub(crate) annotations: Vec<(String, String)>,
+    pub(crate) policy: Policy,
+    /// Known types first, in the kind's order.
+    pub(crate) roles: Vec<Role>,
+    /// The position of the role whose running makes the job Running.
+    pub(crate) leader_position: Option<usize>,
+    pub(crate) success: SuccessRule,
+}
+
+/// One replica: a position in [`Job::roles`] and an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Replica {
+    pub(crate) role: usize,
+    pub(crate) index: u32,
+}
+
+impl Job {
+    pub(crate) fn role(&self, name: &str) -> Option<&Role> {
+        self.roles.iter().find(|role| role.name == name)
+    }
+
+    pub(crate) fn leader(&self) -> Option<&Role> {
+        self.leader_position.map(|position| &self.roles[position])
+    }
+
+    pub(crate) fn total_replicas(&self) -> u32 {
+        self.roles.iter().map(|role| role.replicas).sum()
+    }
+
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = Replica> {
+        let roles = self.roles.iter().enumerate();
+        roles.flat_map(|(role, spec)| (0..spec.replicas).map(move |index| Replica { role, index }))
+    }
+
+    /// The name of a replica's pod and Service.
+    pub(crate) fn replica_name(&self, role: &Role, index: u32) -> String {
+        match role.is_indexed {
+            true => format!("{}-{}-{index}", self.name, role.label),
+            false => format!("{}-{}", self.name, role.label),
+        }
+    }
+
+    pub(crate) fn pod_name(&self, replica: Replica) -> String {
+        self.replica_name(&self.roles[replica.role], replica.index)
+    }
+
+    /// The inverse of [`Self::pod_name`]. The index may be out of range.
+    pub(crate) fn replica_of(&self, name: &str) -> Option<Replica> {
+        let suffix = name.strip_prefix(&self.name)?.strip_prefix('-')?;
+        self.roles.iter().enumerate().find_map(|(position, role)| {
+            let index = match (suffix.strip_prefix(&role.label)?, role.is_indexed) {
+                ("", false) => 0,
+                (index, true) => {
+                    let digits = index.strip_prefix('-')?;
+                    let is_canonical = digits == "0" || !digits.starts_with(['0', '+']);
+                    digits.parse().ok().filter(|_| is_canonical)?
+                }
+                _ => return None,
+            };
+            Some(Replica { role: position, index })
+        })
+    }
+
+    /// Like [`Self::replica_of`], for a replica that the spec asks for.
+    pub(crate) fn wanted_replica(&self, name: &str) -> Option<Replica> {
+        self.replica_of(name).filter(|replica| replica.index < self.roles[replica.role].replicas)
+    }
+
+    /// The number of the kind's named port in this role's template.
+    pub(crate) fn port(&self, role: &Role) -> i32 {
+        let Some((name, default)) = self.description.port else { return 0 };
+        let mut ports = role.main_container().into_iter().flat_map(|main| &main.ports);
+        ports.find(|port| port.name == name).map_or(default, |port| port.container_port)
+    }
+
+    /// The label selector of one role's pods.
+    pub(crate) fn selector(&self, role: &Role) -> String {
+        let (job, operator, replica_type) = (label::JOB_NAME, label::OPERATOR_NAME, label::REPLICA_TYPE);
+        format!("{job}={},{operator}={},{replica_type}={}", self.name, self.kind.controller(), role.label)
+    }
+
+    /// A hash of the roles, their sizes and what each runs, which `hash_of` gives by position.
+    pub(crate) fn spec_hash_from(&self, hash_of: impl Fn(usize) -> u64) -> u64 {
+        let roles = self.roles.iter().enumerate();
+        let parts =
+            roles.map(|(position, role)| format!("{}:{}:{};", role.label, role.replicas, hash_of(position)));
+        fingerprint::of_text(&parts.collect::<String>())
+    }
+
+    pub(crate) fn spec_hash(&self) -> u64 {
+        self.spec_hash_from(|position| self.roles[position].spec_hash())
+    }
+
+    pub(crate) fn map_path(&self) -> String {
+        format!("spec.{}", self.kind.replica_map())
+    }
+
+    pub(crate) fn path_of(&self, role: &Role) -> String {
+        format!("spec.{}[{}]", self.kind.replica_map(), role.key)
+    }
+}

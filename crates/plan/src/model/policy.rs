@@ -1,0 +1,71 @@
+//! A job's run policy.
+
+use training_api::{FailureAction, FailurePolicy, RestartScope, RunPolicy, RunPolicyAdditions, label};
+
+const DEFAULT_BACKOFF_LIMIT: i32 = 6;
+
+/// Whatever cannot be read is left at its default, so that even an invalid job suspends and expires.
+#[derive(Debug, Default)]
+pub(crate) struct Policy {
+    pub(crate) run: RunPolicy,
+    pub(crate) additions: RunPolicyAdditions,
+    pub(crate) older_clean_pods: Option<String>,
+    /// The additions that came from the annotation.
+    pub(crate) annotated: Vec<&'static str>,
+    /// Some of it could not be read, so the defaults here may not be what the user meant.
+    pub(crate) is_unreadable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CleanPods {
+    None,
+    Running,
+    All,
+}
+
+impl Policy {
+    pub(crate) fn annotation_path() -> String {
+        format!("metadata.annotations[{}]", label::RUN_POLICY)
+    }
+
+    /// Where the user wrote one of our additions.
+    pub(crate) fn path_of(&self, field: &str) -> String {
+        match self.annotated.contains(&field) {
+            true => format!("{}.{field}", Policy::annotation_path()),
+            false => format!("spec.runPolicy.{field}"),
+        }
+    }
+
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.run.suspend == Some(true)
+    }
+
+    /// An unknown policy keeps the pods, and with them the logs.
+    pub(crate) fn clean_pods(&self) -> CleanPods {
+        match self.run.clean_pod_policy.as_deref().or(self.older_clean_pods.as_deref()) {
+            Some("All") => CleanPods::All,
+            Some("Running") => CleanPods::Running,
+            _ => CleanPods::None,
+        }
+    }
+
+    pub(crate) fn on_failure(&self) -> Option<&FailurePolicy> {
+        self.additions.failure_policy.as_ref()
+    }
+
+    /// The backoff limit, if one more restart would pass it.
+    pub(crate) fn spent_limit(&self, restarts: i32) -> Option<i32> {
+        let limit = self.run.backoff_limit.or(self.on_failure().map(|_| DEFAULT_BACKOFF_LIMIT));
+        limit.filter(|limit| restarts >= *limit)
+    }
+
+    pub(crate) fn restart_scope(&self) -> RestartScope {
+        self.on_failure().and_then(|policy| policy.restart_scope).unwrap_or(RestartScope::Pod)
+    }
+
+    pub(crate) fn can_restart_whole_job(&self) -> bool {
+        let mut rules = self.on_failure().into_iter().flat_map(|policy| policy.rules.iter().flatten());
+        self.restart_scope() == RestartScope::Job
+            || rules.any(|rule| rule.action == FailureAction::RestartJob)
+    }
+}

@@ -1,0 +1,89 @@
+//! One replica type of a job.
+
+use std::sync::OnceLock;
+
+use training_api::PodTemplate;
+
+use super::{ContainerView, PodView};
+use crate::fingerprint;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RestartPolicy {
+    Always,
+    OnFailure,
+    Never,
+    ExitCode,
+}
+
+#[derive(Debug)]
+pub(crate) struct Role {
+    /// The key as the user wrote it.
+    pub(crate) key: String,
+    /// The canonical spelling, which status uses.
+    pub(crate) name: String,
+    /// Lower case, as in labels and pod names.
+    pub(crate) label: String,
+    /// The number that the user asked for, which may be out of bounds.
+    pub(crate) declared: i32,
+    pub(crate) replicas: u32,
+    pub(crate) sets_replicas: bool,
+    pub(crate) restart_policy: RestartPolicy,
+    pub(crate) sets_restart_policy: bool,
+    /// Whether its pods carry an index in their names and labels.
+    pub(crate) is_indexed: bool,
+    /// If set, its pods are created last, and their program starts once this many other replicas run.
+    pub(crate) awaits_others: Option<u32>,
+    /// Whether the job goes on when one of its pods fails and is not replaced.
+    pub(crate) is_expendable: bool,
+    /// Whether the job trains with however many of its pods have started.
+    pub(crate) is_elastic: bool,
+    pub(crate) pod: PodView,
+    /// The position of the container that trains.
+    pub(crate) main_position: usize,
+    /// An error is already recorded; further ones would only repeat it.
+    pub(crate) is_unreadable: bool,
+    pub(crate) template: Option<PodTemplate>,
+    pub(crate) template_hash: u64,
+    /// A hash of the kind's own fields that reach the pods.
+    pub(crate) options_hash: u64,
+    /// Filled on first use, which most passes never make.
+    pub(crate) cached_spec_hash: OnceLock<u64>,
+}
+
+impl Role {
+    pub(crate) fn template_json(&self) -> &str {
+        self.template.as_ref().map_or("{}", PodTemplate::json)
+    }
+
+    /// A hash of what this role's pods run, whichever nodes a queue sends them to.
+    pub(crate) fn spec_hash(&self) -> u64 {
+        *self
+            .cached_spec_hash
+            .get_or_init(|| fingerprint::of_program(self.template_json(), self.options_hash))
+    }
+
+    /// Whether a rule with these replica types covers this role. No types means all.
+    pub(crate) fn is_among(&self, types: Option<&[String]>) -> bool {
+        let types = types.unwrap_or_default();
+        types.is_empty() || types.iter().any(|name| name.eq_ignore_ascii_case(&self.name))
+    }
+
+    pub(crate) fn main_container(&self) -> Option<&ContainerView> {
+        self.pod.containers.get(self.main_position)
+    }
+
+    pub(crate) fn is_main(&self, container: &str) -> bool {
+        self.main_container().is_some_and(|main| main.name == container)
+    }
+
+    /// A container of the template, as opposed to one that a webhook or the operator adds.
+    pub(crate) fn container(&self, name: &str) -> Option<&ContainerView> {
+        self.pod.containers.iter().chain(&self.pod.init_containers).find(|declared| declared.name == name)
+    }
+
+    /// Whether the operator may read this container's log. `terminationMessagePolicy: File` says no.
+    pub(crate) fn shares_log_of(&self, container: &str) -> bool {
+        let mut containers = self.main_container().into_iter().chain(self.container(container));
+        !containers.any(|container| container.termination_message_policy == "File")
+    }
+}

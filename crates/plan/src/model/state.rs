@@ -1,0 +1,138 @@
+//! How a job stands: all that one pass leaves for the next.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use training_api::ServiceMode;
+
+use super::ReplicaSet;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct State {
+    pub(crate) origin: Origin,
+    pub(crate) stage: Stage,
+    /// The generation of the spec that the last pass saw.
+    pub(crate) generation: Option<i64>,
+    /// By the name of the role.
+    pub(crate) counts: BTreeMap<String, Counts>,
+    pub(crate) epoch: Epoch,
+    pub(crate) previous_epoch: Option<PreviousEpoch>,
+    /// The epoch of pods that carry none: upstream made them, or they lost their annotations.
+    pub(crate) unstamped_epoch: i32,
+    /// The UIDs of pods that are accounted for and are being removed.
+    pub(crate) retired: Vec<String>,
+    /// Restarts of the whole job.
+    pub(crate) attempt: i32,
+    /// Restarts of either scope that count towards the backoff limit.
+    pub(crate) restarts: i32,
+    pub(crate) container_restarts: i32,
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) timing: Timing,
+    pub(crate) backoff: Backoff,
+    pub(crate) blocked: Option<Blocked>,
+    pub(crate) service_mode: Option<ServiceMode>,
+    pub(crate) unapplied_edit: Option<String>,
+}
+
+/// Who wrote the stored status.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Origin {
+    #[default]
+    Nobody,
+    /// It lacks our notes, so nothing is known of what that operator did to the pods.
+    Upstream,
+    ThisOperator,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Stage {
+    #[default]
+    Starting,
+    Running,
+    Restarting {
+        since: Option<Timestamp>,
+    },
+    Suspended,
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ending {
+    pub(crate) has_succeeded: bool,
+    pub(crate) time: Option<Timestamp>,
+    pub(crate) stops_pods: bool,
+    /// The label of the role whose pods are not needed if they have yet to start.
+    pub(crate) elastic_role: Option<String>,
+    /// A hash of what ran.
+    pub(crate) spec_hash: Option<u64>,
+}
+
+/// One generation of pods. A suspension or a restart of the whole job starts the next, with all of this empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Epoch {
+    pub(crate) number: i32,
+    /// The replicas that have a pod. One that is missing has been lost.
+    pub(crate) created: ReplicaSet,
+    pub(crate) succeeded: ReplicaSet,
+    /// The UIDs of pods that are being replaced for a changed template, unless they start first.
+    pub(crate) outdated: Vec<String>,
+    pub(crate) all_started: bool,
+    pub(crate) awaiting_reports_since: Option<Timestamp>,
+}
+
+/// What is needed to judge the late reports of the last epoch's pods.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PreviousEpoch {
+    pub(crate) succeeded: ReplicaSet,
+    /// The latest failure ended it, as opposed to a suspension.
+    pub(crate) has_failed: bool,
+}
+
+/// What the deadlines are measured from. It starts afresh when the job resumes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Timing {
+    pub(crate) start: Option<Timestamp>,
+    /// Set once the whole job has restarted.
+    pub(crate) attempt_start: Option<Timestamp>,
+    pub(crate) paused_since: Option<Timestamp>,
+    pub(crate) paused_seconds: i64,
+}
+
+/// The growing delay between restarts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Backoff {
+    pub(crate) no_pods_before: Option<Timestamp>,
+    pub(crate) quick_restarts: i32,
+    /// The replicas whose pods are newer than the last change of the delay, or have yet to start.
+    pub(crate) replaced: ReplicaSet,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counts {
+    pub(crate) active: i32,
+    pub(crate) ready: i32,
+    pub(crate) pending: i32,
+    pub(crate) terminating: i32,
+    pub(crate) succeeded: i32,
+    pub(crate) failed: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Failure {
+    pub(crate) time: Option<Timestamp>,
+    pub(crate) attempt: i32,
+    pub(crate) pod: String,
+    pub(crate) node: String,
+    pub(crate) container: String,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    pub(crate) has_spent_a_restart: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Blocked {
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    pub(crate) since: Option<Timestamp>,
+}

@@ -1,0 +1,254 @@
+//! A pod as the API server sends it, with only the fields that we read, and its reduction to a record.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::metadata::time_or_none;
+use super::{Container, ContainerRole, Exit, Metadata, Phase, Pod, PodCondition, Trouble};
+
+/// The reason with which the kubelet reports a container that it has no trace of.
+const NEVER_SEEN: &str = "ContainerStatusUnknown";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodObject {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub restart_policy: String,
+    pub active_deadline_seconds: Option<i64>,
+    pub node_name: String,
+    pub init_containers: Vec<InitContainer>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InitContainer {
+    pub name: String,
+    pub restart_policy: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(deserialize_with = "time_or_none")]
+    pub start_time: Option<Timestamp>,
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(deserialize_with = "time_or_none")]
+    pub last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
+    pub restart_count: i32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub waiting: Option<Box<StateDetail>>,
+    pub running: Option<Box<StateDetail>>,
+    pub terminated: Option<Box<StateDetail>>,
+}
+
+/// The fields of all three states.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StateDetail {
+    pub exit_code: i32,
+    pub reason: String,
+    pub message: String,
+    #[serde(deserialize_with = "time_or_none")]
+    pub started_at: Option<Timestamp>,
+    #[serde(deserialize_with = "time_or_none")]
+    pub finished_at: Option<Timestamp>,
+}
+
+impl ContainerStatus {
+    fn has_started(&self) -> bool {
+        let has_ended = self.state.terminated.as_ref().is_some_and(|end| end.reason != NEVER_SEEN);
+        self.state.running.is_some() || has_ended || self.restart_count > 0
+    }
+}
+
+impl PodObject {
+    pub fn into_record(self) -> Pod {
+        let phase = match self.status.phase.as_str() {
+            "Running" => Phase::Running,
+            "Succeeded" => Phase::Succeeded,
+            "Failed" => Phase::Failed,
+            "Unknown" => Phase::Unknown,
+            _ => Phase::Pending,
+        };
+        let PodObject { metadata, spec, status } = &self;
+        let grace = metadata.deletion_grace_period_seconds;
+        let hash = |text: &str| u64::from_str_radix(text, 16).ok();
+        let mut pod = Pod {
+            name: metadata.name.as_str().into(),
+            uid: metadata.uid.as_str().into(),
+            version: metadata.resource_version.as_str().into(),
+            node: spec.node_name.as_str().into(),
+            owner: metadata.owner(),
+            is_labelled: metadata.is_labelled(),
+            epoch: metadata.annotations.epoch.parse().ok(),
+            template_hash: hash(&metadata.annotations.template_hash),
+            spec_hash: hash(&metadata.annotations.spec_hash),
+            deletion: metadata
+                .deletion_timestamp
+                .map(|end| end.checked_sub(SignedDuration::from_secs(grace)).unwrap_or(end)),
+            grace_seconds: grace,
+            phase,
+            ready: self.condition("Ready", "True").is_some(),
+            started: matches!(phase, Phase::Running | Phase::Succeeded)
+                || status.container_statuses.iter().any(ContainerStatus::has_started),
+            stopping: spec.active_deadline_seconds == Some(1),
+            restarts_containers: spec.restart_policy != "Never",
+            // A kubelet always gives a reason, and marks the containers first.
+            is_node_silent: self.condition("Ready", "False").is_some_and(|ready| ready.reason.is_empty())
+                && self.condition("ContainersReady", "True").is_some(),
+            creating_since: self.creating_since().filter(|_| phase == Phase::Pending),
+            completed: self.completed(),
+            ..Pod::default()
+        };
+        // A pod that had finished is deleted without a grace period.
+        pod.interrupted = pod.deletion.is_some() && (grace > 0 || !pod.is_finished());
+        pod.trouble = self.trouble(phase == Phase::Failed || pod.interrupted);
+        pod
+    }
+
+    fn condition(&self, kind: &str, status: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind && condition.status == status)
+    }
+
+    fn scheduled(&self) -> Option<Timestamp> {
+        let marked =
+            self.condition("PodScheduled", "True").and_then(|condition| condition.last_transition_time);
+        marked.or(self.metadata.creation_timestamp)
+    }
+
+    /// A kubelet's time on the API server's clock. A kubelet that took the pod before it was scheduled is
+    /// behind by at least that much; uncorrected, an exit would seem to precede the deletion that caused it.
+    fn corrected(&self, time: Option<Timestamp>) -> Option<Timestamp> {
+        let lag =
+            self.scheduled().zip(self.status.start_time).map(|(bound, taken)| bound.duration_since(taken));
+        time?.checked_add(lag.unwrap_or_default().max(SignedDuration::ZERO)).ok()
+    }
+
+    fn creating_since(&self) -> Option<Timestamp> {
+        let mut containers =
+            self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        let is_creating = !self.spec.node_name.is_empty() && !containers.any(ContainerStatus::has_started);
+        self.scheduled().filter(|_| is_creating)
+    }
+
+    fn completed(&self) -> Option<Timestamp> {
+        let ends = self.status.container_statuses.iter().map(|container| {
+            container
+                .state
+                .terminated
+                .as_ref()
+                .filter(|end| end.exit_code == 0)
+                .and_then(|end| end.finished_at)
+        });
+        self.corrected(ends.collect::<Option<Vec<_>>>()?.into_iter().max())
+    }
+
+    fn exit(&self, state: &ContainerState) -> Option<Exit> {
+        let end = state.terminated.as_ref().filter(|end| end.exit_code != 0)?;
+        // A container that could not start has the zero time.
+        let time =
+            |time: Option<Timestamp>| self.corrected(time.filter(|time| *time > Timestamp::UNIX_EPOCH));
+        Some(Exit {
+            code: end.exit_code,
+            reason: end.reason.clone(),
+            message: end.message.clone(),
+            start: time(end.started_at),
+            time: time(end.finished_at),
+        })
+    }
+
+    fn troubled(&self, container: &ContainerStatus, role: ContainerRole) -> Option<Container> {
+        let exit = self.exit(&container.state);
+        let is_routine = |reason: &str| matches!(reason, "" | "ContainerCreating" | "PodInitializing");
+        let waiting = container.state.waiting.as_ref().filter(|wait| !is_routine(&wait.reason));
+        (exit.is_some() || waiting.is_some() || container.restart_count > 0).then(|| Container {
+            name: container.name.clone(),
+            role,
+            restarts: container.restart_count,
+            exit,
+            previous_exit: self.exit(&container.last_state),
+            running_since: self.corrected(container.state.running.as_ref().and_then(|run| run.started_at)),
+            waiting: waiting.map(|wait| (wait.reason.clone(), wait.message.clone())),
+        })
+    }
+
+    fn trouble(&self, is_ending: bool) -> Option<Box<Trouble>> {
+        let status = &self.status;
+        let init = status.init_container_statuses.iter().filter_map(|container| {
+            let mut specs = self.spec.init_containers.iter();
+            let is_sidecar = specs.any(|spec| spec.name == container.name && spec.restart_policy == "Always");
+            self.troubled(container, if is_sidecar { ContainerRole::Sidecar } else { ContainerRole::Init })
+        });
+        let regular = status
+            .container_statuses
+            .iter()
+            .filter_map(|container| self.troubled(container, ContainerRole::Regular));
+        let containers: Vec<Container> = init.chain(regular).collect();
+
+        // Failure rules may name any condition.
+        let may_have_failed = is_ending
+            || containers.iter().any(|container| container.exit.is_some())
+            || self.condition("DisruptionTarget", "True").is_some();
+        let is_telling = |condition: &&Condition| {
+            may_have_failed || (condition.kind == "PodScheduled" && condition.status == "False")
+        };
+        let conditions = status.conditions.iter().filter(is_telling).map(|condition| PodCondition {
+            kind: condition.kind.clone(),
+            status: condition.status.clone(),
+            reason: condition.reason.clone(),
+            message: condition.message.clone(),
+            time: match condition.reason.as_str() {
+                "TerminationByKubelet" => self.corrected(condition.last_transition_time),
+                _ => condition.last_transition_time,
+            },
+        });
+        let trouble = Trouble {
+            reason: status.reason.clone(),
+            message: status.message.clone(),
+            containers,
+            conditions: conditions.collect(),
+        };
+        (trouble != Trouble::default()).then(|| Box::new(trouble))
+    }
+}
+
+impl Exit {
+    /// The kubelet made this exit up for a container that it never saw run.
+    pub(crate) fn is_invented(&self) -> bool {
+        self.reason == NEVER_SEEN
+    }
+}

@@ -1,0 +1,133 @@
+//! One pass over a stored job: read it, check it, let the engine decide, and put the result in its dialect.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use training_api::{Job as StoredJob, JobStatus, Kind, MANAGED_BY_US, condition};
+
+use crate::action::Actions;
+use crate::build::Cluster;
+use crate::dialect::v1::{self, Reading, Transition};
+use crate::engine::{self, LogPlace, MissingPods, WantedLog};
+use crate::model::Event;
+use crate::observed::Observed;
+use crate::{admission, excerpt, kept_logs};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub status: Option<StatusChange>,
+    /// They replace any earlier actions that have not been sent.
+    pub actions: Actions,
+    /// Troubles that stand now. Each is worth an Event when it first appears.
+    pub notices: Vec<Event>,
+    /// The next pass must see the departed pods again.
+    pub keeps_departed: bool,
+    /// The UID of a pod whose Events the next pass should have.
+    pub wants_events_of: Option<Box<str>>,
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub struct StatusChange {
+    pub status: JobStatus,
+    /// The actions are off unless this status is stored first. Otherwise it may wait and be merged with the next.
+    pub must_precede_actions: bool,
+    /// Ask the API server whether these are really gone before storing this.
+    pub missing: Option<MissingPods>,
+    /// Read these before storing this, and pass each to [`StatusChange::quote`].
+    pub logs: Vec<LogRequest>,
+    /// These and the transitions are reported once the status is stored.
+    pub events: Vec<Event>,
+    pub transitions: Vec<Transition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogRequest {
+    pub pod: String,
+    pub container: String,
+    /// The container's run before its last restart.
+    pub previous: bool,
+    /// The key to keep it under. Absent for a log that only `status.blocked` quotes.
+    pub key: Option<String>,
+    preface: Option<String>,
+    last_words: String,
+}
+
+impl StatusChange {
+    /// Puts the program's exception in place of the kubelet's excerpt, which ends in a launcher's footer.
+    pub fn quote(&mut self, request: &LogRequest, log: &str) {
+        let is_quoted =
+            |_: &&String| !log.trim().is_empty() && excerpt::is_from_log(&request.last_words, log);
+        let Some(preface) = request.preface.as_ref().filter(is_quoted) else { return };
+        let message = match &request.key {
+            Some(key) => {
+                let mut failures = self.status.failures.iter_mut();
+                failures.rfind(|failure| kept_logs::key(failure) == *key).map(|failure| &mut failure.message)
+            }
+            None => self.status.blocked.as_mut().map(|blocked| &mut blocked.message),
+        };
+        if let Some(message) = message {
+            *message = excerpt::after(preface, log);
+        }
+    }
+}
+
+pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Cluster, now: Timestamp) -> Plan {
+    let Reading { job, framework, mut review } = v1::read(kind, stored);
+    if stored.metadata.deletion_timestamp.is_some() || job.policy.run.manager() != MANAGED_BY_US {
+        return Plan::default();
+    }
+    let has_ended = stored.status.verdict().is_some();
+    if !has_ended {
+        admission::check(&job, &*framework, &mut review);
+    }
+    review.errors.retain(|error| !error.only_for_admission);
+    let validity: engine::Validity =
+        if review.errors.is_empty() { Ok(framework) } else { Err(review.message()) };
+
+    let job = Arc::new(job);
+    let mut decision = engine::decide(&job, validity, v1::read_state(&stored.status), observed, cluster, now);
+    let mut status = v1::write_state(&job, decision.state, &stored.status);
+    let (events, transitions) = match has_ended {
+        true => Default::default(),
+        false => v1::announce(&job, decision.news, &mut status.conditions, now),
+    };
+    if decision.actions.creates_pods() {
+        decision.notices.extend(v1::override_warnings(&job, &cluster.settings));
+    }
+    let change = (status != stored.status).then(|| StatusChange {
+        must_precede_actions: decision.must_record || !history(&status).eq(history(&stored.status)),
+        missing: decision.missing,
+        logs: log_requests(decision.wanted_logs, &status),
+        status,
+        events,
+        transitions,
+    });
+    Plan {
+        status: change,
+        actions: decision.actions,
+        notices: decision.notices,
+        keeps_departed: decision.keeps_departed,
+        wants_events_of: decision.wants_events_of,
+        wake_at: decision.wake_at,
+    }
+}
+
+fn history(status: &JobStatus) -> impl Iterator<Item = (&str, bool)> {
+    let entries = status.conditions.iter().filter(|entry| entry.kind != condition::CREATED);
+    entries.map(|entry| (entry.kind.as_str(), entry.is_true()))
+}
+
+/// Of a thousand failures at once, only those whose logs will be kept are read.
+fn log_requests(wanted: Vec<WantedLog>, status: &JobStatus) -> Vec<LogRequest> {
+    let kept: Vec<String> = kept_logs::keys(status).collect();
+    let requests =
+        wanted.into_iter().map(|WantedLog { pod, container, previous, place, preface, last_words }| {
+            let key = match place {
+                LogPlace::Failure(failure) => Some(kept_logs::key(&v1::write_failure(failure))),
+                LogPlace::Blocked => None,
+            };
+            LogRequest { pod, container, previous, key, preface, last_words }
+        });
+    requests.filter(|request| request.key.as_ref().is_none_or(|key| kept.contains(key))).collect()
+}

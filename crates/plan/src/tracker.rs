@@ -1,0 +1,240 @@
+//! All that the controller remembers about one job name: the job, what is observed, and what was sent and answered.
+//!
+//! The controller only moves bytes for it. The simulator drives this same type, so its invariants cover the
+//! bookkeeping as well as the plans.
+
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
+use training_api::resources::Resource;
+use training_api::{Failure, Job, JobStatus, Kind};
+
+use crate::action::{Action, Actions, Lane};
+use crate::build::Cluster;
+use crate::model::Event;
+use crate::observed::{Observed, Outcome, Ticket};
+use crate::plan::{StatusChange, plan};
+
+/// A status that only counts pods is stored at most this often, and waits this long for the job's own writes.
+const ROUTINE_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+
+pub struct Tracker {
+    kind: Kind,
+    /// Absent while only objects with this name have been seen.
+    job: Option<Box<Job>>,
+    /// What the API server kept of our last status, if its CRD is older than we are and pruned some.
+    pruned_status: Option<Box<JobStatus>>,
+    pub observed: Observed,
+    unsent: Actions,
+    in_flight: usize,
+    /// The reasons of the notices that stand.
+    notices: Vec<String>,
+    last_stored: Option<Timestamp>,
+    /// Since when the stored status has been out of date.
+    stale_since: Option<Timestamp>,
+}
+
+/// What is left to do after a pass. Its other writes come from [`Tracker::next_write`].
+#[derive(Default)]
+pub struct Step {
+    pub store: Option<Box<StatusWrite>>,
+    pub new_notices: Vec<Event>,
+    pub wants_events_of: Option<Box<str>>,
+    pub wake_at: Option<Timestamp>,
+}
+
+pub struct StatusWrite {
+    pub uid: String,
+    /// The resource version that the status was planned from.
+    pub version: String,
+    pub change: StatusChange,
+    /// They are sent only once the status is stored.
+    held_actions: Option<Actions>,
+    /// The UIDs of the departed pods that the status accounts for.
+    departed: Vec<Box<str>>,
+}
+
+/// Resource versions are integers that grow; any other form is taken to be newer.
+fn is_newer(job: &Job, than: &Job) -> bool {
+    let version = |job: &Job| job.metadata.resource_version.parse::<u128>().ok();
+    version(job).zip(version(than)).is_none_or(|(job, than)| job > than)
+}
+
+impl Tracker {
+    pub fn new(kind: Kind) -> Tracker {
+        Tracker {
+            kind,
+            job: None,
+            pruned_status: None,
+            observed: Observed::default(),
+            unsent: Actions::default(),
+            in_flight: 0,
+            notices: Vec::new(),
+            last_stored: None,
+            stale_since: None,
+        }
+    }
+
+    pub fn job(&self) -> Option<&Job> {
+        self.job.as_deref()
+    }
+
+    /// Whether nothing is left to remember.
+    pub fn is_empty(&self) -> bool {
+        self.job.is_none() && self.observed.is_empty() && self.in_flight == 0
+    }
+
+    /// A job older than the reply to our last write is never planned from, unless `overrules` says that
+    /// versions have gone back. Returns whether the job was taken.
+    pub fn saw_job(&mut self, mut job: Box<Job>, overrules: bool, now: Timestamp) -> bool {
+        if self.job().is_some_and(|known| !overrules && !is_newer(&job, known)) {
+            return false;
+        }
+        match self.job.take().filter(|known| known.metadata.uid == job.metadata.uid) {
+            None => self.lost_job(),
+            Some(known) => {
+                if known.metadata.generation != job.metadata.generation {
+                    self.observed.ledger.retry_refused(now);
+                }
+                // Another operator counts a pod that it never saw by name, and we may have seen that pod go.
+                let is_new =
+                    |failure: &&Failure| failure.node.is_empty() && !known.status.failures.contains(failure);
+                job.status
+                    .failures
+                    .iter()
+                    .filter(is_new)
+                    .for_each(|new| self.observed.retire_departed(&new.pod));
+                match self.pruned_status.as_deref() == Some(&job.status) {
+                    true => job.status = known.status,
+                    false => job.status.restore_additions(&known.status),
+                }
+            }
+        }
+        self.observed.mark_retired(job.status.tracking.as_ref().map_or(&[], |tracking| &tracking.retired));
+        job.shrink_if_finished();
+        self.job = Some(job);
+        true
+    }
+
+    /// Keeps the objects, which the next job of this name must wait for, and stops all work.
+    pub fn lost_job(&mut self) {
+        let observed = std::mem::take(&mut self.observed);
+        *self = Tracker { observed, in_flight: self.in_flight, ..Tracker::new(self.kind) };
+        self.observed.ledger.forget_refusals();
+        self.observed.forget_departed(|_| true);
+    }
+
+    /// Applies a watch's news. Returns whether the job should be planned again.
+    pub fn observe(&mut self, change: impl FnOnce(&mut Observed) -> bool) -> bool {
+        let has_changed = change(&mut self.observed);
+        if self.job.is_none() {
+            self.observed.forget_departed(|_| true);
+        }
+        has_changed && self.job.is_some()
+    }
+
+    /// Whether writes of ours are unsent, unanswered, or not yet shown by a watch.
+    pub fn is_writing(&self, now: Timestamp) -> bool {
+        let mut creates = self.observed.ledger.pending_creates(now);
+        !self.is_done_sending() || creates.any(|(resource, ..)| resource != Resource::ServiceAccount)
+    }
+
+    pub fn is_done_sending(&self) -> bool {
+        self.unsent.is_empty() && self.in_flight == 0
+    }
+
+    /// Plans the job. No other pass may come before the step's status is stored or given up.
+    pub fn pass(&mut self, cluster: &Cluster, now: Timestamp) -> Step {
+        self.unsent = Actions::default();
+        self.observed.tidy(now);
+        let Some(job) = self.job.as_deref() else { return Step::default() };
+        let plan = plan(self.kind, job, &self.observed, cluster, now);
+        let (uid, version) = (job.metadata.uid.clone(), job.metadata.resource_version.clone());
+        let mut step =
+            Step { wants_events_of: plan.wants_events_of, wake_at: plan.wake_at, ..Step::default() };
+        let standing = plan.notices.iter().map(|notice| notice.reason.clone()).collect();
+        let reported = std::mem::replace(&mut self.notices, standing);
+        step.new_notices =
+            plan.notices.into_iter().filter(|notice| !reported.contains(&notice.reason)).collect();
+
+        let mut held_actions = None;
+        match plan.status.as_ref().is_some_and(|change| change.must_precede_actions) {
+            true => held_actions = Some(plan.actions),
+            false => self.unsent = plan.actions,
+        }
+        let departed = self.observed.departed().iter().filter(|_| !plan.keeps_departed);
+        let departed: Vec<_> = departed.map(|pod| pod.uid.clone()).collect();
+        let Some(change) = plan.status else {
+            self.stale_since = None;
+            if !departed.is_empty() {
+                // Without them the notes on them can go too.
+                self.observed.forget_departed(|_| true);
+                step.wake_at = Some(now);
+            }
+            return step;
+        };
+        let due = self.routine_status_due(now);
+        if change.must_precede_actions || !change.events.is_empty() || due <= now {
+            step.store = Some(Box::new(StatusWrite { uid, version, change, held_actions, departed }));
+        } else {
+            step.wake_at = Some(step.wake_at.map_or(due, |time| time.min(due)));
+        }
+        step
+    }
+
+    fn routine_status_due(&mut self, now: Timestamp) -> Timestamp {
+        let stale_since = *self.stale_since.get_or_insert(now);
+        let waits_from = self.last_stored.max(self.is_writing(now).then_some(stale_since));
+        waits_from.and_then(|time| time.min(now).checked_add(ROUTINE_INTERVAL).ok()).unwrap_or(now)
+    }
+
+    /// `reply` is the job as the API server stored it.
+    pub fn stored(&mut self, write: &mut StatusWrite, reply: Box<Job>, now: Timestamp) {
+        if self.job().is_none_or(|known| known.metadata.uid != write.uid) {
+            return;
+        }
+        (self.last_stored, self.stale_since) = (Some(now), None);
+        let departed: HashSet<_> = write.departed.iter().collect();
+        self.observed.forget_departed(|pod| departed.contains(&pod.uid));
+        // What a CRD has no room for lives on in memory.
+        self.pruned_status = (reply.status != write.change.status).then(|| Box::new(reply.status.clone()));
+        let is_current = self.job().is_some_and(|known| !is_newer(known, &reply));
+        if is_current {
+            self.saw_job(reply, true, now);
+        }
+        if let Some(known) = self.job.as_mut().filter(|_| self.pruned_status.is_some()) {
+            match is_current || known.status.conditions == write.change.status.conditions {
+                true => known.status = write.change.status.clone(),
+                false => known.status.restore_additions(&write.change.status),
+            }
+            known.shrink_if_finished();
+        }
+        if let Some(actions) = write.held_actions.take() {
+            self.unsent = actions;
+        }
+    }
+
+    pub fn unsent_writes(&self, lane: Lane) -> usize {
+        self.unsent.count_in(lane)
+    }
+
+    /// The next write that is still worth sending. Each must be [answered](Tracker::answered).
+    pub fn next_write(&mut self, lane: Lane, now: Timestamp) -> Option<(Action, Ticket)> {
+        let observed = &mut self.observed;
+        self.unsent
+            .retain_batches(|batch| observed.ledger.role_held_until(batch.resource, batch.role) <= Some(now));
+        let action = std::iter::from_fn(|| self.unsent.next_in(lane)).find(|action| {
+            let exists = action.is_create() && observed.uid_of(action.resource, &action.name).is_some();
+            !exists && observed.ledger.held_until(action, now).is_none()
+        })?;
+        self.in_flight += 1;
+        let ticket = observed.ledger.sent(&action);
+        Some((action, ticket))
+    }
+
+    /// Returns whether the outcome is a refusal that has not been reported yet.
+    pub fn answered(&mut self, action: &Action, ticket: Ticket, outcome: Outcome, now: Timestamp) -> bool {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        self.observed.ledger.answered(action, ticket, outcome, now)
+    }
+}

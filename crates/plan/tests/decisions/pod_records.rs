@@ -1,0 +1,88 @@
+//! What is kept of a pod as the API server sends it.
+
+use serde_json::{Value, json};
+use training_plan::pod_object::PodObject;
+use training_plan::{ContainerRole, Pod};
+
+fn record(pod: Value) -> Pod {
+    serde_json::from_value::<PodObject>(pod).expect("every pod can be read").into_record()
+}
+
+fn at(second: u32) -> String {
+    format!("2026-01-01T00:01:{second:02}Z")
+}
+
+#[test]
+fn a_healthy_pod_keeps_no_detail() {
+    let pod =
+        record(json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}));
+    assert_eq!((pod.ready, pod.started, pod.trouble), (true, true, None));
+}
+
+#[test]
+fn troubled_containers_are_kept_with_their_roles() {
+    let status = json!({
+        "initContainerStatuses": [
+            {"name": "proxy", "restartCount": 2},
+            {"name": "fetch", "state": {"waiting": {"reason": "ErrImagePull"}}},
+        ],
+        "containerStatuses": [
+            {"name": "jax", "state": {"terminated": {"exitCode": 137}}},
+            {"name": "fine", "state": {"waiting": {"reason": "PodInitializing"}}},
+        ],
+    });
+    let spec = json!({"initContainers": [{"name": "proxy", "restartPolicy": "Always"}, {"name": "fetch"}]});
+    let containers = record(json!({"spec": spec, "status": status})).trouble.unwrap().containers;
+    let roles = [ContainerRole::Sidecar, ContainerRole::Init, ContainerRole::Regular];
+    assert_eq!(Vec::from_iter(containers.iter().map(|container| container.role)), roles);
+}
+
+#[test]
+fn a_pod_is_interrupted_only_if_deleted_before_it_finished() {
+    for (phase, grace, expected) in
+        [("Running", 30, true), ("Running", 0, true), ("Succeeded", 30, true), ("Succeeded", 0, false)]
+    {
+        let metadata = json!({"deletionTimestamp": at(30), "deletionGracePeriodSeconds": grace});
+        assert_eq!(
+            record(json!({"metadata": metadata, "status": {"phase": phase}})).interrupted,
+            expected,
+            "{phase} {grace}"
+        );
+    }
+}
+
+#[test]
+fn a_container_that_never_ran_has_not_started() {
+    for (reason, expected) in [("ContainerStatusUnknown", false), ("OOMKilled", true)] {
+        let containers = json!([{"state": {"terminated": {"exitCode": 137, "reason": reason}}}]);
+        assert_eq!(
+            record(json!({"status": {"phase": "Failed", "containerStatuses": containers}})).started,
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_node_whose_clock_is_behind_turns_no_interruption_into_a_success() {
+    // It was scheduled at 20 and deleted at 29, by the API server's clock.
+    for (taken, exited, expected) in [(20, 25, true), (20, 29, false), (10, 19, false), (10, 15, true)] {
+        let status = json!({
+            "phase": "Succeeded",
+            "startTime": at(taken),
+            "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": at(20)}],
+            "containerStatuses": [{"state": {"terminated": {"exitCode": 0, "finishedAt": at(exited)}}}],
+        });
+        let metadata = json!({"deletionTimestamp": at(59), "deletionGracePeriodSeconds": 30});
+        assert_eq!(
+            record(json!({"metadata": metadata, "status": status})).has_succeeded(),
+            expected,
+            "{taken} {exited}"
+        );
+    }
+}
+
+#[test]
+fn a_time_that_cannot_be_held_hides_no_pod() {
+    let pod = record(json!({"metadata": {"name": "p"}, "status": {"startTime": "9999-12-31T23:59:59Z"}}));
+    assert_eq!(&*pod.name, "p");
+}

@@ -1,0 +1,141 @@
+//! One pod: what really happens in it, and what its kubelet has reported so far.
+
+use jiff::{SignedDuration, Timestamp};
+use training_plan::pod_object::{Condition, ContainerStatus, PodObject, StateDetail};
+
+pub(crate) const GRACE_SECONDS: i64 = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// The program finished or failed.
+    ByItself,
+    /// It was deleted or stopped.
+    WhenTold,
+    /// The node shut down, which the kubelet says only with the pod's last phase.
+    ByKubelet,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exit {
+    pub(crate) code: i32,
+    pub(crate) time: Timestamp,
+    pub(crate) ending: Ending,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pod {
+    pub(crate) object: PodObject,
+    pub(crate) exit: Option<Exit>,
+    /// How far its node's clock is ahead.
+    pub(crate) skew: SignedDuration,
+    pub(crate) is_node_lost: bool,
+    pub(crate) is_foreign: bool,
+}
+
+pub(crate) fn whole_second(time: Timestamp) -> Timestamp {
+    Timestamp::constant(time.as_second(), 0)
+}
+
+impl Pod {
+    pub(crate) fn new(object: PodObject) -> Pod {
+        Pod { object, exit: None, skew: SignedDuration::ZERO, is_node_lost: false, is_foreign: false }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.object.metadata.name
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        &self.object.metadata.uid
+    }
+
+    pub(crate) fn epoch(&self) -> i32 {
+        self.object.metadata.annotations.epoch.parse().unwrap_or(0)
+    }
+
+    /// The watch selects by this label.
+    pub(crate) fn is_watched(&self) -> bool {
+        !self.object.metadata.labels.operator.is_empty()
+    }
+
+    pub(crate) fn is_bound(&self) -> bool {
+        !self.object.spec.node_name.is_empty()
+    }
+
+    pub(crate) fn is_pending(&self) -> bool {
+        self.object.status.phase.is_empty()
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        !self.object.status.container_statuses.is_empty()
+    }
+
+    pub(crate) fn is_training(&self) -> bool {
+        self.has_started() && self.exit.is_none()
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        matches!(&*self.object.status.phase, "Succeeded" | "Failed")
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.object.spec.active_deadline_seconds.is_some()
+    }
+
+    /// When its deletion was asked for.
+    pub(crate) fn deletion(&self) -> Option<Timestamp> {
+        let metadata = &self.object.metadata;
+        Some(metadata.deletion_timestamp? - SignedDuration::from_secs(metadata.deletion_grace_period_seconds))
+    }
+
+    pub(crate) fn mark_deleted(&mut self, now: Timestamp, grace: i64) {
+        let asked = self.deletion().unwrap_or(whole_second(now));
+        self.object.metadata.deletion_timestamp = Some(asked + SignedDuration::from_secs(grace));
+        self.object.metadata.deletion_grace_period_seconds = grace;
+    }
+
+    pub(crate) fn add_condition(&mut self, kind: &str, reason: &str, time: Timestamp) {
+        let (kind, reason, last_transition_time) = (kind.into(), reason.into(), Some(whole_second(time)));
+        let condition =
+            Condition { kind, status: "True".into(), reason, last_transition_time, ..Condition::default() };
+        self.object.status.conditions.push(condition);
+    }
+
+    /// Each pod has a node of its own, named as its UID.
+    pub(crate) fn bind(&mut self, now: Timestamp, skew: SignedDuration) {
+        self.add_condition("PodScheduled", "", now);
+        (self.object.spec.node_name, self.skew) = (self.uid().into(), skew);
+        self.object.status.start_time = Some(whole_second(now + skew));
+    }
+
+    pub(crate) fn start(&mut self, container: &str) {
+        let mut status = ContainerStatus { name: container.into(), ..ContainerStatus::default() };
+        status.state.running = Some(Box::default());
+        (self.object.status.phase, self.object.status.container_statuses) = ("Running".into(), vec![status]);
+    }
+
+    pub(crate) fn turn_away(&mut self) {
+        (self.object.status.phase, self.object.status.reason) = ("Failed".into(), "OutOfcpu".into());
+    }
+
+    /// The exit, while the kubelet has more to report of it.
+    pub(crate) fn unreported_exit(&self) -> Option<Exit> {
+        self.exit.filter(|_| !self.is_finished() && !self.is_node_lost)
+    }
+
+    /// First the container's exit, then the pod's last phase.
+    pub(crate) fn report_next(&mut self, now: Timestamp) {
+        let Some(Exit { code, time, ending }) = self.exit else { return };
+        let state = &mut self.object.status.container_statuses[0].state;
+        if state.running.take().is_some() {
+            let (finished_at, reason) = (Some(whole_second(time + self.skew)), "Error".into());
+            state.terminated =
+                Some(Box::new(StateDetail { exit_code: code, reason, finished_at, ..Default::default() }));
+            return;
+        }
+        self.object.status.phase = if code == 0 { "Succeeded" } else { "Failed" }.into();
+        if ending == Ending::ByKubelet {
+            self.add_condition("DisruptionTarget", "TerminationByKubelet", now + self.skew);
+        }
+    }
+}
