@@ -15,6 +15,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # a test builds an earlier release
       - uses: dtolnay/rust-toolchain@1.95
         with:
           components: clippy, rustfmt

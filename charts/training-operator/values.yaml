@@ -32,6 +32,10 @@ crds:
   # Install and upgrade the CRDs. An uninstall always keeps them, and with them the jobs. Set to `false` in all releases but one.
   install: true
 
+userRoles:
+  # Let the roles `view`, `edit` and `admin` read jobs, and the last two write them.
+  enabled: true
+
 # `volcano`, or the name of a scheduler-plugins scheduler. Empty means no gang scheduling.
 gangSchedulerName: ""
 
@@ -91,7 +95,9 @@ affinity: {}
 # Takes the place of the default spread over nodes.
 topologySpreadConstraints: []
 
-# Meets restricted Pod Security. Set `runAsUser` and `runAsGroup` to `null` where the platform assigns them.
+# Leave out `runAsUser` and `runAsGroup` below. On OpenShift that happens without this, unless the chart is rendered offline.
+platformAssignsUser: false
+# Meets restricted Pod Security.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

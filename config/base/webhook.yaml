@@ -6,6 +6,9 @@ metadata:
   name: validator.training-operator.kubeflow.org
   labels:
     control-plane: kubeflow-training-operator
+  annotations:
+    # Otherwise AKS edits the selectors, and the next server-side apply conflicts with it.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: create.training-operator.kubeflow.org
     clientConfig:

@@ -212,6 +212,15 @@ def test_render_shows_what_the_operator_creates(operator, ns, kind, replicas):
     until("the Services are those rendered", lambda: ns.items("services").keys() == services)
 
 
+@pytest.mark.full
+def test_render_needs_no_memory_for_what_it_has_printed():
+    """Each of these pods names all the others, which makes some 300 MB."""
+    body = json.dumps(job("TFJob", {"Worker": 3000}))
+    for form, pod in {"yaml": "^kind: Pod$", "json": '"kind": "Pod"'}.items():
+        script = f'set -o pipefail; ulimit -d 100000; "$0" render --output={form} - | grep --count "$1"'
+        assert run("bash", "-c", script, operator_binary(), pod, stdin=body).stdout == "3000\n"
+
+
 def test_render_refuses_an_invalid_job():
     done = offline("render", "-", stdin=torch({"Master": 2}))
     assert (done.returncode, done.stdout) == (1, "") and "[Master].replicas" in done.stderr

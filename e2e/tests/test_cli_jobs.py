@@ -11,8 +11,9 @@ from contextlib import suppress
 import pytest
 import yaml
 
-from harness import Namespace, install, job, operator_binary, until
-from harness.installs import cli
+from harness import Namespace, install, job, operator_binary, pod_specs, tool, until
+from harness.admission import Admission
+from harness.installs import cli, doctor
 
 TORCH = {"Master": 1, "Worker": 2}
 RESTART_ALL = {"failurePolicy": {"restartScope": "Job"}, "backoffLimit": 1}
@@ -29,9 +30,9 @@ def rows(text):
 class Running:
     """A subcommand in the background, on a pipe or on a terminal."""
 
-    def __init__(self, space, *arguments, terminal=False, env=None):
+    def __init__(self, space, *arguments, terminal=False, env=None, kubeconfig=""):
         reader, writer = pty.openpty() if terminal else os.pipe()
-        command = [operator_binary(), *arguments, "-n", space.name, "--kubeconfig", space.cluster.kubeconfig]
+        command = [operator_binary(), *arguments, "-n", space.name, kubeconfig or f"--kubeconfig={space.cluster.kubeconfig}"]
         self.process = subprocess.Popen(command, stdout=writer, stderr=writer, env={"TERM": "xterm", **(env or {})})
         os.close(writer)
         self._bytes = b""
@@ -77,16 +78,35 @@ def test_list_shows_every_kind_and_namespace(operator, ns):
         assert (item["kind"], item["metadata"]["name"]) == ("TFJob", "ant")
 
 
-def test_a_user_of_one_kind_sees_that_kind(ns):
-    ns.submit(job("TFJob", {"Worker": 1}, run={"suspend": True}))
-    ns.kubectl("create", "role", "user", "--verb=get,list", "--resource=tfjobs,pods")
+def as_user(ns, verbs, resources):
+    ns.kubectl("create", "role", "user", f"--verb={verbs}", f"--resource={resources}")
     ns.kubectl("create", "rolebinding", "user", "--role=user", f"--serviceaccount={ns.name}:default")
-    as_user = ["--kubeconfig", ns.cluster.write_kubeconfig(ns.cluster.token(ns.name, "default"), ns.name)]
-    listed = cli(ns.cluster, "list", *as_user)
-    assert "owl" in listed.stdout and "you may not list pytorchjobs" in listed.stderr
-    assert cli(ns.cluster, "status", "owl", *as_user).returncode == 0
-    waited = cli(ns.cluster, "wait", "owl", *as_user)
-    assert waited.returncode == 2 and "cannot watch" in waited.stderr
+    return f"--kubeconfig={ns.cluster.write_kubeconfig(ns.cluster.token(ns.name, 'default'), ns.name)}"
+
+
+@pytest.mark.parametrize(("verbs", "resources"), [("get,list", "tfjobs,pods"), ("get", "tfjobs")])
+def test_a_user_with_few_rights_gets_what_they_allow_and_no_warnings(operator, ns, verbs, resources):
+    ns.start(job("TFJob", {"Worker": 1}), 1)
+    user = as_user(ns, verbs, resources)
+    shown = until("the rights hold", lambda: (done := cli(ns.cluster, "status", "owl", user)).stdout and done)
+    assert (shown.returncode, shown.stderr, "worker-0" in shown.stdout) == (0, "", "pods" in resources)
+    listed = cli(ns.cluster, "list", user)
+    if "list" in verbs:
+        assert ("owl" in listed.stdout, listed.stderr) == (True, "")
+    else:
+        assert listed.returncode == 2 and "forbidden" in listed.stderr
+        assert "you may not list the pods" in cli(ns.cluster, "logs", "owl", user).stderr
+
+    waiting = Running(ns, "wait", "owl", kubeconfig=user)
+    waiting.await_text("1/1 running")
+    ns.kubelet.exit("owl-worker-0", 0)
+    assert waiting.end() == 0 and "warning" not in waiting.output
+
+
+def test_doctor_skips_what_a_user_may_not_read(ns):
+    findings = doctor(ns.cluster, as_user(ns, "get", "tfjobs"), levels=("problem", "warning", "skipped"))
+    assert {finding["level"] for finding in findings} == {"skipped"}
+    assert "operators" in [finding["check"] for finding in findings]
 
 
 def test_the_kind_is_needed_only_for_a_shared_name(ns):
@@ -134,6 +154,31 @@ def test_wait_and_watch_end_with_the_job(operator, ns, code, outcome):
     assert "\r\x1b[K" in drawn.output and f"{outcome} after" in watch.output
     assert train(ns, "wait", "owl").returncode == code
     assert "stays so" in train(ns, "suspend", "owl").stderr
+
+
+def test_an_edit_that_will_not_run_says_so_and_fails_the_wait(operator, ns):
+    Admission(ns).await_webhook()
+    body = job("TFJob", {"Worker": 1}, container={"args": ["--lr=1"]})
+    owl = ns.start(body, 1)
+
+    def apply(rate):
+        pod_specs(body)["Worker"]["containers"][0]["args"] = [f"--lr={rate}"]
+        command = ["apply", "--server-side", "--force-conflicts", "--namespace", ns.name, "--filename=-"]
+        return ns.cluster.run(tool("kubectl"), *command, stdin=json.dumps(body)).stderr
+
+    assert "old template" in apply(2)
+    until("status says so", lambda: "keep the old template" in train(ns, "status", "owl").stdout)
+    apply(1)
+    ns.kubelet.exit("owl-worker-0", 0)
+    assert train(ns, "wait", "owl").returncode == 0
+
+    owl.edit({"tfReplicaSpecs": {"Worker": {"template": {"spec": {"nodeSelector": {"flavor": "spot"}}}}}})
+    assert (ns.api.warnings, train(ns, "wait", "owl").returncode) == ([], 0)
+
+    assert "Warning" in apply(3)
+    waited = train(ns, "wait", "owl")
+    assert waited.returncode == 1 and "that of an earlier spec" in waited.stdout
+    assert "that of an earlier spec" in train(ns, "status", "owl").stdout
 
 
 def test_wait_tells_a_timeout_from_a_deletion(ns):

@@ -80,10 +80,31 @@ def test_what_happened_while_no_operator_ran_is_counted_once(ns, operator):
     assert owl.status()["restarts"] == 2 and owl.uids()["owl-worker-2"] == old["owl-worker-2"]
 
 
-def test_a_pod_that_loses_its_labels_is_reported_not_waited_for(ns, operator):
-    owl = ns.start(job("JAXJob", {"Worker": 1}, restart="OnFailure"), pods=1)
-    ns.patch("pods", "owl-worker-0", {"metadata": {"labels": None}})
-    assert until("status says why", lambda: owl.status().get("blocked"))["reason"] == "NameConflict"
+@pytest.mark.parametrize("lost", ["labels", "ownerReferences", "annotations"])
+def test_a_running_pod_that_loses_its_marks_runs_on(ns, operator, lost):
+    owl = ns.start(job("JAXJob", {"Worker": 1}, run={"failurePolicy": WHOLE}), pods=1)
+    first = owl.uids()
+    ns.kubelet.exit("owl-worker-0", 1)
+    await_replaced(ns, owl, first)
+    ns.kubelet.run()
+    owl.await_condition("Running")
+    second = owl.uids()
+
+    ns.patch("pods", "owl-worker-0", {"metadata": {lost: None}})
+    until("it is the job's again", lambda: owl.pods().get("owl-worker-0", {}).get("metadata", {}).get("ownerReferences"))
+    stays("it is not replaced", lambda: owl.uids() == second and not ns.kubelet.terminating(), 1)
+    ns.kubelet.exit("owl-worker-0", 0)
+    owl.await_condition("Succeeded")
+    assert owl.status()["restarts"] == len(causes(owl)) == 1
+
+
+def test_pods_that_a_deletion_spares_get_no_owner_back(ns, operator):
+    owl = ns.start(job("JAXJob", {"Worker": 3}), pods=3)
+    pods = owl.uids()
+    owl.delete(propagationPolicy="Orphan")
+    until("the job is gone", lambda: not owl.exists(), 90)
+    stays("its pods run on", lambda: owl.uids() == pods and not ns.kubelet.terminating(), 1)
+    assert not any(pod["metadata"].get("ownerReferences") for pod in owl.pods().values())
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ MPI_CRD = path("customresourcedefinitions", name="mpijobs.kubeflow.org")
 def plane(own_control_plane):
     """Without any operator's objects, though the namespaces stay."""
     yield own_control_plane
-    ours = [each for each in render(KUBEFLOW) if each["kind"] != "Namespace"]
+    ours = [each for each in (*render(KUBEFLOW), *render(STANDALONE)) if each["kind"] != "Namespace"]
     listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": ours})
     own_control_plane.kubectl("delete", "--ignore-not-found", "--filename=-", stdin=listing)
     own_control_plane.api.delete(path("leases", "kubeflow"))
@@ -107,6 +107,25 @@ def test_one_namespace_releases_keep_to_their_own(plane):
         release.helm("uninstall")
 
 
+@pytest.mark.parametrize("way", ["helm", "overlay"])
+def test_the_usual_roles_cover_jobs(plane, way):
+    release = Release(plane, "helm", "green", "ml-roles")
+    release.install() if way == "helm" else plane.apply(render(STANDALONE))
+    space = Namespace(plane)
+
+    def may(role, verb, resource):
+        question = ["auth", "can-i", verb, resource, f"--as={role}", f"--namespace={space.name}"]
+        return plane.run(tool("kubectl"), *question, check=False).returncode == 0
+
+    for role, writes in {"admin": True, "edit": True, "view": False}.items():
+        space.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
+        until(f"{role} may read jobs", lambda role=role: may(role, "watch", "mpijobs"))
+        assert [may(role, verb, "pytorchjobs") for verb in ("create", "patch", "delete")] == [writes] * 3
+    space.kubectl("create", "--as=admin", "--filename=-", stdin=json.dumps(job("TFJob", {"Worker": 1})))
+    if way == "helm":
+        release.helm("uninstall")
+
+
 def foreign_crd():
     version = {"name": "v2beta1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
     names = {"kind": "MPIJob", "plural": "mpijobs"}
@@ -137,7 +156,7 @@ def test_missing_forbidden_and_foreign_kinds_are_skipped_and_picked_up(plane, tm
 
         findings = {finding["message"].split(":")[0]: finding for finding in doctor(plane)}
         assert "no CRD" in findings["JAXJob"]["message"] and "another project's" in findings["MPIJob"]["message"]
-        permissions = findings["service account training-operator may not list/watch/delete paddlejobs"]
+        permissions = findings["service account training-operator may not get/list/watch/delete paddlejobs"]
         plane.kubectl("delete", "crd", "mpijobs.kubeflow.org")
         cure(plane, permissions)
         assert not {"crds", "permissions"} & {finding["check"] for finding in doctor(plane)}

@@ -49,7 +49,8 @@ def operator_pods(cluster, namespace="kubeflow"):
 
 
 def remove_everything(cluster):
-    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": render(KUBEFLOW)})
+    ours = [each for each in (*render(KUBEFLOW), *render(STANDALONE)) if each["kind"] != "Namespace"]
+    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": ours})
     cluster.kubectl("delete", "--ignore-not-found", "--filename=-", stdin=listing)
     until("the operator's pods are gone", lambda: not operator_pods(cluster), 60)
     cluster.api.delete(path("leases", "kubeflow"))
@@ -192,7 +193,7 @@ class TestDoctor:
             (
                 "delete clusterrolebinding training-operator",
                 "permissions",
-                "may not list/watch/create/patch/delete pods",
+                "may not get/list/watch/create/patch/delete pods",
             ),
             ("delete service training-operator", "service", "is missing"),
             (

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import shutil
 
 import pytest
 import yaml
 
 from harness import KINDS, ROOT, STANDALONE, CommandError, render, run, tool
 from harness.installs import CHART, COMPONENTS, HELMS, KUBEFLOW, VERSION, chart_objects, overlay
-from harness.manifests import only
+from harness.manifests import only, parse
 
 HELM_LABELS = ("app.kubernetes.io/", "helm.sh/", "argocd.argoproj.io/")
 # The chart's settings that match each component.
@@ -19,7 +20,9 @@ SETTINGS = {
     "high-availability": "replicas=2",
     "network-policy": "networkPolicy.enabled=true",
     "one-namespace": "watchNamespace={namespace}",
+    "platform-assigns-user": "platformAssignsUser=true",
     "service-monitor": "serviceMonitor.enabled=true",
+    "without-user-roles": "userRoles.enabled=false",
     "without-webhook": "webhook.enabled=false",
 }
 WITHOUT_KIND = [f"without-{kind.lower()}" for kind in KINDS]
@@ -64,7 +67,7 @@ def test_the_platform_overlay_adds_only_a_policy_and_user_roles():
     for role in ("admin", "edit", "view"):
         labels = objects.pop(("ClusterRole", f"kubeflow-training-{role}"))["metadata"]["labels"]
         assert labels[f"rbac.authorization.kubeflow.org/aggregate-to-kubeflow-{role}"] == "true"
-    assert objects == essence(chart_objects("networkPolicy.enabled=true"))
+    assert objects == essence(chart_objects("networkPolicy.enabled=true", "userRoles.enabled=false"))
 
 
 def test_every_component_is_compared():
@@ -92,7 +95,7 @@ def test_kinds_can_be_left_out(tmp_path):
     assert crds(charted) == crds(render(overlay(tmp_path, *(f"without-{kind}" for kind in others)))) == ["TFJob"]
     rest = json.dumps([each for each in charted if each["kind"] != "CustomResourceDefinition"])
     assert "--enable-scheme=tfjob" in rest
-    assert not [word for word in (*others, "pods/exec", "configmaps") if word in rest]
+    assert not [word for word in (*others, "pods/exec", "serviceaccounts") if word in rest]
 
 
 def test_no_right_reaches_other_secrets_or_webhook_configurations():
@@ -180,6 +183,30 @@ def test_the_packaged_chart_holds_the_crds(tmp_path):
     run(tool("helm"), "package", CHART, "--destination", tmp_path)
     rendered = run(tool("helm3"), "template", tmp_path / f"training-operator-{VERSION}.tgz").stdout
     assert rendered.count("helm.sh/resource-policy: keep") == len(KINDS)
+
+
+def test_the_chart_works_from_a_copy_that_drops_links(tmp_path):
+    """As Flux makes one."""
+
+    def links(folder, names):
+        return [name for name in names if os.path.islink(os.path.join(folder, name))]
+
+    copy = shutil.copytree(CHART, tmp_path / "chart", ignore=links)
+    assert run(tool("helm"), "template", "a", copy).stdout == run(tool("helm"), "template", "a", CHART).stdout
+
+
+@pytest.mark.parametrize(("setting", "user"), [("replicas=1", None), ("podSecurityContext.runAsUser=7", 7)])
+def test_on_openshift_the_chart_names_no_user_of_its_own(setting, user):
+    flags = ["--api-versions=security.openshift.io/v1", f"--set=crds.install=false,{setting}"]
+    objects = parse(run(tool("helm"), "template", CHART, *flags).stdout)
+    for pod in (only(objects, "Deployment")["spec"]["template"], only(objects, "Pod")):
+        assert pod["spec"]["securityContext"].get("runAsUser") == user
+
+
+def test_aks_is_told_to_leave_the_selectors_alone():
+    for objects in (render(STANDALONE), render(KUBEFLOW), chart_objects("certManager.enabled=true")):
+        annotations = only(objects, "ValidatingWebhookConfiguration")["metadata"]["annotations"]
+        assert annotations["admissions.enforcer/disabled"] == "true"
 
 
 def test_the_values_reference_is_current():

@@ -1,9 +1,12 @@
 """The operator as a process: flags, probes, logs, signals and its limits on requests."""
 
 import json
+import os
+import pty
 import re
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
@@ -42,6 +45,15 @@ def test_a_mistake_ends_the_process_and_is_named(argument, code, words):
     done = manager(argument)
     assert done.returncode == code
     assert words in done.stderr
+
+
+def test_with_no_arguments_on_a_terminal_it_prints_help_and_runs_no_operator(control_plane):
+    ours, terminal = pty.openpty()
+    env = {"KUBECONFIG": str(control_plane.kubeconfig)}
+    done = subprocess.run([operator_binary()], stdin=terminal, env=env, capture_output=True, timeout=30, check=True)
+    os.close(ours)
+    os.close(terminal)
+    assert done.stdout.decode() == manager("--help").stdout
 
 
 def test_the_binary_answers_to_its_other_names(tmp_path):
@@ -165,7 +177,7 @@ def test_the_rate_flags_hold(start_operator, ns):
     assert time.monotonic() - began >= (50 - 5) / 20
 
 
-def test_a_backlog_of_pods_holds_up_counts_and_events_for_a_while_and_verdicts_not_at_all(start_operator, ns):
+def test_a_backlog_of_pods_holds_up_no_small_job_and_no_verdict(start_operator, ns):
     start_operator("--kube-api-qps=60", "--kube-api-burst=1", f"--namespace={ns.name}")
     doomed = ns.start(job("JAXJob", {"Worker": 1}, name="doomed"), pods=1)
     large = [ns.submit(job("JAXJob", {"Worker": 1000}, name=f"large-{number}")) for number in range(5)]
@@ -174,10 +186,24 @@ def test_a_backlog_of_pods_holds_up_counts_and_events_for_a_while_and_verdicts_n
     small.await_pods(1)
     ns.kubelet.exit("doomed-worker-0", 1)
     doomed.await_condition("Failed")
-    assert not small.status() and not small.events()
     small.await_condition("Created")
     until("its Events follow", lambda: len(small.events()) == 2)
     assert not ns.find("services", "large-0-worker-0"), "the backlog was over"
+
+
+def test_the_series_of_a_deleted_namespace_go(start_operator, ns):
+    operator, doomed = start_operator(), Namespace(ns.cluster)
+
+    def created(space):
+        return operator.metric("training_operator_jobs_created_total", job_namespace=space.name)
+
+    for space in (ns, doomed):
+        owl = space.submit(job("JAXJob", {"Worker": 1}, run={"suspend": True}))
+        until("the job is counted", lambda space=space: created(space))
+        owl.delete()
+    ns.api.delete(path("namespaces", name=doomed.name))
+    until("they are gone", lambda: not [name for name in operator.metrics() if doomed.name in name], 90)
+    assert created(ns) == 1
 
 
 def test_an_overloaded_api_server_is_asked_again(bare_installation):

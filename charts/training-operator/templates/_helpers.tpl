@@ -53,7 +53,11 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{/* What the operator's pod and the test's pod have in common. */}}
 {{- define "training-operator.podSettings" -}}
 {{- $settings := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" -}}
-{{- range $field, $value := set $settings "securityContext" .Values.podSecurityContext }}
+{{- $context := .Values.podSecurityContext | default dict -}}
+{{- /* On OpenShift, a user other than our default was chosen for it. */ -}}
+{{- $isOpenShift := and (.Capabilities.APIVersions.Has "security.openshift.io/v1") (eq (int $context.runAsUser) 65532) -}}
+{{- if or .Values.platformAssignsUser $isOpenShift }}{{ $context = omit $context "runAsUser" "runAsGroup" }}{{ end -}}
+{{- range $field, $value := set $settings "securityContext" $context }}
 {{- if $value }}
 {{ dict $field $value | toYaml }}
 {{- end }}

@@ -20,10 +20,12 @@ metadata:
   labels:
     {{- include "training-operator.selector" . | nindent 4 }}
     {{- include "training-operator.labels" . | nindent 4 }}
-  {{- if .Values.certManager.enabled }}
   annotations:
+    {{- /* Otherwise AKS edits the selectors, and the next server-side apply conflicts with it. */}}
+    admissions.enforcer/disabled: "true"
+    {{- if .Values.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}-webhook
-  {{- end }}
+    {{- end }}
 webhooks:
   {{- range list (dict "entry" "create" "policy" "Fail" "timeout" 10) (dict "entry" "update" "policy" "Ignore" "timeout" 3) }}
   - name: {{ .entry }}.training-operator.kubeflow.org

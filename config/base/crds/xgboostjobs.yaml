@@ -4609,6 +4609,10 @@ spec:
                       The replica type whose pods go unless they have started, once an elastic job
                       has succeeded.
                     type: string
+                  rendezvous:
+                    description: The number in the default rendezvous id of this epoch's pods.
+                    format: int32
+                    type: integer
                   replaced:
                     additionalProperties:
                       type: string

@@ -5,3 +5,4 @@ resources:
   - ../../base
   - namespace.yaml
   - secret.yaml
+  - user-roles.yaml

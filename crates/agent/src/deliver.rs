@@ -1,5 +1,5 @@
 //! The MPI launcher's init container: installs this binary as `kubectl`, then holds `mpirun` back
-//! until every worker can take an exec.
+//! until the workers can take an exec.
 
 use std::{
     collections::HashSet,
@@ -38,9 +38,12 @@ pub(crate) struct Args {
     /// The MPIJob's name
     #[arg(long)]
     job: String,
+    /// Start once this many workers run, in place of all
+    #[arg(long, value_name = "WORKERS")]
+    enough: Option<usize>,
 }
 
-pub(crate) async fn run(Args { to, hostfile, job }: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(Args { to, hostfile, job, enough }: Args) -> anyhow::Result<()> {
     install(&to).with_context(|| format!("cannot install {} in {}", crate::KUBECTL, to.display()))?;
     let read_workers = || {
         let text =
@@ -63,7 +66,7 @@ pub(crate) async fn run(Args { to, hostfile, job }: Args) -> anyhow::Result<()> 
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut last_progress, mut last_trouble) = (String::new(), String::new());
-    while !running.missing(&wanted).is_empty() {
+    while running.missing(&wanted).len() > enough.map_or(0, |enough| wanted.len().saturating_sub(enough)) {
         tokio::select! {
             Some(event) = events.next() => match event {
                 Ok(event) => running.observe(event),
@@ -82,7 +85,7 @@ pub(crate) async fn run(Args { to, hostfile, job }: Args) -> anyhow::Result<()> 
             }
         }
     }
-    println!("all workers are running ({})", wanted.len());
+    println!("{} of {} workers run", wanted.len() - running.missing(&wanted).len(), wanted.len());
     Ok(())
 }
 

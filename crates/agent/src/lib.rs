@@ -105,6 +105,7 @@ mod tests {
             "agent wait-dns owl-master-0",
             "agent wait-dns owl-master-0 --max-tries 100",
             "agent deliver --to /opt/kube --hostfile /etc/mpi/hostfile --job owl",
+            "agent deliver --to /opt/kube --hostfile /etc/mpi/hostfile --job owl --enough 2",
         ] {
             assert!(Agent::try_parse_from(line.split(' ')).is_ok(), "{line}");
         }

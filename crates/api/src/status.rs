@@ -232,6 +232,9 @@ pub struct Failure {
 pub struct Tracking {
     /// Advances on suspension and on a restart of the whole job. Pods of earlier epochs are removed.
     pub epoch: i32,
+    /// The number in the default rendezvous id of this epoch's pods.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rendezvous: i32,
     /// The epoch of pods that carry none, which upstream's operator made.
     #[serde(skip_serializing_if = "is_default")]
     pub unstamped_epoch: i32,

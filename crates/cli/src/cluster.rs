@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::config::Kubeconfig;
+use kube::{Api, Client};
 use training_api::{GROUP, Kind, VERSION};
+use training_connect::Connection;
 
 /// Longer than the API server waits for any webhook.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
@@ -35,16 +36,16 @@ pub(crate) struct Cluster {
 
 impl Target {
     pub(crate) async fn connect(&self) -> anyhow::Result<Cluster> {
-        let mut config = self.config().await?;
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(10));
+        let mut connection = self.connection().await?;
+        let config = &mut connection.config;
+        (config.default_retry, config.connect_timeout) = (false, Some(Duration::from_secs(10)));
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let streams = Client::try_from(config.clone())?;
-        config.read_timeout = Some(REQUEST_TIMEOUT);
-        Ok(Cluster { client: Client::try_from(config)?, streams, namespace })
+        let streams = connection.client()?;
+        connection.config.read_timeout = Some(REQUEST_TIMEOUT);
+        Ok(Cluster { client: connection.client()?, streams, namespace })
     }
 
-    async fn config(&self) -> anyhow::Result<Config> {
+    async fn connection(&self) -> anyhow::Result<Connection> {
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => Kubeconfig::read(),
@@ -53,13 +54,14 @@ impl Target {
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         if file.is_err()
             && !is_chosen
-            && let Ok(config) = Config::incluster()
+            && let Ok(connection) = Connection::in_cluster()
         {
-            return Ok(config);
+            return Ok(connection);
         }
         let file = file.context("cannot read a kubeconfig (name one with --kubeconfig or $KUBECONFIG)")?;
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        Config::from_custom_kubeconfig(file, &options).await.context("cannot use the kubeconfig")
+        Connection::from_kubeconfig(file, self.kubeconfig.as_deref(), self.context.clone())
+            .await
+            .context("cannot use the kubeconfig")
     }
 }
 

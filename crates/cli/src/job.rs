@@ -1,5 +1,6 @@
 //! A job in a cluster, found by the name that a person gives.
 
+mod changes;
 pub(crate) mod follow;
 pub(crate) mod ranks;
 
@@ -145,9 +146,12 @@ impl Job {
         pod.owner_references().iter().any(|owner| Some(&owner.uid) == self.object.metadata.uid.as_ref())
     }
 
-    pub(crate) async fn pods(&self, cluster: &Cluster) -> anyhow::Result<Vec<Pod>> {
+    /// Nothing if the user may not list pods.
+    pub(crate) async fn pods(&self, cluster: &Cluster) -> anyhow::Result<Option<Vec<Pod>>> {
         let api = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
-        let pods = api.list(&ListParams::default().labels(&self.pod_selector())).await?;
-        Ok(pods.into_iter().filter(|pod| self.owns(pod)).collect())
+        match api.list(&ListParams::default().labels(&self.pod_selector())).await {
+            Err(error) if refusal_code(&error) == Some(403) => Ok(None),
+            pods => Ok(Some(pods?.into_iter().filter(|pod| self.owns(pod)).collect())),
+        }
     }
 }

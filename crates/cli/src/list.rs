@@ -11,7 +11,7 @@ use training_api::{Kind, condition};
 
 use crate::cluster::{self, Cluster, Target, refusal_code};
 use crate::job::Job;
-use crate::terminal::{self, BAD, BOLD, BUSY, Format, PLAIN, paint};
+use crate::terminal::{self, BAD, BOLD, Format, PLAIN};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -46,12 +46,12 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     Ok(ExitCode::SUCCESS)
 }
 
-/// A kind that is not installed has no jobs. One that is forbidden may have, so it draws a warning.
+/// The jobs of every kind that is installed and that the user may list.
 async fn fetch(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Job>> {
     let namespace = (!args.all_namespaces).then_some(cluster.namespace.as_str());
     let parameters = ListParams::default().labels(args.selector.as_deref().unwrap_or_default());
     let list = async |kind| (kind, cluster::jobs(&cluster.client, kind, namespace).list(&parameters).await);
-    let (mut jobs, mut forbidden, mut is_any_served) = (Vec::new(), Vec::new(), false);
+    let (mut jobs, mut forbidden, mut is_any_served) = (Vec::new(), None, false);
     for (kind, answer) in join_all(Kind::ALL.map(list)).await {
         match answer {
             Ok(objects) => {
@@ -61,18 +61,14 @@ async fn fetch(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Job>> {
                 }
             }
             Err(error) if refusal_code(&error) == Some(404) => {}
-            Err(error) if refusal_code(&error) == Some(403) => forbidden.push((kind, error)),
+            Err(error) if refusal_code(&error) == Some(403) => forbidden = forbidden.or(Some(error)),
             Err(error) => return Err(error.into()),
         }
     }
     if !is_any_served {
         let no_kinds =
             || anyhow::anyhow!("this cluster has none of the job kinds; install the operator first");
-        return Err(forbidden.into_iter().next().map_or_else(no_kinds, |(_, error)| error.into()));
-    }
-    if !forbidden.is_empty() {
-        let kinds: Vec<&str> = forbidden.iter().map(|(kind, _)| kind.plural()).collect();
-        terminal::remark(&format!("{}: you may not list {}\n", paint(BUSY, "warning"), kinds.join(", ")));
+        return Err(forbidden.map_or_else(no_kinds, Into::into));
     }
     Ok(jobs)
 }

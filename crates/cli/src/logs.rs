@@ -71,6 +71,11 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     }
     let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
     let follower = Follower::with_pods(&cluster, job).await?;
+    anyhow::ensure!(
+        follower.has_pods_in_view,
+        "you may not list the pods of namespace {}",
+        cluster.namespace
+    );
     check_choice(args, &follower)?;
     if args.follow && !follower.is_over() {
         follow(args, &api, follower).await?;

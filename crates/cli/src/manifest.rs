@@ -15,13 +15,15 @@ use training_plan::FieldError;
 
 use self::classify::{Class, classify};
 use self::parse::{Document, Lines};
-use crate::terminal::{BAD, BOLD, BUSY, clean, paint};
+use crate::terminal::{BAD, BOLD, BUSY, FAINT, clean, paint};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Severity {
     Error,
     Warning,
+    /// It changes no exit code.
+    Note,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,6 +43,7 @@ impl Remark {
         let severity = match self.severity {
             Severity::Error => paint(BAD, "error"),
             Severity::Warning => paint(BUSY, "warning"),
+            Severity::Note => paint(FAINT, "note"),
         };
         let field = if self.field.is_empty() { String::new() } else { format!("{}: ", clean(&self.field)) };
         format!("{}: {severity}: {field}{}\n", paint(BOLD, place), clean(&self.message))
@@ -114,6 +117,10 @@ impl Checked {
     fn add_object(&mut self, file: &str, mut object: Value, lines: &Lines) {
         let (errors, warnings) = match classify(&object) {
             Ok(Class::Other) => return self.others += 1,
+            Ok(Class::ForeignJob(why)) => {
+                self.others += 1;
+                return self.remark(file, lines.nearest("apiVersion"), Severity::Note, "apiVersion", why);
+            }
             Ok(Class::List) => return self.add_items(file, object, lines),
             Ok(Class::Job(kind)) => {
                 let (errors, warnings) = self.judge(kind, &mut object);
@@ -150,7 +157,7 @@ impl Checked {
     fn judge(&mut self, kind: Kind, job: &mut Value) -> (Vec<Fault>, Vec<Fault>) {
         let mut errors = self.schemas.conform(kind, job);
         errors.extend(metadata::complete(job));
-        let review = training_plan::review(kind, job, None);
+        let review = training_plan::review(kind, job, None, &Default::default());
         // A field that the schema refused is gone by now, and admission would only report it again.
         let is_new = |new: &Fault| !errors.iter().any(|old| is_within(&new.field, &old.field));
         let found: Vec<Fault> = review.errors.iter().map(Fault::from).filter(is_new).collect();

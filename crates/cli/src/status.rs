@@ -48,11 +48,14 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
             pod.metadata.managed_fields = None;
             json!(pod)
         };
-        let items: Vec<_> =
-            [json!(job.object)].into_iter().chain(pods.into_iter().map(without_bookkeeping)).collect();
+        let items: Vec<_> = [json!(job.object)]
+            .into_iter()
+            .chain(pods.into_iter().flatten().map(without_bookkeeping))
+            .collect();
         format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
     } else {
-        terminal::print(&screen(&job, &ranks(&job, &pods), room, Timestamp::now()))?;
+        let ranks = pods.as_ref().map(|pods| ranks(&job, pods)).unwrap_or_default();
+        terminal::print(&screen(&job, &ranks, room, Timestamp::now()))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -60,7 +63,8 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
 async fn watch(mut follower: Follower, room: usize) -> anyhow::Result<()> {
     let mut shown = String::new();
     loop {
-        let (job, ranks) = (&follower.job, ranks(&follower.job, follower.pods()));
+        let job = &follower.job;
+        let ranks = if follower.has_pods_in_view { ranks(job, follower.pods()) } else { Vec::new() };
         if terminal::is_interactive() {
             terminal::steer(CLEAR_SCREEN)?;
             terminal::print(&screen(job, &ranks, room, Timestamp::now()))?;

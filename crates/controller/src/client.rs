@@ -24,6 +24,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+use training_connect::Connection;
 
 use crate::election::Term;
 use clock::Clock;
@@ -37,23 +38,24 @@ const IDLE_CONNECTIONS: usize = 64;
 /// The API server's own limit on a call, so only a dead peer runs into ours.
 const DEADLINE: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
 /// Builds clients that share one `rest_client_requests_total`.
 pub struct Clients {
-    config: kube::Config,
+    connection: Connection,
     requests: IntCounterVec,
 }
 
 impl Clients {
-    pub fn new(mut config: kube::Config, registry: &Registry) -> prometheus::Result<Clients> {
+    pub fn new(mut connection: Connection, registry: &Registry) -> prometheus::Result<Clients> {
         // The API server names the field manager after the user agent.
         let agent = concat!("training-operator/", env!("CARGO_PKG_VERSION"));
-        config.headers.push((USER_AGENT, HeaderValue::from_static(agent)));
+        connection.config.headers.push((USER_AGENT, HeaderValue::from_static(agent)));
         let help = "Requests to the API server, by status code, method and host.";
         let requests =
             IntCounterVec::new(Opts::new("rest_client_requests_total", help), &["code", "method", "host"])?;
         registry.register(Box::new(requests.clone()))?;
-        Ok(Clients { config, requests })
+        Ok(Clients { connection, requests })
     }
 
     /// It retries briefly, and writes only while `term` lasts.
@@ -67,7 +69,7 @@ impl Clients {
     pub fn direct(&self) -> anyhow::Result<kube::Client> {
         let (policy, transport) = (Arc::new(self.plain_policy()), self.transport()?);
         let service = tower::service_fn(move |request| policy.clone().call(transport.clone(), request));
-        Ok(kube::Client::new(service, self.config.default_namespace.clone()))
+        Ok(kube::Client::new(service, self.connection.config.default_namespace.clone()))
     }
 
     fn plain_policy(&self) -> Policy {
@@ -78,12 +80,15 @@ impl Clients {
             term: None,
             clock: Clock::default(),
             requests: self.requests.clone(),
-            host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
+            host: self.connection.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
         }
     }
 
     fn transport(&self) -> anyhow::Result<Transport> {
-        let config = &self.config;
+        let config = &self.connection.config;
+        if !self.connection.is_plain() {
+            return self.kubes_transport();
+        }
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -103,8 +108,22 @@ impl Clients {
             .option_layer(config.auth_layer().context("reading the credentials for the API server")?)
             .layer(config.extra_headers_layer()?)
             .map_err(BoxError::from)
+            .map_response(|response: Response<Incoming>| response.map(Either::Left))
             .service(pool);
         Ok(Transport::new(transport))
+    }
+
+    /// It knows every kind of proxy and login. It sets no keepalive, so a silent watch is ended by time.
+    fn kubes_transport(&self) -> anyhow::Result<Transport> {
+        let mut connection = self.connection.clone();
+        let config = &mut connection.config;
+        config.default_retry = false;
+        (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), Some(LONGEST_WATCH));
+        let client = connection.client().context("setting up the connection to the API server")?;
+        Ok(Transport::new(tower::service_fn(move |request| {
+            let client = client.clone();
+            async move { Ok(client.send(request).await?.map(Either::Right)) }
+        })))
     }
 }
 
@@ -143,9 +162,10 @@ impl Bulk {
 }
 
 /// A whole reply, or the open stream of a watch or a log.
-pub(crate) type ReplyBody = Either<Full<Bytes>, Incoming>;
+pub(crate) type ReplyBody = Either<Full<Bytes>, OpenBody>;
+type OpenBody = Either<Incoming, Body>;
 type Reply = Response<ReplyBody>;
-type Transport = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
+type Transport = BoxCloneSyncService<Request<Body>, Response<OpenBody>, BoxError>;
 
 struct Policy {
     slots: Semaphore,

@@ -120,7 +120,7 @@ impl Operator {
     /// Starts what every replica serves.
     async fn start(options: &Options) -> anyhow::Result<Operator> {
         let cluster = settings::cluster(options).await?;
-        let identity = Identity::new(&cluster);
+        let identity = Identity::new(&cluster.config);
         let registry = Registry::new();
         let started = Arc::new(OnceLock::new());
         serve_endpoints(options, &registry, started.clone()).await?;
@@ -143,13 +143,15 @@ impl Operator {
             .transpose()?;
         let rate = options.process.rate().map(|(per_second, burst)| Rate { per_second, burst });
         let client = clients.bulk(rate, elector.as_ref().map(Elector::term))?;
+        let job_settings = Arc::new(config.settings.clone());
         let controller =
             Controller { client, config, metrics: training_controller::Metrics::register(&registry)? };
 
         let address = Address { host: None, port: options.webhook.port };
         let listener =
             if options.webhook.is_on { Some(listen(&address, "webhook-server-port").await?) } else { None };
-        let webhook = Webhook::start(direct, webhook_config(options, identity), listener, &registry)?;
+        let webhook =
+            Webhook::start(direct, webhook_config(options, identity), job_settings, listener, &registry)?;
         let webhook = started.get_or_init(|| Arc::new(webhook)).clone();
         Ok(Operator { webhook, elector, controller })
     }

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
 use k8s_openapi::api::core::v1::Pod;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Api, Client};
-use tracing::{info, warn};
+use tracing::info;
 use training_api::resources::Facts;
+use training_connect::Connection;
 use training_flags::Options;
 use training_plan::{GangScheduler, InitTemplate, Settings};
 
@@ -44,24 +45,21 @@ impl Identity {
     }
 }
 
-pub(crate) async fn cluster(options: &Options) -> anyhow::Result<kube::Config> {
-    let kubeconfig = match given(&options.process.kubeconfig) {
+pub(crate) async fn cluster(options: &Options) -> anyhow::Result<Connection> {
+    let path = given(&options.process.kubeconfig).map(Path::new);
+    let kubeconfig = match path {
         Some(path) => Kubeconfig::read_from(path),
         None if variable("KUBECONFIG").is_none() && is_in_pod() => {
-            return kube::Config::incluster()
+            return Connection::in_cluster()
                 .context("cannot read the pod's service account; is its token mounted?");
         }
         None => Kubeconfig::read(),
     };
     let kubeconfig =
         kubeconfig.map_err(|error| anyhow!("no cluster to work on: {error}; pass --kubeconfig"))?;
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+    Connection::from_kubeconfig(kubeconfig, path, None)
         .await
-        .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
-    if config.proxy_url.is_some() {
-        warn!("ignoring the proxy: the operator connects to the API server directly");
-    }
-    Ok(config)
+        .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
 }
 
 pub(crate) fn watched_namespace(options: &Options) -> Option<String> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use training_api::resources::Resource;
 
-use crate::build::Builder;
+use crate::build::{Builder, init};
 use crate::model::{IndexSet, Replica};
 
 /// One write to an object in the job's namespace.
@@ -59,6 +59,15 @@ impl Recipe {
             Source::Pod(builder, replica) => builder.pod(*replica),
             Source::Service(builder, replica) => builder.service(*replica),
             Source::Ready(object) => (**object).clone(),
+        }
+    }
+
+    /// What to send at once in place of an object that was refused with this message, if anything may pass.
+    pub fn build_after(&self, refusal: &str) -> Option<Value> {
+        let is_about_user = refusal.contains("runAsUser") || refusal.contains(&init::NOBODY.to_string());
+        match &self.0 {
+            Source::Pod(builder, replica) if is_about_user => builder.pod_for_assigned_user(*replica),
+            _ => None,
         }
     }
 }

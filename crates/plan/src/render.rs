@@ -23,14 +23,7 @@ pub fn render(
         return Err(review);
     }
     let cluster = Cluster { settings: Arc::new(settings.clone()), ..Cluster::default() };
-    let builder = Arc::new(Builder {
-        service_mode: job.policy.additions.service_mode.unwrap_or(settings.default_service_mode),
-        job: Arc::new(job),
-        contents: framework,
-        settings: cluster.settings.clone(),
-        epoch: 0,
-        attempt: 0,
-    });
+    let builder = Arc::new(Builder::of_new_job(Arc::new(job), framework, cluster.settings.clone()));
     // An account is wanted only before the pods exist, and a Role names only pods that do.
     let wanted = |presence| builder.other_objects(&cluster, false, &|_| presence);
     let accounts =

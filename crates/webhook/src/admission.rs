@@ -1,11 +1,14 @@
 //! From an `AdmissionReview` to its answer.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use training_api::installation::PROBE_ANSWER;
 use training_api::limits::MAX_REVIEWED_VALUES;
 use training_api::{GROUP, Kind};
+use training_plan::Settings;
 
 pub(crate) const PROBE_PATH: &str = "/probe";
 
@@ -49,19 +52,19 @@ struct GroupKind {
 }
 
 /// Fails only if `body` is no `AdmissionReview`.
-pub(crate) fn answer(path: &str, body: &[u8]) -> serde_json::Result<Value> {
+pub(crate) fn answer(path: &str, body: &[u8], settings: &Arc<Settings>) -> serde_json::Result<Value> {
     let Envelope { request } = serde_json::from_slice(body)?;
     let mut response = if path == PROBE_PATH {
         json!({"allowed": true, "warnings": [PROBE_ANSWER]})
     } else {
-        judge(&request)
+        judge(&request, settings)
             .unwrap_or_else(|error| denial(400, "BadRequest", format!("cannot read the job: {error}")))
     };
     response["uid"] = request.uid.into();
     Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }
 
-fn judge(request: &Request) -> serde_json::Result<Value> {
+fn judge(request: &Request, settings: &Arc<Settings>) -> serde_json::Result<Value> {
     let kind = Kind::from_name(&request.kind.kind).filter(|_| request.kind.group == GROUP);
     // Deletions, MXJobs and whatever else an entry sends here by mistake are not ours to refuse.
     let (Some(kind), Some(new)) = (kind, request.object) else { return Ok(json!({"allowed": true})) };
@@ -73,7 +76,7 @@ fn judge(request: &Request) -> serde_json::Result<Value> {
     }
     let parse = |job: &RawValue| training_plan::reviewed_part(job.get());
     let old = request.old_object.map(parse).transpose()?;
-    let review = training_plan::review(kind, &parse(new)?, old.as_ref());
+    let review = training_plan::review(kind, &parse(new)?, old.as_ref(), settings);
     let mut response = match review.errors.is_empty() {
         true => json!({"allowed": true}),
         false => denial(403, "Forbidden", review.message()),
@@ -113,7 +116,7 @@ mod tests {
             r#"{{"request": {{"uid": "u1", "kind": {{"group": "kubeflow.org", "kind": "{kind}"}},
                 "object": {new}, "oldObject": {old}}}}}"#
         );
-        answer(path, body.as_bytes()).unwrap()["response"].take()
+        answer(path, body.as_bytes(), &Arc::default()).unwrap()["response"].take()
     }
 
     #[test]

@@ -27,6 +27,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use training_api::Kind;
+use training_plan::Settings;
 
 pub use cert::{Lifetimes, crypto};
 use follow::Seen;
@@ -76,6 +77,7 @@ impl Webhook {
     pub fn start(
         client: kube::Client,
         config: Config,
+        settings: Arc<Settings>,
         listener: Option<TcpListener>,
         registry: &Registry,
     ) -> anyhow::Result<Webhook> {
@@ -88,7 +90,7 @@ impl Webhook {
             let secrets = Api::namespaced(client.clone(), &config.namespace);
             tasks.spawn(follow::follow(secrets, config.secret.clone(), secret_sender));
             tasks.spawn(store.clone().load_from(secret.clone(), config.clone(), metrics.clone()));
-            let server = server::Server::new(store.clone(), metrics.clone())?;
+            let server = server::Server::new(store.clone(), metrics.clone(), settings)?;
             traffic = Some(server.traffic());
             tasks.spawn(server.serve(listener));
         }

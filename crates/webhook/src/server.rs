@@ -21,6 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 use training_api::limits::MAX_REQUEST_BYTES;
+use training_plan::Settings;
 
 use crate::admission;
 use crate::cert::{self, Store};
@@ -57,6 +58,7 @@ impl Traffic {
 pub(crate) struct Server {
     tls: TlsAcceptor,
     metrics: Metrics,
+    settings: Arc<Settings>,
     traffic: Arc<Traffic>,
     large_reviews: Semaphore,
     /// Decoded, a review can take many times its size, so only one large one is at a time.
@@ -66,7 +68,11 @@ pub(crate) struct Server {
 type Refusal = (StatusCode, String);
 
 impl Server {
-    pub(crate) fn new(store: Store, metrics: Metrics) -> Result<Server, rustls::Error> {
+    pub(crate) fn new(
+        store: Store,
+        metrics: Metrics,
+        settings: Arc<Settings>,
+    ) -> Result<Server, rustls::Error> {
         let mut crypto = cert::crypto();
         // A server follows the client's order, and every client has one of the other groups.
         crypto.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
@@ -80,6 +86,7 @@ impl Server {
         Ok(Server {
             tls: Arc::new(tls).into(),
             metrics,
+            settings,
             traffic: Arc::default(),
             large_reviews,
             decoder: Semaphore::new(1).into(),
@@ -158,14 +165,15 @@ impl Server {
             return Err(too_large());
         }
         if size.upper().is_some_and(|bytes| bytes <= SMALL_REVIEW_BYTES) {
-            return answer(path, &read(request).await?);
+            return answer(path, &read(request).await?, &self.settings);
         }
         let _turn = self.large_reviews.acquire().await;
         let body = read(request).await?;
         let decoder = self.decoder.clone().acquire_owned().await;
+        let settings = self.settings.clone();
         let answered = tokio::task::spawn_blocking(move || {
             let _held_even_after_a_timeout = decoder;
-            answer(path, &body)
+            answer(path, &body, &settings)
         })
         .await;
         answered.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
@@ -191,8 +199,8 @@ async fn read(request: Request<Incoming>) -> Result<Bytes, Refusal> {
     }
 }
 
-fn answer(path: &str, body: &[u8]) -> Result<String, Refusal> {
-    match admission::answer(path, body) {
+fn answer(path: &str, body: &[u8], settings: &Arc<Settings>) -> Result<String, Refusal> {
+    match admission::answer(path, body, settings) {
         Ok(review) => Ok(review.to_string()),
         Err(error) => Err((StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}"))),
     }

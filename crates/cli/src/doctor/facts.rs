@@ -21,6 +21,8 @@ pub(super) struct Facts {
     pub now: Timestamp,
     /// False when the search for operators was narrowed, so that there may be others.
     pub saw_every_operator: bool,
+    /// Whether the user may look for operators at all.
+    pub search: Seen<()>,
     pub operators: Vec<Operator>,
     pub crds: BTreeMap<Kind, Seen<Crd>>,
     pub webhooks: Seen<Vec<Entry>>,

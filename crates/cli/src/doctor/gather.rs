@@ -27,7 +27,7 @@ use super::facts::{
 };
 use super::needs::{Need, needs};
 use super::setup::Setup;
-use crate::cluster::{Cluster, explain};
+use crate::cluster::{Cluster, explain, refusal_code};
 
 const REVIEWS_AT_ONCE: usize = 8;
 
@@ -42,8 +42,11 @@ pub(super) async fn gather(
         None => Api::all(client.clone()),
     };
     let found = deployments.list(&ListParams::default().labels("control-plane")).await;
+    let (found, search) = match found {
+        Err(error) if refusal_code(&error) == Some(403) => (Vec::new(), Err(explain(&error))),
+        found => (found.context("cannot look for the operator")?.items, Ok(())),
+    };
     let found: Vec<(Setup, Deployment)> = found
-        .context("cannot look for the operator")?
         .into_iter()
         .filter(|deployment| name.is_none_or(|name| deployment.name_any() == name))
         .filter_map(|deployment| Some((Setup::of(&deployment)?, deployment)))
@@ -65,7 +68,8 @@ pub(super) async fn gather(
     );
     Ok(Facts {
         now: Timestamp::now(),
-        saw_every_operator: namespace.is_none() && name.is_none(),
+        saw_every_operator: namespace.is_none() && name.is_none() && search.is_ok(),
+        search,
         operators,
         crds: crds.into_iter().collect(),
         webhooks,

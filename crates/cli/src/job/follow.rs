@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::DynamicObject;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::api::{DynamicObject, ListParams};
+use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
 
 use super::Job;
+use super::changes::changes;
 use crate::cluster::{self, Cluster};
 use crate::terminal::{self, BUSY, clean, paint};
 
@@ -23,6 +23,8 @@ pub(crate) struct Follower {
     /// As last seen, also once it is deleted.
     pub job: Job,
     pub is_deleted: bool,
+    /// False if they were not asked for, or the user may not list them.
+    pub has_pods_in_view: bool,
     pods: BTreeMap<String, Pod>,
     /// What a list that is under way has brought so far.
     listed_pods: BTreeMap<String, Pod>,
@@ -37,22 +39,33 @@ impl Follower {
     }
 
     pub(crate) async fn with_pods(cluster: &Cluster, job: Job) -> anyhow::Result<Follower> {
-        let pods = job.pods(cluster).await?.into_iter().map(|pod| (pod.name_any(), pod)).collect();
-        let api = Api::<Pod>::namespaced(cluster.streams.clone(), &cluster.namespace);
-        let changes = watcher(api, watcher::Config::default().labels(&job.pod_selector())).default_backoff();
+        let Some(pods) = job.pods(cluster).await? else { return Ok(Follower::of_job(cluster, job)) };
+        let (api, selector) =
+            (Api::<Pod>::namespaced(cluster.streams.clone(), &cluster.namespace), job.pod_selector());
+        let changes = changes(api.clone(), watcher::Config::default().labels(&selector), move || {
+            let (api, selection) = (api.clone(), ListParams::default().labels(&selector));
+            async move { Ok(api.list(&selection).await?.items) }
+        });
         Ok(Follower {
-            pods,
+            pods: pods.into_iter().map(|pod| (pod.name_any(), pod)).collect(),
+            has_pods_in_view: true,
             ..Follower::new(cluster, job, changes.map_ok(|event| Change::Pod(event.into())).boxed())
         })
     }
 
     fn new(cluster: &Cluster, job: Job, pods: BoxStream<'static, watcher::Result<Change>>) -> Follower {
         let api = cluster::jobs(&cluster.streams, job.kind, Some(&cluster.namespace));
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", job.object.name_any()));
-        let own = watcher(api, config).default_backoff().map_ok(|event| Change::Job(event.into()));
+        let name = job.object.name_any();
+        let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        let own = changes(api.clone(), config, move || {
+            let (api, name) = (api.clone(), name.clone());
+            async move { Ok(Vec::from_iter(api.get_opt(&name).await?)) }
+        });
+        let own = own.map_ok(|event| Change::Job(event.into()));
         Follower {
             job,
             is_deleted: false,
+            has_pods_in_view: false,
             pods: BTreeMap::new(),
             listed_pods: BTreeMap::new(),
             is_job_listed: false,

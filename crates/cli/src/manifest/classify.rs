@@ -9,6 +9,8 @@ use super::Fault;
 pub(super) enum Class {
     Job(Kind),
     List,
+    /// A training job of an API that this operator does not serve, and why it is skipped.
+    ForeignJob(String),
     Other,
 }
 
@@ -28,10 +30,15 @@ pub(super) fn classify(object: &Value) -> Result<Class, Fault> {
     }
     let group = version.split_once('/').map_or(version, |(group, _)| group);
     let is_ours = !group.contains('.') || group.ends_with(GROUP) || closest(group, [GROUP]).is_some();
+    let foreign = |whose: &str| {
+        Ok(Class::ForeignJob(format!(
+            "this {kind} is not checked: {version} is {whose}, and ours is {API_VERSION}"
+        )))
+    };
     match Kind::ALL.into_iter().find(|known| known.name() == kind) {
         Some(known) if version == API_VERSION => Ok(Class::Job(known)),
-        // The MPI Operator's kind.
-        Some(Kind::Mpi) if version.starts_with("kubeflow.org/v2") => Ok(Class::Other),
+        Some(Kind::Mpi) if version.starts_with("kubeflow.org/v2") => foreign("the MPI Operator's API"),
+        None if (group, kind) == ("trainer.kubeflow.org", "TrainJob") => foreign("Kubeflow Trainer's API"),
         Some(_) if is_ours => {
             Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {API_VERSION:?}")))
         }
@@ -43,7 +50,8 @@ pub(super) fn classify(object: &Value) -> Result<Class, Fault> {
             };
             Err(fault("kind", format!("Unsupported value: {kind:?}: {hint}")))
         }
-        _ => Ok(Class::Other),
+        Some(_) => foreign("another project's API"),
+        None => Ok(Class::Other),
     }
 }
 

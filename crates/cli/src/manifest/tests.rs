@@ -123,12 +123,22 @@ fn a_fault_behind_an_alias_points_at_the_anchor() {
 }
 
 #[test]
-fn other_projects_jobs_are_skipped() {
-    for head in
-        ["kubeflow.org/v2beta1\nkind: MPIJob", "kubeflow.org/v1\nkind: Notebook", "batch/v1\nkind: Job"]
-    {
-        let checked = checked(&format!("apiVersion: {head}\n"));
-        assert_eq!((checked.others, checked.remarks.len()), (1, 0), "{head}");
+fn other_projects_objects_are_skipped_and_their_training_jobs_with_a_reason() {
+    for (head, whose) in [
+        ("kubeflow.org/v2beta1\nkind: MPIJob", Some("the MPI Operator's API")),
+        ("trainer.kubeflow.org/v1alpha1\nkind: TrainJob", Some("Kubeflow Trainer's API")),
+        ("training.kubedl.io/v1alpha1\nkind: TFJob", Some("another project's API")),
+        ("kubeflow.org/v1\nkind: Notebook", None),
+        ("batch/v1\nkind: Job", None),
+    ] {
+        let text = format!("apiVersion: {head}\n");
+        let severities = Vec::from_iter(checked(&text).remarks.iter().map(|remark| remark.severity));
+        assert_eq!(
+            (checked(&text).others, severities),
+            (1, Vec::from_iter(whose.map(|_| Severity::Note))),
+            "{head}"
+        );
+        assert!(said(&text).contains(whose.unwrap_or_default()), "{head}");
     }
 }
 

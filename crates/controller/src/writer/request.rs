@@ -60,7 +60,12 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
     let delete = |preconditions: Value, grace: Option<u32>| json!({"preconditions": preconditions, "gracePeriodSeconds": grace, "propagationPolicy": "Background"});
     let write = |method, body| api.write(method, &path, body);
     let reply = match &action.verb {
-        Verb::Create(recipe) => write(Method::POST, recipe.build()).await,
+        Verb::Create(recipe) => match write(Method::POST, recipe.build()).await {
+            Err(error) if let Some(other) = recipe.build_after(&error.message) => {
+                Box::pin(write(Method::POST, other)).await
+            }
+            reply => reply,
+        },
         Verb::Update(body) => write(Method::PUT, (**body).clone()).await,
         Verb::Repair(patch) => Box::pin(repair_pod(api, job, &action.name, patch)).await,
         Verb::Stop { uid } => {

@@ -1,16 +1,20 @@
 //! The rules that a job must meet. The webhook, `validate` and the controller all apply these.
 
 mod edits;
+mod host_network;
 mod replicas;
 mod run_policy;
+mod variables;
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use training_api::{Job as StoredJob, JobStatus, Kind};
 
+use crate::build::{Builder, Settings};
 use crate::dialect::v1::{self, Reading};
 use crate::framework::Framework;
 use crate::json;
@@ -18,8 +22,12 @@ use crate::model::Job;
 use crate::review::Review;
 
 /// Judges a new job, or an update of `old`.
-pub fn review(kind: Kind, new: &Value, old: Option<&Value>) -> Review {
-    let Reading { job: new, mut review, .. } = examine(kind, new);
+pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Settings>) -> Review {
+    let Reading { job, framework, mut review } = examine(kind, new);
+    let new = Arc::new(job);
+    if review.errors.is_empty() {
+        variables::check(&Builder::of_new_job(new.clone(), framework, settings.clone()), &mut review);
+    }
     let Some(old) = old else { return review };
     let status = JobStatus::deserialize(&old["status"]).unwrap_or_default();
     let Reading { job: old, review: known, .. } = examine(kind, old);
@@ -81,6 +89,7 @@ pub(crate) fn examine(kind: Kind, object: &Value) -> Reading {
 pub(crate) fn check(job: &Job, framework: &dyn Framework, review: &mut Review) {
     replicas::check(job, review);
     run_policy::check(job, review);
+    host_network::check(job, review);
     framework.check(job, review);
 }
 

@@ -54,6 +54,7 @@ fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut 
         let path = format!("{}.restartPolicy", job.path_of(role));
         review.warn(path, "has no effect, since failurePolicy decides every failure; remove it");
     }
+    job.roles.iter().for_each(|role| check_container_restarts(job, role, review));
     // The schema refuses more rules, and each costs a look at every container.
     for (position, rule) in failure_policy.rules.iter().flatten().take(MAX_RULES).enumerate() {
         let path = format!("{}.rules[{position}]", job.policy.path_of("failurePolicy"));
@@ -89,6 +90,25 @@ fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut 
             review
                 .unsupported(format!("{path}.onExitCodes.containerName"), name, &names)
                 .only_for_admission();
+        }
+    }
+}
+
+/// A container that the kubelet restarts by rules of its own would hide its failures from the policy.
+fn check_container_restarts(job: &Job, role: &Role, review: &mut Review) {
+    for (list, containers) in
+        [("initContainers", &role.pod.init_containers), ("containers", &role.pod.containers)]
+    {
+        for (position, container) in containers.iter().enumerate() {
+            let is_sidecar = list == "initContainers" && container.restart_policy == "Always";
+            let field = match &*container.restart_policy {
+                _ if !container.restart_policy_rules.is_empty() => "restartPolicyRules",
+                "Always" | "OnFailure" if !is_sidecar => "restartPolicy",
+                _ => continue,
+            };
+            let path = format!("{}.template.spec.{list}[{position}].{field}", job.path_of(role));
+            let detail = "the kubelet would restart what failurePolicy must judge; remove one of the two";
+            review.forbidden(path, detail).only_for_admission();
         }
     }
 }

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::json;
 
+const MAX_VARIABLE_BYTES: usize = 128 * 1024;
+
 pub(crate) struct EnvVar {
     name: &'static str,
     source: Source,
@@ -32,6 +34,13 @@ impl EnvVar {
     /// Gives way to the user's variable of the same name.
     pub(crate) fn yielding(self) -> EnvVar {
         EnvVar { yields: true, ..self }
+    }
+
+    /// Its name and size, if Linux would start no process with it. The limit counts `=` and the closing zero.
+    pub(crate) fn oversized(&self) -> Option<(&'static str, usize)> {
+        let Source::Text(text) = &self.source else { return None };
+        let bytes = self.name.len() + text.len() + 2;
+        (bytes > MAX_VARIABLE_BYTES).then_some((self.name, bytes))
     }
 
     fn refers_to(&self, entry: &Value) -> bool {

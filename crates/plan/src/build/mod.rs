@@ -58,10 +58,18 @@ pub(crate) struct Builder {
     pub(crate) settings: Arc<Settings>,
     pub(crate) service_mode: ServiceMode,
     pub(crate) epoch: i32,
+    /// Tells this epoch's meeting point from earlier ones.
+    pub(crate) rendezvous: i32,
     pub(crate) attempt: i32,
 }
 
 impl Builder {
+    /// For a job that has yet to start.
+    pub(crate) fn of_new_job(job: Arc<Job>, contents: Arc<dyn Contents>, settings: Arc<Settings>) -> Builder {
+        let service_mode = job.policy.additions.service_mode.unwrap_or(settings.default_service_mode);
+        Builder { job, contents, settings, service_mode, epoch: 0, rendezvous: 0, attempt: 0 }
+    }
+
     /// Everything beyond pods and Services. `is_queued` says that the gang scheduler holds the job back.
     pub(crate) fn other_objects(
         &self,

@@ -5,7 +5,7 @@ use training_api::resources::Resource;
 use training_api::{ServiceMode, label};
 
 use super::identity::{owned_object, pod_labels};
-use super::{Builder, EnvVar, env, shared_service_name};
+use super::{Builder, EnvVar, env, init, shared_service_name};
 use crate::json;
 use crate::model::{Port, Replica, RestartPolicy, Role};
 
@@ -26,12 +26,22 @@ impl Builder {
         if self.service_mode == ServiceMode::Shared && self.job.description.port.is_some() {
             self.join_shared_service(&mut spec, &name);
         }
+        // On the host's network, ClusterFirst means the node's own resolver, which knows no replica.
+        if self.job.needs_cluster_dns_on_host(role) && matches!(&*role.pod.dns_policy, "" | "ClusterFirst") {
+            json::set(&mut spec, &["dnsPolicy"], "ClusterFirstWithHostNet".into());
+        }
         if let Some(gang) = self.settings.gang.as_ref().filter(|_| role.pod.scheduler_name.is_empty()) {
             json::set(&mut spec, &["schedulerName"], gang.scheduler_name().into());
         }
         self.contents.finish_pod(self, replica, &mut spec);
         pod["spec"] = spec;
         pod
+    }
+
+    /// The pod for a platform that refuses any user but the one that it assigns, if that differs.
+    pub(crate) fn pod_for_assigned_user(&self, replica: Replica) -> Option<Value> {
+        let mut pod = self.pod(replica);
+        init::leave_user_to_platform(&self.job.roles[replica.role], &mut pod["spec"]).then_some(pod)
     }
 
     fn mark(&self, metadata: &mut Value, replica: Replica) {
@@ -84,6 +94,11 @@ impl Builder {
             if container["terminationMessagePolicy"].is_null() {
                 json::set(container, &["terminationMessagePolicy"], "FallbackToLogsOnError".into());
             }
+        }
+        // An init container that sets one of these itself has always had its own value.
+        if job.description.env_reaches_init_containers && !role.pod.init_containers.is_empty() {
+            let variables: Vec<EnvVar> = variables.into_iter().map(EnvVar::yielding).collect();
+            json::list(spec, &["initContainers"]).iter_mut().for_each(|it| env::inject(it, &variables));
         }
     }
 

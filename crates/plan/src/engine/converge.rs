@@ -49,6 +49,7 @@ pub(super) fn create(pass: &mut Pass, contents: Arc<dyn Contents>, replicas: &Re
         settings: pass.cluster.settings.clone(),
         service_mode: pass.state.service_mode.unwrap_or(ServiceMode::PerReplica),
         epoch: pass.state.epoch.number,
+        rendezvous: pass.state.epoch.rendezvous,
         attempt: pass.state.attempt,
     });
     let is_queued = pass.why_queued().is_some();

@@ -93,8 +93,11 @@ impl<'a> Pass<'a> {
         // Upstream's status writes erase the epoch; the pods keep it.
         let newest = self.pods.iter().filter_map(|pod| pod.epoch).max().unwrap_or(0);
         if newest > self.state.epoch.number {
+            let is_first_format =
+                self.pods.iter().any(|pod| pod.epoch == Some(newest) && pod.spec_hash.is_none());
+            let rendezvous = if is_first_format { 0 } else { newest };
             (self.state.epoch, self.state.previous_epoch) =
-                (Epoch { number: newest, ..Epoch::default() }, None);
+                (Epoch { number: newest, rendezvous, ..Epoch::default() }, None);
             self.must_record = true;
         }
         if self.origin != Origin::ThisOperator {
@@ -151,7 +154,8 @@ impl<'a> Pass<'a> {
     /// Leaves all present pods behind: they are removed, and every replica runs afresh.
     pub(super) fn advance_epoch(&mut self, succeeded: ReplicaSet, has_failed: bool) {
         self.state.previous_epoch = Some(PreviousEpoch { succeeded, has_failed });
-        self.state.epoch = Epoch { number: self.state.epoch.number.saturating_add(1), ..Epoch::default() };
+        let number = self.state.epoch.number.saturating_add(1);
+        self.state.epoch = Epoch { number, rendezvous: number, ..Epoch::default() };
         self.must_record = true;
     }
 

@@ -11,9 +11,6 @@ use crate::build::{Builder, Contents, EnvVar, shared_service_name};
 use crate::model::{Description, Job, Needs, Replica, RestartPolicy, Role};
 use crate::review::Review;
 
-/// Linux starts no process with a longer variable.
-const MAX_VARIABLE_BYTES: usize = 128 * 1024;
-
 pub(super) struct TensorFlow(pub(super) TensorFlowOptions);
 
 fn is_known(role: &Role) -> bool {
@@ -66,12 +63,6 @@ impl Framework for TensorFlow {
             "" | "AllWorkers" => {}
             other => review
                 .warn("spec.successPolicy", format!("{other:?} has no effect; use AllWorkers or remove it")),
-        }
-        let address_bytes = job.name.len() + job.namespace.len() + r#""-worker-1234..svc:2222","#.len();
-        if !self.is_dynamic() && address_bytes * job.total_replicas() as usize > MAX_VARIABLE_BYTES {
-            let text =
-                "TF_CONFIG may pass Linux's limit of 128 KiB; use shorter names or spec.enableDynamicWorker";
-            review.warn(job.map_path(), text);
         }
     }
 }

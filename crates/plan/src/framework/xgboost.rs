@@ -51,10 +51,8 @@ impl Contents for XGBoost {
         if let (Some(image), Some(master)) = (&builder.settings.agent_image, job.role("Master"))
             && job.roles[replica.role].name == "Worker"
         {
-            init::add(
-                spec,
-                init::agent_wait("init-xgboost", image, &job.replica_name(master, 0), None, spec),
-            );
+            let maker = init::Maker::new(&job.roles[replica.role], spec);
+            init::add(spec, maker.agent_wait("init-xgboost", image, &job.replica_name(master, 0), None));
         }
     }
 }

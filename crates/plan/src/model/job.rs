@@ -15,6 +15,7 @@ pub(crate) struct Description {
     pub(crate) default_workers: i32,
     /// Whether containers beside the main one get the operator's variables.
     pub(crate) env_reaches_all_containers: bool,
+    pub(crate) env_reaches_init_containers: bool,
     pub(crate) allows_any_replica_type: bool,
     /// Whether a Master or Launcher must have exactly one replica.
     pub(crate) has_single_leader: bool,
@@ -30,6 +31,7 @@ impl Description {
         default_restart_policy: RestartPolicy::Never,
         default_workers: 1,
         env_reaches_all_containers: true,
+        env_reaches_init_containers: true,
         allows_any_replica_type: false,
         has_single_leader: false,
         has_named_container: true,
@@ -119,6 +121,11 @@ impl Job {
         let Some((name, default)) = self.description.port else { return 0 };
         let mut ports = role.main_container().into_iter().flat_map(|main| &main.ports);
         ports.find(|port| port.name == name).map_or(default, |port| port.container_port)
+    }
+
+    /// Whether this role's pods are on the host's network and must find their peers by name.
+    pub(crate) fn needs_cluster_dns_on_host(&self, role: &Role) -> bool {
+        role.pod.host_network && self.description.port.is_some()
     }
 
     /// The label selector of one role's pods.

@@ -71,6 +71,8 @@ pub(crate) struct Ending {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Epoch {
     pub(crate) number: i32,
+    /// The same number, or 0 if the epoch began under a release that gave every epoch one rendezvous.
+    pub(crate) rendezvous: i32,
     /// The replicas that have a pod. One that is missing has been lost.
     pub(crate) created: ReplicaSet,
     pub(crate) succeeded: ReplicaSet,

@@ -19,6 +19,8 @@ pub(crate) struct PodView {
     pub(crate) init_containers: Vec<ContainerView>,
     pub(crate) volumes: Vec<VolumeView>,
     pub(crate) restart_policy: String,
+    pub(crate) host_network: bool,
+    pub(crate) dns_policy: String,
     pub(crate) scheduler_name: String,
     pub(crate) priority_class_name: String,
     pub(crate) service_account_name: String,
@@ -38,6 +40,7 @@ pub(crate) struct ContainerView {
     pub(crate) resources: Resources,
     pub(crate) volume_mounts: Vec<MountView>,
     pub(crate) restart_policy: String,
+    pub(crate) restart_policy_rules: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -20,6 +20,11 @@ fn rule(rule: Value) -> Spec {
     torch().with("run.failurePolicy", json!({"rules": [rule]}))
 }
 
+fn on_own_host_port() -> Spec {
+    let ports = json!([{"name": "jaxjob-port", "containerPort": 7001}]);
+    jax(1).with("R.Worker.pod.hostNetwork", true).with("R.Worker.main.ports", ports)
+}
+
 fn spelt_out(spec: &Spec, expected: &str) -> String {
     let map = format!("spec.{}", spec.kind.replica_map());
     let expected = expected.replace("].C", "].template.spec.containers");
@@ -54,6 +59,8 @@ fn each_error_has_its_path_and_type() {
         (job(PyTorch, &[("master", 1)]), "R[master]: Unsupported"),
         (job(Jax, &[("Worker", 1), ("Boss", 1)]), "R[Boss]: Unsupported"),
         (jax(1).restart("never"), "R[Worker].restartPolicy: Unsupported"),
+        (jax(1).with("run.failurePolicy", json!({})).with("R.Worker.main.restartPolicy", "OnFailure"), "R[Worker].C[0].restartPolicy: Forbidden"),
+        (jax(1).annotated(r#"{"failurePolicy": {}}"#).with("R.Worker.main.restartPolicyRules", json!([{}])), "R[Worker].C[0].restartPolicyRules: Forbidden"),
         (jax(1).with("R.Worker.main.image", ""), "R[Worker].C[0].image: Required"),
         (jax(1).with("R.Worker.main.name", "main"), "R[Worker].C: Required"),
         (mpi(1).with("R.Worker.template", Value::Null), "R[Worker].C: Required"),
@@ -126,6 +133,12 @@ fn doubtful_jobs_are_admitted_with_one_warning() {
         (tf(&[("Worker", 1)]).with("spec.successPolicy", "All"), "spec.successPolicy"),
         (tf(&[("Chief", 1)]).with("spec.successPolicy", "AllWorkers"), "spec.successPolicy"),
         (tf(&[("Worker", 9000)]), "R: TF_CONFIG"),
+        (tf(&[("Worker", 1), ("PS", 9000)]).with("spec.enableDynamicWorker", true), "R: TF_CONFIG"),
+        (job(XGBoost, &[("Master", 1), ("Worker", 9999)]), "R: WORKER_ADDRS"),
+        (jax(1).with("R.Worker.pod.hostNetwork", true), "R[Worker].template.spec.hostNetwork: each pod takes its node's port 6666"),
+        (on_own_host_port().with("R.Worker.pod.dnsPolicy", "Default"), "R[Worker].template.spec.dnsPolicy"),
+        (elastic(json!({"rdzvHost": "etcd", "rdzvId": "mine"})).with("run.failurePolicy", json!({})), "spec.elasticPolicy.rdzvId"),
+        (mpi(1).with("R.Launcher.main.args", json!(["mpirun -f /etc/mpi/hostfile a"])), "R[Launcher].C[0]: Intel MPI"),
         (job(Paddle, &[("Master", 1)]).with("spec.elasticPolicy", json!({})), "spec.elasticPolicy"),
         (jax(1).restart("Always"), "R[Worker].restartPolicy"),
         (jax(1).restart("OnFailure").with("run.failurePolicy", json!({})), "R[Worker].restartPolicy"),
@@ -152,12 +165,31 @@ fn reasonable_jobs_pass_in_silence() {
         torch().annotated(r#"{"failurePolicy": {"restartScope": "Job"}}"#),
         tf(&[("ps", 0), ("worker", 1)]),
         jax(10_000),
+        on_own_host_port(),
+        mpi(1).with("R.Launcher.main.args", json!(["sh", "-c", "[ -f /etc/mpi/hostfile ]"])),
+        jax(1).with("R.Worker.main.restartPolicy", "OnFailure"),
+        jax(1)
+            .with("run.failurePolicy", json!({}))
+            .with("R.Worker.pod.initContainers", json!([{"name": "side", "restartPolicy": "Always"}])),
         job(Mpi, &[("Launcher", 1)]),
     ];
     for spec in cases {
         let review = spec.review();
         assert!(review.errors.is_empty() && review.warnings.is_empty(), "{review:?}");
     }
+}
+
+#[test]
+fn the_warning_about_a_variable_comes_at_the_very_byte() {
+    let fitting = 128 * 1024 - "PET_RDZV_ID=\0".len();
+    for (length, warnings) in [(fitting, 0), (fitting + 1, 1)] {
+        assert_eq!(elastic(json!({"rdzvId": "x".repeat(length)})).review().warnings.len(), warnings);
+    }
+    let near = tf(&[("Worker", 4300)]);
+    assert!(near.review().warnings.is_empty());
+    let long_domain = Settings { tf_config_domain: Some("cluster.local".into()), ..Settings::default() };
+    assert_eq!(review(near.kind, &near.object, None, &long_domain.into()).warnings.len(), 1);
+    assert_eq!(near.with("run.serviceMode", "Shared").review().warnings.len(), 1);
 }
 
 #[test]
@@ -181,7 +213,7 @@ fn an_update_is_refused_only_for_what_it_adds() {
         (torch(), torch().with("R.Worker.pod.nodeSelector.pool", "a").with("R.Worker.replicas", 9), None),
     ];
     for (old, new, expected) in cases {
-        let review = review(new.kind, &new.object, Some(&old.object));
+        let review = review(new.kind, &new.object, Some(&old.object), &Default::default());
         assert_eq!(
             review.errors.iter().map(|error| &*error.path).collect::<Vec<_>>(),
             Vec::from_iter(expected)

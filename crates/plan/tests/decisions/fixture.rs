@@ -71,7 +71,7 @@ impl Spec {
     }
 
     pub(crate) fn review(&self) -> Review {
-        review(self.kind, &self.object, None)
+        review(self.kind, &self.object, None, &Arc::default())
     }
 
     pub(crate) fn rendered_with(&self, settings: &Settings, kind: &str, name: &str) -> Value {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use training_api::Kind::*;
 use training_api::resources::Resource;
-use training_plan::{InitTemplate, Settings};
+use training_plan::{InitTemplate, RefusalCause, Settings, Verb};
 
 use crate::fixture::*;
 
@@ -148,4 +148,34 @@ fn a_refused_autoscaler_blocks_nothing() {
     scene.refusals.push(("create Horizontal", training_plan::RefusalCause::Rejected));
     scene.settle();
     assert_eq!((scene.pods().len(), scene.blocked()), (3, ""));
+}
+
+fn rendezvous_of_next_pod(scene: &mut Scene) -> Value {
+    scene.refusals.push(("create Pod", RefusalCause::Unknown));
+    scene.reap();
+    scene.now += jiff::SignedDuration::from_secs(600);
+    let Verb::Create(recipe) = scene.plan().actions.next().expect("a pod is due").verb else {
+        panic!("no create")
+    };
+    scene.refusals.clear();
+    scene.wait(0);
+    scene.run_all();
+    let mut env = recipe.build()["spec"]["containers"][0]["env"].as_array().cloned().into_iter().flatten();
+    env.find(|entry| entry["name"] == "PET_RDZV_ID").unwrap_or_default()["value"].take()
+}
+
+#[test]
+fn each_epoch_has_its_own_rendezvous_and_a_replaced_pod_joins_the_present_one() {
+    let mut scene = elastic(json!({"rdzvHost": "etcd"})).start();
+    scene.edit("run.suspend", true);
+    scene.edit("run.suspend", false);
+    assert_eq!(rendezvous_of_next_pod(&mut scene), "job-uid-1");
+    scene.delete("j-worker-1");
+    assert_eq!(rendezvous_of_next_pod(&mut scene), "job-uid-1");
+
+    // The first release stored no such number, and its pods of every epoch have the bare UID.
+    scene.status.tracking.as_mut().unwrap().rendezvous = 0;
+    scene.restart_operator();
+    scene.delete("j-worker-1");
+    assert_eq!(rendezvous_of_next_pod(&mut scene), "job-uid");
 }

@@ -72,6 +72,10 @@ fn only_a_launcher_with_a_gpu_is_a_host() {
         (json!({"limits": {"nvidia.com/gpu": 1}}), true, None),
         (json!({"limits": {"nvidia.com/gpu": "0"}}), false, Some("")),
         (json!({"claims": [{"name": "gpu"}]}), false, None),
+        (json!({"limits": {"nvidia.com/mig-1g.5gb": 1}}), false, None),
+        (json!({"limits": {"nvidia.com/GA100_A100": 1}}), false, None),
+        (json!({"requests": {"tencent.com/vcuda-core": 10}}), false, None),
+        (json!({"limits": {"nvidia.com/hostdev": 1}}), false, Some("")),
     ];
     for (resources, is_host, devices) in cases {
         let spec = mpi(1).with("R.Launcher.main.resources", resources);
@@ -112,4 +116,21 @@ fn a_failed_launcher_gives_the_plain_reason_and_workers_stay_counted() {
     scene.fail("j-launcher", 1);
     assert_eq!(scene.status.verdict().unwrap().reason, "MPIJobFailed");
     assert_eq!(scene.status.replica_statuses["Worker"].active, 2);
+}
+
+#[test]
+fn a_launcher_sees_a_gpu_that_it_asks_for_outside_its_resources() {
+    let shared = mpi(1).with("R.Launcher.template.metadata.annotations", json!({"gpu-fraction": "0.5"}));
+    assert_eq!(shared.variable("j-launcher", "NVIDIA_VISIBLE_DEVICES"), None);
+    let named = mpi(1).with("R.Launcher.main.env", json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "0"}]));
+    assert_eq!(named.variable("j-launcher", "NVIDIA_VISIBLE_DEVICES").unwrap(), "0");
+    assert_eq!(named.variable("j-launcher", "NVIDIA_DRIVER_CAPABILITIES"), None);
+}
+
+#[test]
+fn intel_mpi_gets_the_hosts_in_its_own_form_if_there_are_any() {
+    let spec = mpi(2).with("spec.slotsPerWorker", 4);
+    assert_eq!(config(&spec, "hydra_hostfile"), "j-worker-0:4\nj-worker-1:4\n");
+    assert_eq!(spec.variable("j-launcher", "I_MPI_PERHOST").unwrap(), "4");
+    assert_eq!(mpi(0).variable("j-launcher", "I_MPI_HYDRA_HOST_FILE"), None);
 }

@@ -153,7 +153,7 @@ fn an_edit_that_will_not_run_says_so_and_a_queues_edit_does_not_count() {
         }
         let old = scene.spec.clone().with("status", json!(scene.status));
         scene.edit(path, value);
-        let warnings = review(old.kind, &scene.spec.object, Some(&old.object)).warnings;
+        let warnings = review(old.kind, &scene.spec.object, Some(&old.object), &Default::default()).warnings;
         let shown = [scene.status.unapplied_edit.clone(), outline(old.kind, &scene.job()).unapplied_edit];
         assert_eq!(
             (warnings.len(), shown.map(|it| it.is_some())),

@@ -23,6 +23,9 @@ pub(super) fn check(operator: &Operator, facts: &Facts, shell: &Shell) -> Vec<Fi
 /// There is one operator for any job: no fewer, and no more.
 pub(super) fn census(facts: &Facts, shell: &Shell) -> Option<Finding> {
     let check = Check("operators");
+    if let Err(reason) = &facts.search {
+        return Some(check.skipped(reason));
+    }
     if facts.operators.is_empty() {
         let place = if facts.saw_every_operator { "" } else { " where you asked" };
         let finding = check.problem(format!("no training operator is installed{place}, so no job gets pods"));

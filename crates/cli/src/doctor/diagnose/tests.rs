@@ -70,6 +70,7 @@ fn healthy() -> Facts {
     Facts {
         now: NOW.parse().unwrap(),
         saw_every_operator: true,
+        search: Ok(()),
         operators: vec![operator(&["--leader-elect"])],
         crds: Kind::ALL.map(|kind| (kind, Ok(Crd::Ours))).into(),
         webhooks: Ok(vec![entry(CONFIGURATION, "create.training-operator.kubeflow.org", Backend::Ready)]),

@@ -55,6 +55,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
             .collect(),
         epoch: Epoch {
             number: tracking.epoch,
+            rendezvous: tracking.rendezvous,
             created: read_set(&tracking.created),
             succeeded: roles()
                 .map(|(role, stored)| (role, IndexSet::parse(&stored.succeeded_indexes)))
@@ -124,6 +125,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
     let has_just_ended = stored.verdict().is_none();
     let tracking = Tracking {
         epoch: state.epoch.number,
+        rendezvous: state.epoch.rendezvous,
         unstamped_epoch: state.unstamped_epoch,
         service_mode: state.service_mode,
         created: write_set(&state.epoch.created),

@@ -1,5 +1,6 @@
 //! MPIJob: a launcher that reaches its workers through `kubectl exec`, with no SSH and no Services.
 
+mod gpus;
 mod objects;
 mod pods;
 
@@ -11,7 +12,6 @@ use training_api::options::MpiOptions;
 use super::{Framework, check_injected_container, check_leader};
 use crate::build::{Builder, Contents, EnvVar, Presence, WantedObject};
 use crate::model::{Description, Job, Replica, Role};
-use crate::quantity::Amount;
 use crate::review::Review;
 
 const CONFIG_VOLUME: &str = "mpi-job-config";
@@ -19,6 +19,10 @@ const CONFIG_DIR: &str = "/etc/mpi";
 const KUBECTL_VOLUME: &str = "mpi-job-kubectl";
 const KUBECTL_DIR: &str = "/opt/kube";
 const HOSTFILE: &str = "/etc/mpi/hostfile";
+/// The same hosts in the form that Intel MPI reads.
+const HYDRA_HOSTFILE: &str = "/etc/mpi/hydra_hostfile";
+/// The variable with the launcher's address.
+const LAUNCHER_IP: &str = "MPI_LAUNCHER_IP";
 const EXEC_SCRIPT: &str = "/etc/mpi/kubexec.sh";
 const DELIVERY_CONTAINER: &str = "kubectl-delivery";
 
@@ -28,18 +32,20 @@ impl Mpi {
     fn chosen_container(&self) -> Option<&str> {
         self.0.main_container.as_deref().filter(|name| !name.is_empty())
     }
+
+    fn slots(&self) -> i32 {
+        self.0.slots_per_worker.unwrap_or(1)
+    }
 }
 
 fn is_launcher(role: &Role) -> bool {
     role.name == "Launcher"
 }
 
-/// A launcher with a GPU trains too, so it counts as a host.
-fn has_gpu(launcher: &Role) -> bool {
-    let mut limits = launcher.pod.containers.iter().flat_map(|container| &container.resources.limits);
-    limits.any(|(name, limit)| {
-        name.contains("gpu") && Amount::from_json(limit).is_some_and(|limit| limit.nanos > 0)
-    })
+/// How many workers the launcher can start with, if the job says. `minAvailable` counts the launcher too.
+fn stated_minimum(job: &Job) -> Option<u32> {
+    let members = job.policy.run.scheduling_policy.as_ref()?.min_available?;
+    Some(u32::try_from(members).ok()?.saturating_sub(1).max(1))
 }
 
 fn config_name(job: &Job) -> String {
@@ -58,6 +64,7 @@ impl Framework for Mpi {
         &Description {
             default_workers: 0,
             env_reaches_all_containers: false,
+            env_reaches_init_containers: false,
             has_single_leader: true,
             has_named_container: false,
             ..Description::USUAL
@@ -66,6 +73,7 @@ impl Framework for Mpi {
 
     fn complete(&self, job: &mut Job) {
         let workers = job.role("Worker").map_or(0, |worker| worker.replicas);
+        let workers = stated_minimum(job).map_or(workers, |least| least.min(workers));
         for launcher in job.roles.iter_mut().filter(|role| is_launcher(role)) {
             // Created last, it finds that its Role names every worker that could be created.
             (launcher.is_indexed, launcher.awaits_others) = (false, Some(workers));
@@ -95,6 +103,9 @@ impl Framework for Mpi {
         for role in &job.roles {
             check_injections(job, role, review);
         }
+        if let Some(launcher) = job.role("Launcher") {
+            check_hostfile_flag(job, launcher, review);
+        }
         let Some(worker) = job.role("Worker").filter(|worker| !worker.is_unreadable) else { return };
         if !worker.sets_replicas {
             review
@@ -109,7 +120,7 @@ impl Framework for Mpi {
 impl Contents for Mpi {
     fn env(&self, builder: &Builder, replica: Replica) -> Vec<EnvVar> {
         let role = &builder.job.roles[replica.role];
-        if is_launcher(role) { pods::launcher_env(role) } else { Vec::new() }
+        if is_launcher(role) { pods::launcher_env(self, &builder.job, role) } else { Vec::new() }
     }
 
     fn finish_pod(&self, builder: &Builder, replica: Replica, spec: &mut Value) {
@@ -142,5 +153,17 @@ fn check_injections(job: &Job, role: &Role, review: &mut Review) {
                 format!("{}.containers[{}].volumeMounts[{position}].mountPath", spec(), role.main_position);
             review.duplicate(path, directory, "the operator mounts a volume here; move yours");
         }
+    }
+}
+
+/// Only Intel MPI and MPICH have `-f`, and neither reads Open MPI's form.
+fn check_hostfile_flag(job: &Job, launcher: &Role, review: &mut Review) {
+    let Some(main) = launcher.main_container() else { return };
+    let line = [&main.command[..], &main.args].concat().join(" ");
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let is_test = |word: &str| ["[", "[[", "!", "test"].contains(&word);
+    if words.windows(3).any(|three| three[1..] == ["-f", HOSTFILE] && !is_test(three[0])) {
+        let path = format!("{}.template.spec.containers[{}]", job.path_of(launcher), launcher.main_position);
+        review.warn(path, format!("Intel MPI cannot read {HOSTFILE}; drop -f, or name {HYDRA_HOSTFILE}"));
     }
 }

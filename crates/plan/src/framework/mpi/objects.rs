@@ -22,18 +22,20 @@ pub(super) fn wanted(
             job.replicas().filter(|replica| replica.role != position && presence(*replica) >= least);
         replicas.map(|replica| job.pod_name(replica)).collect()
     };
-    let hosts = |least| has_gpu(launcher).then(|| name.clone()).into_iter().chain(workers(least));
+    let hosts = |least| gpus::is_host(launcher).then(|| name.clone()).into_iter().chain(workers(least));
     let object = |resource, name: &str| {
         WantedObject::new(builder, resource, name).label(label::MPI_OBJECT, &job.name).before_pods()
     };
 
-    let slots = mpi.0.slots_per_worker.unwrap_or(1);
+    let slots = mpi.slots();
     let hostfile: String = hosts(Presence::Missing).map(|host| format!("{host} slots={slots}\n")).collect();
+    let hydra_hostfile: String = hosts(Presence::Missing).map(|host| format!("{host}:{slots}\n")).collect();
     let discovery: String = hosts(Presence::Running)
         .map(|host| format!("echo {}\n", shell_quoted(&format!("{host}:{slots}"))))
         .collect();
     let config = object(Resource::ConfigMap, &config_name(job))
         .field(&["data", "hostfile"], hostfile)
+        .field(&["data", "hydra_hostfile"], hydra_hostfile)
         .field(&["data", "kubexec.sh"], exec_script(mpi.chosen_container()))
         .field(&["data", "discover_hosts.sh"], format!("#!/bin/sh\n{discovery}"));
 
@@ -65,10 +67,21 @@ pub(super) fn wanted(
     wanted
 }
 
-/// Stands in for rsh: runs the rest of its arguments in the pod that the first one names.
+/// Stands in for rsh: runs the rest of its arguments in the pod that the first one names. Intel MPI's proxy is
+/// told to call back to the launcher's host name, which resolves nowhere, so it gets the address.
 fn exec_script(container: Option<&str>) -> String {
     let choice = container.map(|name| format!(" --container {}", shell_quoted(name))).unwrap_or_default();
     format!(
-        "#!/bin/sh\nset -x\npod=$1\nshift\nexec {KUBECTL_DIR}/kubectl exec \"$pod\"{choice} -- /bin/sh -c \"$*\"\n"
+        r#"#!/bin/sh
+set -x
+pod=$1
+shift
+if [ "$2 $3" = "--upstream-host $HOSTNAME" ] && [ -n "${LAUNCHER_IP}" ]; then
+  proxy=$1
+  shift 3
+  set -- "$proxy" --upstream-host "${LAUNCHER_IP}" "$@"
+fi
+exec {KUBECTL_DIR}/kubectl exec "$pod"{choice} -- /bin/sh -c "$*"
+"#
     )
 }

@@ -104,6 +104,11 @@ fn check_rendezvous(elastic: &ElasticPolicy, job: &Job, review: &mut Review) {
             review.warn(path, format!("torchrun may not know {other:?}; use c10d, etcd or etcd-v2"))
         }
     }
+    if elastic.rdzv_id.is_some() && elastic.rdzv_host.is_some() && job.policy.on_failure().is_some() {
+        let text = "torchrun closes this rendezvous at a failure, so no restart can join it; remove it, and each \
+                    attempt gets its own";
+        review.warn("spec.elasticPolicy.rdzvId", text);
+    }
     if elastic.standalone == Some(true) && job.total_replicas() > 1 {
         review
             .warn("spec.elasticPolicy.standalone", "each pod trains on its own; remove it to train together");

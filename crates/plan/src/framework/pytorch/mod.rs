@@ -62,7 +62,7 @@ impl Contents for PyTorch {
             None => EnvVar::fixed("PET_NPROC_PER_NODE", "auto").yielding(),
         });
         match elastic.zip(job.role("Worker")) {
-            Some((elastic, worker)) => rendezvous(job, elastic, worker, &mut env),
+            Some((elastic, worker)) => rendezvous(builder, elastic, worker, &mut env),
             None => env.push(EnvVar::fixed("PET_NNODES", job.total_replicas())),
         }
         env
@@ -75,11 +75,12 @@ impl Contents for PyTorch {
         };
         let master = job.replica_name(master, 0);
         let tries = settings.pytorch_init_max_tries;
+        let maker = init::Maker::new(&job.roles[replica.role], spec);
         let containers = match (&settings.pytorch_init_template, &settings.agent_image) {
             (Some(template), _) => template.containers(&master, &settings.pytorch_init_image, tries),
-            (None, Some(image)) => vec![init::agent_wait(INIT_CONTAINER, image, &master, tries, spec)],
+            (None, Some(image)) => vec![maker.agent_wait(INIT_CONTAINER, image, &master, tries)],
             (None, None) => {
-                vec![init::shell_wait(INIT_CONTAINER, &settings.pytorch_init_image, &master, tries, spec)]
+                vec![maker.shell_wait(INIT_CONTAINER, &settings.pytorch_init_image, &master, tries)]
             }
         };
         for container in containers {
@@ -128,7 +129,8 @@ fn range(elastic: &ElasticPolicy, current: u32) -> (i64, i64) {
     (bound(elastic.min_replicas, elastic.max_replicas), bound(elastic.max_replicas, elastic.min_replicas))
 }
 
-fn rendezvous(job: &Job, elastic: &ElasticPolicy, worker: &Role, env: &mut Vec<EnvVar>) {
+fn rendezvous(builder: &Builder, elastic: &ElasticPolicy, worker: &Role, env: &mut Vec<EnvVar>) {
+    let job = &builder.job;
     let host = elastic.rdzv_host.clone().unwrap_or_else(|| job.replica_name(worker, 0));
     let port = elastic.rdzv_port.unwrap_or(job.port(worker));
     let (least, most) = range(elastic, job.total_replicas());
@@ -142,8 +144,12 @@ fn rendezvous(job: &Job, elastic: &ElasticPolicy, worker: &Role, env: &mut Vec<E
     env.extend(elastic.max_restarts.map(|count| EnvVar::fixed("PET_MAX_RESTARTS", count)));
     match (&elastic.rdzv_id, &elastic.rdzv_host) {
         (Some(id), _) => env.push(EnvVar::fixed("PET_RDZV_ID", id)),
-        // Jobs that share a backend would otherwise join one another.
-        (None, Some(_)) => env.push(EnvVar::fixed("PET_RDZV_ID", &job.uid).yielding()),
+        // Jobs that share a backend would otherwise join one another, and torchrun closes an id for good.
+        (None, Some(_)) => {
+            let suffix =
+                Some(builder.rendezvous).filter(|number| *number > 0).map(|number| format!("-{number}"));
+            env.push(EnvVar::fixed("PET_RDZV_ID", job.uid.clone() + &suffix.unwrap_or_default()).yielding());
+        }
         (None, None) => {}
     }
     let text = |part: &Option<String>| part.clone().unwrap_or_default();
