@@ -5,6 +5,7 @@ IMAGE ?= training-operator:$(VERSION)
 ARCHIVE ?= dist/training-operator.tar
 TARGET := $(shell uname -m)-unknown-linux-gnu
 STATIC := target/$(TARGET)/release/training-operator
+OLDEST_KUBERNETES := 1.30
 PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
 tool = "$$(e2e/run python -m harness tool $(1))"
 
@@ -20,9 +21,10 @@ test: build ## Run the Rust tests and the quick end-to-end tests
 	cargo test --workspace --locked
 	$(PYTEST) -m 'not full'
 
-test-full: static ## Run every test, real frameworks and faults included, on the static binary
+test-full: static ## Run every test, real frameworks and faults included, and the quick ones on the oldest Kubernetes
 	cargo test --workspace --locked
 	OPERATOR_BINARY=$${OPERATOR_BINARY:-$(STATIC)} $(PYTEST)
+	OPERATOR_BINARY=$${OPERATOR_BINARY:-$(STATIC)} E2E_KUBERNETES=$(OLDEST_KUBERNETES) $(PYTEST) -m 'not full'
 
 # With the tests' features, so that building and testing share their compiled dependencies.
 build: ## Build the debug binary

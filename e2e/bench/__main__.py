@@ -27,6 +27,7 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("--workloads", nargs="+", choices=runner.WORKLOADS, metavar="NAME", help=f"of {', '.join(runner.WORKLOADS)}")
+    add("--all", action="store_true", help=f"every workload, not only {', '.join(runner.USUAL)}; and {UPSTREAM} too")
     add("--only", nargs="+", metavar="NAME", help=f"of {OURS}, {BARE}, {TUNED}, {UPSTREAM}, and those of --operator")
     add(
         "--operator",
@@ -37,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
         help="one more operator: its binary with any flags, and its kustomize folder",
     )
     add("--scale", type=float, default=1.0, help="a fraction of the workloads' full sizes")
-    add("--repeat", type=int, default=13, help=f"the median of this many runs of {', '.join(runner.REPEATED)}")
+    add("--repeat", type=int, default=3, help=f"the median of this many runs of {', '.join(runner.REPEATED)}")
     add("--timeout", type=float, default=1200, help="seconds after which a workload has failed")
     add("--output", type=Path, default=ROOT / "target/bench", help="by default target/bench")
     add("--merge", nargs="+", type=Path, metavar="JSON", help="run nothing; add these results to the output")
@@ -60,7 +61,9 @@ def contenders(arguments: argparse.Namespace) -> list[Contender]:
         raise ValueError(f"--operator needs a name of its own, but the contenders are {', '.join(names)}")
     if unknown := set(arguments.only or []) - set(names):
         raise ValueError(f"--only names {', '.join(unknown)}, but the contenders are {', '.join(names)}")
-    return [contender for contender in known if contender.name in (arguments.only or names)]
+    # With its defaults, upstream takes minutes for what the others do in seconds.
+    chosen = arguments.only or [name for name in names if arguments.all or name != UPSTREAM]
+    return [contender for contender in known if contender.name in chosen]
 
 
 def machine() -> str:
@@ -88,7 +91,7 @@ def main(arguments: argparse.Namespace) -> int:
         results.merge(other)
     failures = []
     if not arguments.merge:
-        workloads = arguments.workloads or runner.WORKLOADS
+        workloads = arguments.workloads or (runner.WORKLOADS if arguments.all else runner.USUAL)
         for heat in runner.schedule(workloads, contenders(arguments), arguments.repeat):
             if not runner.run(heat, fresh, arguments.timeout):
                 failures.append(heat)

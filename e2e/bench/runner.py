@@ -24,6 +24,7 @@ ALONE = {
 }
 TOGETHER = {"resident": stored.resident, "finished": stored.finished, "foreign": stored.foreign}
 WORKLOADS = [*ALONE, *TOGETHER]
+USUAL = ["large", "burst", "resident"]
 # These last seconds and are compared closely, so the machine's moods decide a single run.
 REPEATED = ["large", "shared", "burst"]
 

@@ -12,7 +12,7 @@ from weakref import WeakSet
 from . import images
 from .api import path
 from .cluster import Cluster
-from .jobs import LABEL, Object, pod_specs
+from .jobs import BUSYBOX, LABEL, Object, pod_specs
 from .manifests import parse
 from .namespace import Namespace
 from .shell import ROOT
@@ -64,6 +64,7 @@ JAX = Framework("jax", conda=_WHEEL_LIBRARIES, pip=["jax==0.10.*"])
 PADDLE = Framework("paddle", conda=_WHEEL_LIBRARIES, pip=["paddlepaddle==3.3.*", "setuptools"])
 OPEN_MPI_4 = Framework("openmpi-4", conda=["python=3.12", "openmpi=4.1.*=h*", "mpi4py"])
 OPEN_MPI_5 = Framework("openmpi-5", conda=["python=3.12", "openmpi=5.0.*=h*", "mpi4py"])
+INTEL_MPI = Framework("intel-mpi", conda=["python=3.12", "impi_rt", "mpi4py"])
 
 
 def runtime() -> images.Image:
@@ -84,6 +85,13 @@ def example(namespace: Namespace, name: str, framework: Framework) -> Object:
     for claim in claims:
         _bind(namespace, claim)
     return framework.provide(cluster, job)
+
+
+def start_late(job: Object, replica_type: str, seconds: int) -> Object:
+    """As if these pods had a large image to pull."""
+    late = {"name": "late", "image": BUSYBOX, "command": ["sleep", str(seconds)]}
+    pod_specs(job)[replica_type]["initContainers"] = [late]
+    return job
 
 
 def _bind(namespace: Namespace, claim: Object) -> None:

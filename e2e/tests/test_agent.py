@@ -1,4 +1,4 @@
-"""The agent, as the init containers and kubexec.sh call it. Real mpirun is in the framework tests."""
+"""The agent, as the init containers and kubexec.sh call it. Real mpirun is in test_mpi.py."""
 
 import os
 import signal

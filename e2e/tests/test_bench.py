@@ -27,7 +27,7 @@ def bench(*arguments):
     ("measure", "samples", "ratio", "met"),
     [
         ("large.seconds", {OURS: [5, 6, 50], BARE: [5]}, 1.2, True),
-        ("large.seconds", {OURS: [6.1], BARE: [5], TUNED: [100]}, 1.22, False),
+        ("large.seconds", {OURS: [7.1], BARE: [5], TUNED: [100]}, 1.42, False),
         ("large.seconds", {OURS: [1]}, None, None),
         ("large.cpu", {OURS: [1], TUNED: [0]}, None, None),
         ("finished.writes", {OURS: [0]}, None, True),
@@ -43,15 +43,15 @@ def test_a_target_is_met_only_by_figures_that_exist(measure, samples, ratio, met
 
 def test_separate_runs_merge_unless_their_sizes_differ(tmp_path):
     runs = {
-        "old": Results("here", 1, {OURS: {"large.seconds": [9], "burst.writes": [2.5]}}),
+        "old": Results("here", 1, {OURS: {"large.seconds": [9], "large.behind": [0.5]}}),
         "new": Results("here", 1, {OURS: {"large.seconds": [5.5]}, BARE: {"large.seconds": [5]}}),
         "small": Results("here", 0.05, {OURS: {"large.seconds": [0.1]}}),
     }
     for name, results in runs.items():
         results.save(tmp_path / name)
     printed = bench("--output", tmp_path, "--merge", tmp_path / "old", tmp_path / "new").stdout
-    assert "| 5.50 s | 5.00 s | ≤ 1.2× bare | 1.1× | yes |" in printed
-    assert "| 2.50 |  | ≤ 2.75 |  | yes |" in printed
+    assert "| 5.50 s | 5.00 s | ≤ 1.4× bare | 1.1× | yes |" in printed
+    assert "| 0.50 s |  | ≤ 1 s |  | yes |" in printed
 
     before = (tmp_path / "results.json").read_text()
     refused = bench("--output", tmp_path, "--merge", tmp_path / "small")
@@ -97,6 +97,8 @@ def test_a_tracker_sees_pods_come_stop_and_go(control_plane, ns):
 
 @pytest.mark.full
 def test_every_row_gets_a_figure(tmp_path):
-    done = bench("--scale", "0.05", "--only", OURS, BARE, "--repeat", "1", "--timeout", "300", "--output", tmp_path)
+    done = bench(
+        "--all", "--scale=0.05", "--only", OURS, BARE, "--repeat", "1", "--timeout", "300", "--output", tmp_path
+    )
     assert done.returncode == 0, done.stderr
     assert json.loads((tmp_path / "results.json").read_text())["samples"][OURS].keys() == ROWS.keys()

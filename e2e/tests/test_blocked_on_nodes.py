@@ -5,6 +5,8 @@ import time
 import pytest
 
 from harness import BUSYBOX, job, path, pod_specs, until
+from harness.frameworks import PYTORCH
+from harness.installs import cli
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("operator_pod")]
 POD = "owl-worker-0"
@@ -19,10 +21,10 @@ def pod_says(ns, *reasons):
     return any(reason in status for reason in reasons)
 
 
-def assert_shown(ns, owl, reason, *words):
+def assert_shown(ns, owl, reason, *words, seconds=10):
     """Call this as soon as Kubernetes has reported the cause."""
     reported = time.monotonic()
-    until(f"the job is blocked by {reason}", lambda: owl.status().get("blocked", {}).get("reason") == reason, 10)
+    until(f"the job is blocked by {reason}", lambda: owl.status().get("blocked", {}).get("reason") == reason, seconds)
     print(f"{reason} showed after {time.monotonic() - reported:.2f} s")
     assert reason in ns.kubectl("get", "pytorchjobs")
     message = owl.status()["blocked"]["message"]
@@ -70,3 +72,33 @@ def test_a_missing_secret(node_ns):
     assert_shown(node_ns, owl, "ContainerConfig", "bucket")
     node_ns.create("secrets", {"metadata": {"name": "bucket"}})
     assert_cleared(node_ns, owl, "ContainerConfig")
+
+
+def test_a_missing_config_map(node_ns):
+    mount = {"volumeMounts": [{"name": "code", "mountPath": "/code"}]}
+    owl = node_ns.submit(sleeper(mount, {"volumes": [{"name": "code", "configMap": {"name": "my-code"}}]}))
+    until("the kubelet misses it", lambda: node_ns.items("events", fieldSelector="reason=FailedMount"), 60)
+    assert_shown(node_ns, owl, "VolumeMount", 'configmap "my-code" not found', seconds=20)
+    node_ns.create("configmaps", {"metadata": {"name": "my-code"}})
+    assert_cleared(node_ns, owl, "VolumeMount")
+
+
+def test_a_crash_loop_under_torchrun(cluster, node_ns):
+    typo = {"command": ["torchrun", "--no-python", "python", "-c", "import os; os.pth.join('a')"]}
+    owl = node_ns.submit(PYTORCH.provide(cluster, job("PyTorchJob", {"Worker": 1}, container=typo, nprocPerNode="1")))
+    until("the kubelet backs off", lambda: pod_says(node_ns, "CrashLoopBackOff"), 180)
+    assert_shown(node_ns, owl, "CrashLoop", "restarted", "exited with code 1", "has no attribute 'pth'")
+    restarts = owl.status()["containerRestarts"]
+    (row,) = cli(cluster, "list", "--namespace", node_ns.name).stdout.splitlines()[1:]
+    assert restarts > 0 and "CrashLoop" in row and str(restarts) in row.split()
+
+
+def test_a_silent_node(cluster, node_ns):
+    owl = node_ns.submit(sleeper(pod={"nodeSelector": {"kubernetes.io/hostname": "node2"}}))
+    owl.await_condition("Running", 60)
+    pods = owl.uids()
+    with cluster.cut("node2"):
+        until("Kubernetes gives the node up", lambda: not cluster.is_ready("node2"), 90)
+        assert_shown(node_ns, owl, "NodeSilent", "node2")
+    until("nothing blocks the job", lambda: "blocked" not in owl.status(), 90)
+    assert owl.uids() == pods and not owl.status().get("failures")

@@ -32,7 +32,13 @@ class Running:
 
     def __init__(self, space, *arguments, terminal=False, env=None, kubeconfig=""):
         reader, writer = pty.openpty() if terminal else os.pipe()
-        command = [operator_binary(), *arguments, "-n", space.name, kubeconfig or f"--kubeconfig={space.cluster.kubeconfig}"]
+        command = [
+            operator_binary(),
+            *arguments,
+            "-n",
+            space.name,
+            kubeconfig or f"--kubeconfig={space.cluster.kubeconfig}",
+        ]
         self.process = subprocess.Popen(command, stdout=writer, stderr=writer, env={"TERM": "xterm", **(env or {})})
         os.close(writer)
         self._bytes = b""

@@ -94,6 +94,7 @@ def issuer(ns):
         def answer(self, code, body):
             self.send_response(code)
             self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(json.dumps(body))))
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
@@ -142,7 +143,8 @@ def test_an_expired_oidc_token_is_refreshed_and_kubectl_stays_logged_in(ns, issu
         stored = yaml.safe_load(file.read_text())["users"][0]["user"]["auth-provider"]["config"]["id-token"]
         file.write_text(file.read_text().replace(stored, token_that_expires(-60)))
 
-    assert ["owl" in listed().stdout for _ in range(2)] == [True, True]
+    for done in (listed(), listed()):
+        assert "owl" in done.stdout, done.stderr
     assert issuer.grants == 1 and file.read_text().startswith("# my clusters\n")
     expire()
     assert "owl" in run(tool("kubectl"), "get", "tfjobs", f"--kubeconfig={file}").stdout and issuer.grants == 2

@@ -91,7 +91,9 @@ def test_a_running_pod_that_loses_its_marks_runs_on(ns, operator, lost):
     second = owl.uids()
 
     ns.patch("pods", "owl-worker-0", {"metadata": {lost: None}})
-    until("it is the job's again", lambda: owl.pods().get("owl-worker-0", {}).get("metadata", {}).get("ownerReferences"))
+    until(
+        "it is the job's again", lambda: owl.pods().get("owl-worker-0", {}).get("metadata", {}).get("ownerReferences")
+    )
     stays("it is not replaced", lambda: owl.uids() == second and not ns.kubelet.terminating(), 1)
     ns.kubelet.exit("owl-worker-0", 0)
     owl.await_condition("Succeeded")

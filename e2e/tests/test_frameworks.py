@@ -3,18 +3,15 @@
 Each test checks a number that comes out right only if every rank took part, and the pod that each rank ran in.
 """
 
-from dataclasses import replace
-
 import pytest
 
-from harness import BUSYBOX, OPERATOR_IMAGE, OPERATOR_NAMESPACE, Namespace, job, path, pod_specs, tool, until
-from harness.frameworks import JAX, OPEN_MPI_4, OPEN_MPI_5, PADDLE, PYTORCH, TENSORFLOW, XGBOOST, example, runtime
+from harness import BUSYBOX, OPERATOR_IMAGE, OPERATOR_NAMESPACE, Namespace, job, path, until
+from harness.frameworks import JAX, PADDLE, PYTORCH, TENSORFLOW, XGBOOST, example, start_late
 from harness.results import losses, results, weights
 
 pytestmark = pytest.mark.usefixtures("operator_pod")
 full = pytest.mark.full
-KUBECTL_IMAGE = "e2e.test/kubectl:1"
-NO_AGENT = (f"--pytorch-init-container-image={BUSYBOX}", f"--mpi-kubectl-delivery-image={KUBECTL_IMAGE}")
+NO_AGENT = (f"--pytorch-init-container-image={BUSYBOX}",)
 without_agent = pytest.mark.operator_flags(*NO_AGENT)
 
 
@@ -40,13 +37,6 @@ def restarts(running):
 
 def ranks_in(pods, number):
     return {rank: (pod, pytest.approx(number, abs=0.02)) for rank, pod in enumerate(pods)}
-
-
-def start_late(body, replica_type, seconds):
-    """As if these pods had a large image to pull."""
-    late = {"name": "late", "image": BUSYBOX, "command": ["sleep", str(seconds)]}
-    pod_specs(body)[replica_type]["initContainers"] = [late]
-    return body
 
 
 def with_services(body, mode):
@@ -153,18 +143,6 @@ def test_jax(node_ns):
 def test_paddle(node_ns):
     done = finish_all(node_ns, example(node_ns, "paddle/collective", PADDLE))
     assert results(done) == ranks_in(["collective-worker-0", "collective-worker-1"], 1 + 2)
-
-
-@full
-@pytest.mark.parametrize("open_mpi", [OPEN_MPI_4, OPEN_MPI_5], ids=lambda framework: framework.name)
-@pytest.mark.parametrize("through", ["agent", pytest.param("kubectl", marks=without_agent)])
-def test_open_mpi_with_late_workers(cluster, node_ns, open_mpi, through):
-    if through == "kubectl":
-        image = runtime().plus({"/bin/kubectl": tool("kubectl")})
-        cluster.load(replace(image, entrypoint=["sh", "-c", 'cp /bin/kubectl "$TARGET_DIR"']), KUBECTL_IMAGE)
-    done = finish(node_ns, start_late(example(node_ns, "mpi/all-reduce", open_mpi), "Worker", 20))
-    assert results(done, "all-reduce-launcher") == ranks_in(["all-reduce-worker-0", "all-reduce-worker-1"], 1 + 2)
-    assert wait_of(done, "all-reduce-launcher")["image"] == {"agent": OPERATOR_IMAGE, "kubectl": KUBECTL_IMAGE}[through]
 
 
 def run_with_a_late_master(ns, mode="PerReplica"):

@@ -100,6 +100,23 @@ def test_a_gang_that_does_not_fit_starts_no_pod_then_starts_whole(plane, ns, gan
     until("the PodGroup is gone", lambda: not ns.find(gang.pod_groups, "owl"))
 
 
+@pytest.mark.full
+def test_a_gang_that_fills_the_cluster_gets_its_unstarted_pod_replaced(plane, ns, gang, scheduler):
+    """Volcano queues a group again when it loses a member, and counts the other members against it."""
+    add_node(plane, "only", gpus=3)
+    owl = ns.submit(job("JAXJob", {"Worker": 3}, container=ONE_GPU))
+    until("every pod has a node", lambda: len(nodes_of(owl)) == 3, 90)
+    before = owl.uids()
+    ns.delete("pods", "owl-worker-2")
+    if gang is VOLCANO:
+        until("Volcano queues it again", lambda: pod_group(ns, gang)["status"]["phase"] != "Running")
+    stays("its kubelet takes a moment", ns.kubelet.terminating, 2)
+    ns.kubelet.reap()
+    until("every pod has a node again", lambda: len(nodes_of(owl)) == 3, 30)
+    assert [name for name, uid in owl.uids().items() if uid != before[name]] == ["owl-worker-2"]
+    until("the group asks for all", lambda: pod_group(ns, gang)["spec"]["minResources"][GPU] == "3")
+
+
 def test_a_pod_group_is_written_only_when_it_differs(plane, ns, gang, operator):
     # The API server stores these quantities as they are; a scheduler writes them back in Go's spelling.
     container = {"resources": {"requests": {"cpu": "0.5", "memory": "1024Mi"}}}

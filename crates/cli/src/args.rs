@@ -1,9 +1,5 @@
 //! The command line's grammar.
 
-use std::time::Duration;
-
-use jiff::SignedDuration;
-
 use crate::cluster::Target;
 use crate::job::JobName;
 use crate::{doctor, list, logs, render, status, validate, wait};
@@ -41,11 +37,6 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
-    parsed.ok_or_else(|| "write a duration such as 90s, 10m or 1h30m".into())
-}
-
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
@@ -55,11 +46,5 @@ mod tests {
     #[test]
     fn the_grammar_is_consistent() {
         Cli::command().debug_assert();
-    }
-
-    #[test]
-    fn durations_need_a_unit() {
-        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
-        assert!(duration("90").is_err() && duration("-1s").is_err());
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::client::retry::RetryPolicy;
 use kube::config::Kubeconfig;
 use kube::{Api, Client};
 use training_api::{GROUP, Kind, VERSION};
@@ -42,7 +43,7 @@ impl Target {
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let streams = connection.client()?;
         connection.config.read_timeout = Some(REQUEST_TIMEOUT);
-        Ok(Cluster { client: connection.client()?, streams, namespace })
+        Ok(Cluster { client: retrying(connection.client()?), streams, namespace })
     }
 
     async fn connection(&self) -> anyhow::Result<Connection> {
@@ -63,6 +64,16 @@ impl Target {
             .await
             .context("cannot use the kubeconfig")
     }
+}
+
+/// An API server that is busy, or fills its cache of a kind, gets a few seconds. kube's own default is minutes.
+fn retrying(client: Client) -> Client {
+    let namespace = client.default_namespace().to_string();
+    let send = tower::service_fn(move |request| {
+        let client = client.clone();
+        async move { client.send(request).await.map_err(tower::BoxError::from) }
+    });
+    Client::new(tower::retry::Retry::new(RetryPolicy::default(), send), namespace)
 }
 
 /// Keeps what goes into a URL or a selector to the characters of a Kubernetes name.

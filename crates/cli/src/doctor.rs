@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use self::diagnose::{Finding, Level, Shell};
-use crate::args::duration;
 use crate::cluster::{Target, object_name};
+use crate::duration::duration;
 use crate::terminal::{self, ACCENT, BAD, BOLD, BUSY, FAINT, Format, GOOD, clean, count, paint};
 
 #[derive(clap::Args)]

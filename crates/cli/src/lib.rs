@@ -3,6 +3,7 @@
 mod args;
 mod cluster;
 mod doctor;
+mod duration;
 mod job;
 mod list;
 mod logs;

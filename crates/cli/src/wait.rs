@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use training_api::condition;
 
-use crate::args::duration;
 use crate::cluster::Target;
+use crate::duration::duration;
 use crate::job::follow::Follower;
 use crate::job::{Job, JobName};
 use crate::terminal::{self, BAD, BUSY, FAINT, count, paint};

@@ -9,8 +9,6 @@ use crate::text;
 
 /// A traceback that more lines follow was survived, and is not why the program ended.
 const LINES_AFTER_TRACEBACK: usize = 80;
-/// Each rank of a pod may print a traceback of its own after the first one's.
-const LINES_SEARCHED: usize = 600;
 const EXCEPTION_LINES: usize = 4;
 const EXCEPTION_BYTES: usize = 600;
 const HEADER: &str = "Traceback (most recent call last):";
@@ -49,8 +47,7 @@ pub(crate) fn of_log(log: &str) -> String {
     }
     // The lines of each rank, and under `None` those that name no rank. A progress bar keeps its last state.
     let mut streams: BTreeMap<Option<&str>, Vec<&str>> = BTreeMap::new();
-    let lines: Vec<&str> = program.lines().rev().take(LINES_SEARCHED).collect();
-    for line in lines.into_iter().rev().filter(|line| !is_torchruns(line) && !line.trim().is_empty()) {
+    for line in program.lines().filter(|line| !is_torchruns(line) && !line.trim().is_empty()) {
         let line = line.trim_end().rsplit('\r').next().unwrap_or(line);
         let prefix = PREFIX.captures(line);
         let rank = prefix.as_ref().and_then(|prefix| Some(prefix.get(1)?.as_str()));
@@ -160,6 +157,14 @@ mod tests {
         assert!(
             of_log(EXITED).ends_with("step 3\nthe data set is gone\ntorchrun: rank 1 exited with code 42")
         );
+    }
+
+    /// The runtime reads stdout and stderr from two pipes, so earlier output can land below the traceback.
+    #[test]
+    fn a_ranks_exception_is_found_above_any_amount_of_output() {
+        let footer = RAISED.rfind(&format!("\n{HEADER}")).unwrap();
+        let log = format!("{}{}{}", &RAISED[..footer], "\nstep 7".repeat(5000), &RAISED[footer..]);
+        assert_eq!(of_log(&log), of_log(RAISED));
     }
 
     #[test]

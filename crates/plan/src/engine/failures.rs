@@ -6,7 +6,7 @@ use super::incident::{self, Incident};
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, Restart, react};
-use super::{News, Verdict, backoff, late_reports};
+use super::{News, Verdict, backoff};
 use crate::model::{Failure, Stage};
 
 const FAILURES_KEPT: usize = 10;
@@ -45,9 +45,6 @@ pub(super) fn handle<'a>(
     replicas: &mut ReplicaTable<'a>,
     reactions: &[Reaction],
 ) -> Option<Verdict> {
-    if late_reports::are_awaited(pass, replicas, reactions) {
-        return None;
-    }
     let incidents = std::mem::take(&mut replicas.incidents);
     let assessed = || incidents.iter().zip(reactions.iter().copied());
     if let Some((fatal, Reaction::Fail(limit))) = assessed().next_back() {

@@ -43,7 +43,10 @@ pub(super) fn judge<'a>(
     let verdict = when_none_can_run(pass, replicas)
         .or_else(|| deadline::check_active(pass))
         .or_else(|| crash_loop::check_limit(pass, replicas))
-        .or_else(|| failures::handle(pass, replicas, &reactions))
+        .or_else(|| match late_reports::are_awaited(pass, replicas, &reactions) {
+            true => None,
+            false => failures::handle(pass, replicas, &reactions),
+        })
         .or_else(|| if pass.is_undecided { None } else { deadline::check_startup(pass, replicas) });
     // A restart begins a wait for the old pods.
     deadline::follow_clock(pass, replicas);

@@ -47,6 +47,8 @@ pub(super) fn launcher_env(mpi: &Mpi, job: &Job, launcher: &Role) -> Vec<EnvVar>
         EnvVar::fixed("OMPI_MCA_plm_rsh_no_tree_spawn", 1).yielding(),
         EnvVar::fixed("PRTE_MCA_plm_ssh_no_tree_spawn", 1).yielding(),
         EnvVar::fixed("I_MPI_HYDRA_BRANCH_COUNT", MAX_REPLICAS).yielding(),
+        // Open MPI 5 keeps each session open, and would wait for ever to open the 129th.
+        EnvVar::fixed("PRTE_MCA_plm_ssh_num_concurrent", MAX_REPLICAS).yielding(),
         EnvVar::fixed("I_MPI_HYDRA_BOOTSTRAP", "rsh").yielding(),
         EnvVar::fixed("I_MPI_HYDRA_BOOTSTRAP_EXEC", EXEC_SCRIPT).yielding(),
         EnvVar::pod_field(LAUNCHER_IP, "status.podIP").yielding(),
