@@ -1,11 +1,15 @@
 """The cause of a restart survives it, with real torchrun on real nodes."""
 
+import re
+
 import pytest
 
 from harness import free_port, job, pod_specs, until
 from harness.control_plane import API_ADDRESS
 from harness.frameworks import PYTORCH
 from harness.installs import cli
+from harness.manifests import parse
+from harness.shell import ROOT
 from harness.tools import environment
 
 pytestmark = pytest.mark.usefixtures("operator_pod")
@@ -59,6 +63,31 @@ def test_a_container_can_keep_its_log_out(cluster, node_ns):
     owl.await_condition("Failed", 90)
     assert "password" not in str([owl.status(), owl.events(), node_ns.items("configmaps")])
     assert [failure["exitCode"] for failure in owl.status()["failures"]] == [3, 3]
+
+
+# The first failure is worth a retry, and the second is not.
+GIVES_UP = """
+import os, pathlib, torch.distributed as dist
+dist.init_process_group("gloo")
+if os.environ["TRAINING_ATTEMPT"] == "1":
+    pathlib.Path("/tmp/hopeless").touch()
+dist.barrier()
+raise ValueError("the data set is empty")
+"""
+
+
+@pytest.mark.full
+def test_the_manuals_example_stops_when_its_program_gives_up(cluster, node_ns):
+    (body,) = parse(re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/failures.md").read_text(), re.DOTALL)[0])
+    body["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"] = 2
+    node_ns.create("configmaps", {"metadata": {"name": "code"}, "data": {"train.py": GIVES_UP}})
+    pod = pod_specs(body)["Worker"]
+    pod["volumes"] = [{"name": "code", "configMap": {"name": "code"}}]
+    pod["containers"][0].update(workingDir="/code", volumeMounts=[{"name": "code", "mountPath": "/code"}])
+    owl = node_ns.submit(PYTORCH.provide(cluster, body))
+    assert not node_ns.api.warnings
+    owl.await_condition("Failed", 300)
+    assert ([failure["exitCode"] for failure in owl.status()["failures"]], owl.status()["restarts"]) == ([1, 42], 1)
 
 
 @pytest.fixture

@@ -128,6 +128,7 @@ def test_upgrade_and_rollback(installation, method):
     await_running(*short, long, finished)
     finish(finished)
     before, secret, verdict = identities(ns), admission.secret(), finished.status()
+    (upstream,) = ns.api.items(path("pods", OPERATOR_NAMESPACE)).values()
 
     with Submitter(busy) as upgrade:
         installation.switch(OPERATOR_IMAGE, method)
@@ -157,7 +158,10 @@ def test_upgrade_and_rollback(installation, method):
     assert finished.status()["conditions"] == verdict["conditions"]
     for phase, submitter in {"upgrade": upgrade, "rollback": rollback}.items():
         say(f"    {phase}: {len(submitter.refusals())} of {len(submitter.attempts)} valid jobs refused")
-    assert not upgrade.refusals()
+    # Upstream closes its webhook at SIGTERM, which can be before the API server stops choosing that pod.
+    closed = f"dial tcp {upstream['status']['podIP']}:9443: connect: connection refused"
+    assert not [refusal for refusal in upgrade.refusals() if method != "image" or closed not in refusal]
+    assert len(upgrade.refusals()) < 10
     # Upstream's manifests bring entries that fail closed with no caBundle, for the moment that it takes us to add it.
     assert not [refusal for refusal in rollback.refusals() if method == "image" or "x509" not in refusal]
     assert len(rollback.refusals()) < 20

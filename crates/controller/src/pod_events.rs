@@ -61,7 +61,8 @@ mod tests {
 
     #[test]
     fn the_latest_word_of_the_kubelet_counts_and_a_warning_wins_a_tie() {
-        let cases: [(&[(i64, &str, &str)], &str); 4] = [
+        type Events = &'static [(i64, &'static str, &'static str)];
+        let cases: [(Events, &str); 4] = [
             (&[(1, "Warning", "FailedMount"), (2, "Normal", "Pulling")], "Pulling"),
             (&[(2, "Warning", "FailedMount"), (2, "Normal", "SuccessfulAttachVolume")], "FailedMount"),
             (&[(1, "Warning", "FailedMount"), (3, "Warning", "FailedScheduling")], "FailedMount"),

@@ -198,8 +198,8 @@ pub(crate) fn summary(failure: &Failure) -> String {
 /// When a failure began. Times have whole seconds; within one, a process that was killed comes before those
 /// that then gave up or aborted.
 pub(super) fn onset(failure: &Failure) -> (Option<Timestamp>, u8) {
-    let lead =
-        KUBELET_DISRUPTIONS.contains(&&*failure.reason).then_some(USUAL_GRACE_PERIOD).unwrap_or_default();
+    let is_by_kubelet = KUBELET_DISRUPTIONS.contains(&&*failure.reason);
+    let lead = if is_by_kubelet { USUAL_GRACE_PERIOD } else { SignedDuration::ZERO };
     (
         failure.time.and_then(|time| time.checked_sub(lead).ok()),
         order_within_a_second(failure.exit_code, &failure.reason),

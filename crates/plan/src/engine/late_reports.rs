@@ -59,6 +59,29 @@ pub(super) fn is_success_too_late(pass: &Pass, fatal: &Incident) -> bool {
     pass.state.epoch.awaiting_reports_since.is_some() && completed > fatal.failure.time
 }
 
+/// A pod that is replaced for its eviction or deletion may yet report that it had finished before that.
+pub(super) fn review_replaced_pods(pass: &mut Pass) {
+    let job = pass.job;
+    let has_succeeded =
+        |pod: &&Pod| pod.has_succeeded() && !pass.is_of_earlier_epoch(pod) && is_retired(pass, pod);
+    let pods: Vec<&Pod> = pass.pods.iter().chain(&pass.departed).copied().filter(has_succeeded).collect();
+    let state = &mut pass.state;
+    for pod in pods {
+        let Some(replica) = job.wanted_replica(&pod.name) else { continue };
+        state.epoch.succeeded.insert(&job.roles[replica.role].name, replica.index);
+        let latest = state.failures.iter_mut().rfind(|failure| *failure.pod == *pod.name);
+        if let Some(failure) =
+            latest.filter(|failure| pod.completed.is_some() && failure.time > pod.completed)
+        {
+            state.restarts -= i32::from(std::mem::take(&mut failure.has_spent_a_restart));
+        }
+    }
+}
+
+fn is_retired(pass: &Pass, pod: &Pod) -> bool {
+    pod.history.is_retired || pass.state.retired.iter().any(|uid| **uid == *pod.uid)
+}
+
 /// Looks among the pods of the last epoch for a success, or for an earlier cause of the restart.
 pub(super) fn review_previous_epoch(pass: &mut Pass) -> Option<Verdict> {
     let mut previous = pass.state.previous_epoch.take()?;
@@ -68,8 +91,9 @@ pub(super) fn review_previous_epoch(pass: &mut Pass) -> Option<Verdict> {
     let pods: Vec<_> = pods.filter(|(pod, _)| is_previous(pod)).collect();
     let mut incidents = Vec::new();
     for &(pod, is_present) in &pods {
-        let is_retired = pod.history.is_retired || pass.state.retired.iter().any(|uid| **uid == *pod.uid);
-        let Some(replica) = job.wanted_replica(&pod.name).filter(|_| !is_retired) else { continue };
+        let Some(replica) = job.wanted_replica(&pod.name).filter(|_| !is_retired(pass, pod)) else {
+            continue;
+        };
         if pod.has_succeeded() {
             previous.succeeded.insert(&job.roles[replica.role].name, replica.index);
         } else if previous.has_failed && !job.policy.is_unreadable {

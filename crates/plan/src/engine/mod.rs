@@ -53,6 +53,7 @@ pub(crate) fn decide(
     }
     pass.begin();
     let late_verdict = late_reports::review_previous_epoch(&mut pass);
+    late_reports::review_replaced_pods(&mut pass);
     let mut replicas = ReplicaTable::take(&mut pass, validity.is_ok());
     if let Some(verdict) = late_verdict.or_else(|| verdict::judge(&mut pass, &mut replicas, &validity)) {
         verdict::end(&mut pass, &replicas, verdict);

@@ -87,6 +87,21 @@ fn a_success_before_a_suspension_stands_even_if_it_is_reported_after() {
 }
 
 #[test]
+fn a_success_before_a_deletion_stands_even_if_it_is_reported_after() {
+    for (ended_before, expected) in [(2, ("Succeeded", Some(0))), (0, ("Restarting", Some(1)))] {
+        let mut scene = torch().restart("OnFailure").start();
+        let end = scene.now;
+        scene.wait(ended_before);
+        scene.delete("j-master-0");
+        scene.settle();
+        assert_eq!((scene.state(), scene.status.restarts), ("Restarting", Some(1)));
+        scene.change("j-master-0", |pod| (pod.phase, pod.completed) = (Phase::Succeeded, Some(end)));
+        scene.settle();
+        assert_eq!((scene.state(), scene.status.restarts), expected);
+    }
+}
+
+#[test]
 fn no_deadline_runs_while_old_pods_are_going() {
     let spec = whole_job().with("run.activeDeadlineSeconds", 60).with("run.startupDeadlineSeconds", 8);
     let mut scene = spec.start();

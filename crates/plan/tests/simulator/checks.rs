@@ -103,6 +103,9 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
             spent <= restarts as i32 + i32::from(is_corrected),
             "counted once: {restarts} restarts spent {spent}"
         );
+        if is_corrected && restarts == 0 && new.verdict().is_none() {
+            corrected_cause(world, old, new, spent);
+        }
     }
     let is_within_limit =
         world.spec.restart_limit().is_none_or(|limit| i64::from(new.restarts.unwrap_or(0)) <= limit);
@@ -116,6 +119,22 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
         if failure.reason != STARTUP_DEADLINE {
             counted_once(world, failure, new.verdict().is_some());
         }
+    }
+}
+
+/// When one first cause takes the place of another, the rules and the budget follow it.
+fn corrected_cause(world: &World, old: &JobStatus, new: &JobStatus, spent: i32) {
+    let Some((wrong, right)) = old.failures.last().zip(new.failures.last()) else { return };
+    if !world.spec.has_rules() {
+        assert_eq!(spent, 0, "first cause: without rules every cause costs the same");
+    } else if wrong != right {
+        let cost = |failure: &Failure| {
+            i32::from(!matches!(
+                &*failure.reason,
+                "EvictionByEvictionAPI" | "TerminationByKubelet" | "Terminated"
+            ))
+        };
+        assert_eq!(spent, cost(right) - cost(wrong), "first cause: {right:?} took the place of {wrong:?}");
     }
 }
 
@@ -226,6 +245,9 @@ fn success_stands(world: &World) {
 /// What must hold once nothing moves any more.
 pub(crate) fn settled(world: &World) {
     success_stands(world);
+    if world.has_ended_with_an_orphan() {
+        return;
+    }
     let (spec, status) = (&world.spec, &world.job.status);
     let services = world.objects.keys().filter(|(resource, _)| *resource == Resource::Service);
     let services: Vec<String> = services.map(|(_, name)| name.clone()).collect();

@@ -1,6 +1,7 @@
 //! What goes wrong, and what users do.
 
 use fastrand::Rng;
+use jiff::SignedDuration;
 use serde_json::json;
 use training_api::label;
 
@@ -12,6 +13,7 @@ use crate::world::World;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
     Fail,
+    TakePeerDown,
     Succeed,
     Delete,
     Evict,
@@ -40,8 +42,8 @@ pub(crate) fn choose_menu(rng: &mut Rng) -> Vec<Fault> {
     use Fault::*;
     let common = [Fail, Succeed, Suspend];
     let others = [
-        Fail, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, StripLabels, StripOwner, DeleteObject, Quota,
-        FullNodes, ForeignPod, Scale, EditImage, Crash, Relist, SecondOperator, EraseStatus,
+        TakePeerDown, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, StripLabels, StripOwner, DeleteObject,
+        Fail, Quota, FullNodes, ForeignPod, Scale, EditImage, Crash, Relist, SecondOperator, EraseStatus,
     ];
     let mut menu: Vec<Fault> = common.into_iter().filter(|_| rng.bool()).collect();
     menu.extend(others.into_iter().filter(|_| rng.u8(..5) == 0));
@@ -67,6 +69,7 @@ pub(crate) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operat
         Fault::DeleteObject => {
             _ = rng.choice(world.objects.keys()).cloned().map(|key| world.remove_object(&key))
         }
+        Fault::TakePeerDown => take_peer_down(world, operators, rng),
         Fault::ForeignPod => toggle_foreign_pod(world, rng),
         _ => {
             _ = rng.choice(Vec::from_iter(world.own_pods())).cloned().map(|pod| harm(fault, &pod, world, rng))
@@ -102,12 +105,31 @@ fn harm(fault: Fault, pod: &Pod, world: &mut World, rng: &mut Rng) {
             world.change_pod(name, |pod| {
                 // Its pod hangs in Terminating.
                 pod.is_node_lost |= fault == Fault::LoseNode && pod.is_bound();
-                pod.add_condition("DisruptionTarget", "EvictionByEvictionAPI", now);
+                pod.set_condition("DisruptionTarget", "EvictionByEvictionAPI", now);
             });
             world.delete_pod(name);
         }
         _ => {}
     }
+}
+
+/// A rank is lost, another fails for that a second later, and the second one's kubelet reports first.
+fn take_peer_down(world: &mut World, operators: &mut [Operator], rng: &mut Rng) {
+    let mut pods = Vec::from_iter(world.own_pods().filter(|pod| pod.is_training()).cloned());
+    rng.shuffle(&mut pods);
+    let [lost, peer, ..] = &pods[..] else { return };
+    harm([Fault::Fail, Fault::ShutDownNode][rng.usize(..2)], lost, world, rng);
+    pass_time(world, operators, SignedDuration::from_secs(1));
+    harm(Fault::Fail, peer, world, rng);
+    kubelet::report_fully(world, peer.name());
+}
+
+pub(crate) fn pass_time(world: &mut World, operators: &mut [Operator], span: SignedDuration) {
+    let later = world.now + span;
+    kubelet::report_before(world, later);
+    // Watches lag, but by less than the operator waits for a create whose reply was lost.
+    operators.iter_mut().for_each(|operator| operator.catch_up(world));
+    world.advance_to(later);
 }
 
 /// A pod that an earlier job of this name left, in any phase.

@@ -60,3 +60,11 @@ pub(crate) fn report_before(world: &mut World, time: Timestamp) {
         world.change_pod(&name, |pod| pod.report_next(now));
     }
 }
+
+/// Reports all that there is to say of a pod's exit.
+pub(crate) fn report_fully(world: &mut World, name: &str) {
+    while world.pods.get(name).is_some_and(|pod| pod.unreported_exit().is_some()) {
+        let now = world.now;
+        world.change_pod(name, |pod| pod.report_next(now));
+    }
+}

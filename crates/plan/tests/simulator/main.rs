@@ -69,11 +69,7 @@ fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
             0..5 => faults::inject(menu[rng.usize(..menu.len())], &mut world, &mut operators, &mut rng),
             5..20 => _ = kubelet::step(&mut world, &mut rng),
             20..25 => {
-                let later = world.now + SignedDuration::from_millis(rng.i64(0..4000));
-                kubelet::report_before(&mut world, later);
-                // Watches lag, but by less than the operator waits for a create whose reply was lost.
-                operators.iter_mut().for_each(|operator| operator.catch_up(&mut world));
-                world.advance_to(later);
+                faults::pass_time(&mut world, &mut operators, SignedDuration::from_millis(rng.i64(0..4000)))
             }
             _ => {
                 let position = rng.usize(..operators.len());
@@ -96,10 +92,8 @@ fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
     let (writes, was_erased) = (world.writes, world.history.is_erased);
     operator = Operator::start(&mut world, 0);
     settle(&mut world, &mut operator, &mut rng);
-    // A finished job adopts no pod, so only the operator that saw one lose its owner counts it.
-    let has_orphan = world.pods.values().any(|pod| pod.object.metadata.owner().is_none());
     assert!(
-        world.writes == writes || was_erased || has_orphan,
+        world.writes == writes || was_erased || world.has_ended_with_an_orphan(),
         "quiet: a restarted operator wrote to a settled job"
     );
 

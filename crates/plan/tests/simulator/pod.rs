@@ -94,16 +94,18 @@ impl Pod {
         self.object.metadata.deletion_grace_period_seconds = grace;
     }
 
-    pub(crate) fn add_condition(&mut self, kind: &str, reason: &str, time: Timestamp) {
+    pub(crate) fn set_condition(&mut self, kind: &str, reason: &str, time: Timestamp) {
         let (kind, reason, last_transition_time) = (kind.into(), reason.into(), Some(whole_second(time)));
         let condition =
             Condition { kind, status: "True".into(), reason, last_transition_time, ..Condition::default() };
+        // A pod has one condition of each type.
+        self.object.status.conditions.retain(|held| held.kind != condition.kind);
         self.object.status.conditions.push(condition);
     }
 
     /// Each pod has a node of its own, named as its UID.
     pub(crate) fn bind(&mut self, now: Timestamp, skew: SignedDuration) {
-        self.add_condition("PodScheduled", "", now);
+        self.set_condition("PodScheduled", "", now);
         (self.object.spec.node_name, self.skew) = (self.uid().into(), skew);
         self.object.status.start_time = Some(whole_second(now + skew));
     }
@@ -135,7 +137,8 @@ impl Pod {
         }
         self.object.status.phase = if code == 0 { "Succeeded" } else { "Failed" }.into();
         if ending == Ending::ByKubelet {
-            self.add_condition("DisruptionTarget", "TerminationByKubelet", now + self.skew);
+            self.object.status.reason = "Terminated".into();
+            self.set_condition("DisruptionTarget", "TerminationByKubelet", now + self.skew);
         }
     }
 }

@@ -86,6 +86,12 @@ impl World {
         self.version.to_string()
     }
 
+    /// A finished job adopts no pod, so only the operator that saw one lose its owner knows of it.
+    pub(crate) fn has_ended_with_an_orphan(&self) -> bool {
+        self.job.status.verdict().is_some()
+            && self.pods.values().any(|pod| pod.object.metadata.owner().is_none())
+    }
+
     pub(crate) fn own_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.values().filter(|pod| !pod.is_foreign)
     }
