@@ -44,6 +44,9 @@ def test_renewals_refuse_no_job(plane, way, tmp_path):
         with Submitter(ns) as submitter:
             # An hour is the shortest life that cert-manager grants. Each certificate is then due after 6 s.
             plane.api.patch(CERTIFICATE, {"spec": {"duration": "1h", "renewBefore": "59m54s"}})
+            # A duration that was unset does not count as changed, so ask as `cmctl renew` does.
+            issuing = {"type": "Issuing", "status": "True", "reason": "ManuallyTriggered"}
+            plane.api.patch(f"{CERTIFICATE}/status", {"status": {"conditions": [issuing]}})
             until("the short certificate is served", lambda: served_expiry() < time.time() + 7200, 60)
             for _ in range(2):
                 last = served_expiry()
