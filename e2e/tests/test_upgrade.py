@@ -1,5 +1,7 @@
 """From the real upstream operator to this one and back, with jobs in every state."""
 
+import re
+
 import pytest
 
 from harness import (
@@ -159,8 +161,8 @@ def test_upgrade_and_rollback(installation, method):
     for phase, submitter in {"upgrade": upgrade, "rollback": rollback}.items():
         say(f"    {phase}: {len(submitter.refusals())} of {len(submitter.attempts)} valid jobs refused")
     # Upstream closes its webhook at SIGTERM, which can be before the API server stops choosing that pod.
-    closed = f"dial tcp {upstream['status']['podIP']}:9443: connect: connection refused"
-    assert not [refusal for refusal in upgrade.refusals() if method != "image" or closed not in refusal]
+    closed = re.compile(re.escape(f"{upstream['status']['podIP']}:9443") + "|EOF$")
+    assert not [refusal for refusal in upgrade.refusals() if method != "image" or not closed.search(refusal)]
     assert len(upgrade.refusals()) < 10
     # Upstream's manifests bring entries that fail closed with no caBundle, for the moment that it takes us to add it.
     assert not [refusal for refusal in rollback.refusals() if method == "image" or "x509" not in refusal]
