@@ -15,6 +15,10 @@ use crate::client::{self, Bulk, ReplyBody};
 use crate::job::escape;
 
 const JSON: &str = "application/json";
+const JSON_OR_TEXT: &str = "application/json, */*";
+/// The reply that costs the API server least. A refusal still comes as JSON.
+const BRIEF: &str =
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone, Debug, Default, Deserialize, thiserror::Error)]
 #[serde(default)]
@@ -64,10 +68,20 @@ pub(crate) struct Api(pub(crate) Bulk);
 
 impl Api {
     /// The body of a successful reply, unread.
-    pub(crate) async fn open(&self, method: Method, uri: &str, body: Vec<u8>) -> Result<ReplyBody, ApiError> {
+    pub(crate) async fn open(&self, uri: &str) -> Result<ReplyBody, ApiError> {
+        self.send(Method::GET, uri, JSON_OR_TEXT, Vec::new()).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        uri: &str,
+        accept: &str,
+        body: Vec<u8>,
+    ) -> Result<ReplyBody, ApiError> {
         let content = if method == Method::PATCH { "application/strategic-merge-patch+json" } else { JSON };
         let request = Request::builder().method(method).uri(uri);
-        let request = request.header(ACCEPT, "application/json, */*").header(CONTENT_TYPE, content);
+        let request = request.header(ACCEPT, accept).header(CONTENT_TYPE, content);
         let request = request.body(Body::from(body)).map_err(ApiError::other)?;
         let (head, body) = self.0.send(request).await.map_err(ApiError::boxed)?.into_parts();
         if head.status.is_success() {
@@ -83,7 +97,7 @@ impl Api {
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, uri: &str) -> Result<T, ApiError> {
-        let bytes = collect(self.open(Method::GET, uri, Vec::new()).await?).await?;
+        let bytes = collect(self.open(uri).await?).await?;
         serde_json::from_slice(&bytes).map_err(ApiError::other)
     }
 
@@ -97,17 +111,38 @@ impl Api {
         Ok(self.get::<List<T>>(&uri).await?.items.into_iter().flatten().next())
     }
 
-    /// The server drops unknown fields either way, and is quicker when it need not list them.
     pub(crate) async fn write(
         &self,
         method: Method,
         path: &str,
         body: impl Serialize,
+    ) -> Result<(), ApiError> {
+        self.send_object(method, path, BRIEF, body).await.map(drop)
+    }
+
+    /// Returns the object as it is stored.
+    pub(crate) async fn replace<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: impl Serialize,
+    ) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.send_object(Method::PUT, path, JSON, body).await?)
+            .map_err(ApiError::other)
+    }
+
+    /// The server drops unknown fields either way, and is quicker when it need not list them.
+    async fn send_object(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: impl Serialize,
     ) -> Result<Bytes, ApiError> {
         let bytes = serde_json::to_vec(&body).map_err(ApiError::other)?;
         drop(body);
         let separator = if path.contains('?') { '&' } else { '?' };
-        collect(self.open(method, &format!("{path}{separator}fieldValidation=Ignore"), bytes).await?).await
+        collect(self.send(method, &format!("{path}{separator}fieldValidation=Ignore"), accept, bytes).await?)
+            .await
     }
 }
 

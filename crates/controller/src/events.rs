@@ -18,7 +18,8 @@ use crate::job::{JobKey, JobRef};
 use crate::metrics::Metrics;
 use crate::slots::Slots;
 
-const SLOTS: usize = 8;
+/// Few, so that Events take little of the API server from pods that wait to be made.
+const SLOTS: usize = 4;
 /// Beyond this many of one job and reason that wait to be written, further ones are summed up with the last.
 const UNSUMMED: usize = 8;
 /// Only an API server that takes no Events at all lets so many jobs wait.

@@ -70,7 +70,7 @@ async fn read_enough(
     let mut lines = FIRST_LINES;
     loop {
         let uri = format!("{path}/log?container={container}&previous={}&tailLines={lines}", request.previous);
-        let (mut body, mut end) = (api.open(Method::GET, &uri, Vec::new()).await?, Vec::new());
+        let (mut body, mut end) = (api.open(&uri).await?, Vec::new());
         while let Some(frame) = body.frame().await {
             end.extend(frame.map_err(ApiError::boxed)?.into_data().unwrap_or_default());
             if end.len() > 2 * BYTES {
@@ -127,7 +127,7 @@ async fn keep(context: &Context, job: &JobRef, logs: &[(String, String)]) -> Res
         None => (Method::POST, collection),
     };
     let body = kept_logs::config_map((key.kind, &key.name, &job.uid), stored, &wanted, logs);
-    context.api.write(method, &path, body).await.map(drop)
+    context.api.write(method, &path, body).await
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use http::Method;
 use serde_json::json;
 use tokio::time::Instant;
 use training_api::resources::Resource;
@@ -74,8 +73,7 @@ async fn store(
         "status": write.change.status,
     });
     let path = key.path(Resource::Job, &key.name) + "/status";
-    let reply = Box::pin(context.api.write(Method::PUT, &path, body)).await?;
-    serde_json::from_slice(&reply).map_err(ApiError::other)
+    Box::pin(context.api.replace(&path, body)).await
 }
 
 /// A pod that the watch does not show may only have lost its labels, or be another operator's new one.

@@ -17,6 +17,8 @@ use crate::plan::{StatusChange, plan};
 
 /// A status that only counts pods is stored at most this often, and waits this long for the job's own writes.
 const ROUTINE_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+/// A new job's first status waits this long for its first write's turn, so that a burst of jobs gets pods first.
+const WAIT_FOR_FIRST_TURN: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Tracker {
     kind: Kind,
@@ -27,6 +29,7 @@ pub struct Tracker {
     pub observed: Observed,
     unsent: Actions,
     in_flight: usize,
+    has_had_a_turn: bool,
     /// The reasons of the notices that stand.
     notices: Vec<String>,
     last_stored: Option<Timestamp>,
@@ -69,6 +72,7 @@ impl Tracker {
             observed: Observed::default(),
             unsent: Actions::default(),
             in_flight: 0,
+            has_had_a_turn: false,
             notices: Vec::new(),
             last_stored: None,
             stale_since: None,
@@ -184,6 +188,10 @@ impl Tracker {
 
     fn routine_status_due(&mut self, now: Timestamp) -> Timestamp {
         let stale_since = *self.stale_since.get_or_insert(now);
+        let is_new = self.job().is_some_and(|job| job.status.conditions.is_empty());
+        if is_new && !self.has_had_a_turn && !self.unsent.is_empty() {
+            return stale_since.min(now).checked_add(WAIT_FOR_FIRST_TURN).unwrap_or(now);
+        }
         let waits_from = self.last_stored.max(self.is_writing(now).then_some(stale_since));
         waits_from.and_then(|time| time.min(now).checked_add(ROUTINE_INTERVAL).ok()).unwrap_or(now)
     }
@@ -228,6 +236,9 @@ impl Tracker {
             !exists && observed.ledger.held_until(action, now).is_none()
         })?;
         self.in_flight += 1;
+        if !std::mem::replace(&mut self.has_had_a_turn, true) {
+            self.stale_since = None;
+        }
         let ticket = observed.ledger.sent(&action);
         Some((action, ticket))
     }

@@ -81,7 +81,7 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
         },
     };
     match (reply, &action.verb) {
-        (Ok(_), _) => Ok(Answer { outcome: Outcome::Done, took_effect: true }),
+        (Ok(()), _) => Ok(Answer { outcome: Outcome::Done, took_effect: true }),
         (Err(error), Verb::Create(recipe)) if error.reason == "AlreadyExists" => {
             Ok(Box::pin(whose_name(api, job, action, recipe)).await?.into())
         }

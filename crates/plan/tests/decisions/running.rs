@@ -233,3 +233,19 @@ fn transitions_are_counted_once() {
         [Created, AllStarted(seconds(3)), Restarted { cause: "Error" }, Recovered(seconds(5)), Failed]
     );
 }
+
+#[test]
+fn a_first_status_waits_ten_seconds_for_the_jobs_turn_and_then_one_for_its_pods() {
+    let mut scene = jax(2).stored(Settings::default());
+    scene.tracker.saw_job(scene.job(), true, scene.now);
+    let seconds_to_status = |scene: &mut Scene| {
+        let step = scene.tracker.pass(&scene.cluster, scene.now);
+        assert!(step.store.is_none());
+        step.wake_at.unwrap().duration_since(scene.now).as_secs()
+    };
+    assert_eq!(seconds_to_status(&mut scene), 10);
+    scene.now += jiff::SignedDuration::from_secs(4);
+    assert_eq!(seconds_to_status(&mut scene), 6);
+    scene.tracker.next_write(training_plan::Lane::Other, scene.now).unwrap();
+    assert_eq!(seconds_to_status(&mut scene), 1);
+}
