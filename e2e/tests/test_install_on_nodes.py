@@ -193,7 +193,7 @@ class TestDoctor:
             (
                 "delete clusterrolebinding training-operator",
                 "permissions",
-                "may not get/list/watch/create/patch/delete pods",
+                "may not get/list/watch/delete",
             ),
             ("delete service training-operator", "service", "is missing"),
             (
