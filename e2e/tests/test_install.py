@@ -120,7 +120,9 @@ def test_the_usual_roles_cover_jobs(plane, way):
     for role, writes in {"admin": True, "edit": True, "view": False}.items():
         space.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
         until(f"{role} may read jobs", lambda role=role: may(role, "watch", "mpijobs"))
-        assert [may(role, verb, "pytorchjobs") for verb in ("create", "patch", "delete")] == [writes] * 3
+        # Reading and writing are aggregated from two roles, one after the other.
+        until(f"{role} has its rights", lambda role=role, writes=writes: may(role, "delete", "pytorchjobs") == writes)
+        assert [may(role, verb, "pytorchjobs") for verb in ("create", "patch")] == [writes] * 2
     space.kubectl("create", "--as=admin", "--filename=-", stdin=json.dumps(job("TFJob", {"Worker": 1})))
     if way == "helm":
         release.helm("uninstall")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import KINDS, LABEL, Namespace, job, pod_specs, stays, until
+from harness.tools import KUBERNETES, tool
 
 TORCH = {"Master": 1, "Worker": 2}
 SHAPES = {
@@ -95,8 +96,16 @@ def test_a_deadline_fires_on_a_quiet_job_and_stops_its_pods(ns):
 def test_a_pod_that_a_quota_will_not_let_stop_is_deleted(ns):
     ns.create("resourcequotas", {"metadata": {"name": "q"}, "spec": {"hard": {"pods": "0"}, "scopes": ["Terminating"]}})
     until("the quota is live", lambda: ns.get("resourcequotas", "q")["status"].get("used"))
-    ns.start(job("JAXJob", {"Worker": 1}), pods=1).edit({"runPolicy": {"activeDeadlineSeconds": 1}})
-    until("the pod is deleted", ns.kubelet.terminating)
+    owl = ns.start(job("JAXJob", {"Worker": 1}), pods=1)
+    stop = ["patch", "pod", "owl-worker-0", "--dry-run=server", '--patch={"spec": {"activeDeadlineSeconds": 1}}']
+    is_refused = "exceeded quota" in ns.cluster.run(tool("kubectl"), "-n", ns.name, *stop, check=False).stderr
+    # Older releases of Kubernetes charge no quota for an update.
+    assert is_refused or KUBERNETES == "1.30"
+    owl.edit({"runPolicy": {"activeDeadlineSeconds": 1}})
+    if is_refused:
+        until("the pod is deleted", ns.kubelet.terminating)
+    else:
+        until("the pod is stopped", lambda: owl.pods()["owl-worker-0"]["spec"].get("activeDeadlineSeconds"))
 
 
 def test_a_resume_waits_for_the_old_pods_and_uses_the_new_template(ns):

@@ -52,7 +52,7 @@ impl EnvVar {
         match &self.source {
             Source::Text(text) => json!({"name": self.name, "value": text}),
             Source::PodField(path) => {
-                json!({"name": self.name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
+                json!({"name": self.name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
             }
         }
     }
