@@ -40,7 +40,7 @@ userRoles:
 gangSchedulerName: ""
 
 agent:
-  # Init containers in job pods run the operator's image, which job namespaces must be able to pull.
+  # Job pods get their init containers and the supervisor from the operator's image, which they must be able to pull.
   enabled: false
 
 webhook:
@@ -56,7 +56,7 @@ certManager:
   issuerRef: {}
 
 networkPolicy:
-  # Open the webhook and metrics ports in a namespace that is closed by default.
+  # Open the webhook, supervisor and metrics ports in a namespace that is closed by default.
   enabled: false
   # NetworkPolicy peers that may read the metrics. Empty means everyone.
   metricsFrom: []

@@ -15,6 +15,10 @@
 validator.{{ include "training-operator.clusterName" . }}.kubeflow.org
 {{- end -}}
 
+{{- define "training-operator.supervisorSecret" -}}
+{{ include "training-operator.name" . }}-supervisor-key
+{{- end -}}
+
 {{- define "training-operator.secret" -}}
 {{ include "training-operator.name" . }}-webhook-cert
 {{- end -}}

@@ -97,6 +97,7 @@ spec:
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
             - {name: webhook-server, containerPort: 9443, protocol: TCP}
+            - {name: supervisors, containerPort: 9444, protocol: TCP}
           livenessProbe:
             httpGet: {path: /healthz, port: 8081}
             initialDelaySeconds: 15

@@ -15,6 +15,7 @@ spec:
     {{- /* From anywhere: the API server is no pod on most clusters, so no selector can name it. */}}
     - ports:
         - {port: 9443, protocol: TCP}
+        - {port: 9444, protocol: TCP}
     - ports:
         - {port: 8080, protocol: TCP}
       {{- with .Values.networkPolicy.metricsFrom }}

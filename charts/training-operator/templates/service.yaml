@@ -16,3 +16,4 @@ spec:
   ports:
     - {name: monitoring-port, port: 8080, targetPort: 8080, protocol: TCP}
     - {name: webhook-server, port: 443, targetPort: 9443, protocol: TCP}
+    - {name: tcp-supervisors, port: 9444, targetPort: 9444, protocol: TCP}

@@ -1,4 +1,4 @@
-# Init containers in job pods run the operator's image, which job namespaces must be able to pull.
+# Job pods get their init containers and the supervisor from the operator's image, which they must be able to pull.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

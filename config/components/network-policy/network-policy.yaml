@@ -13,5 +13,6 @@ spec:
   ingress:
     - ports:
         - {port: 9443, protocol: TCP}
+        - {port: 9444, protocol: TCP}
     - ports:
         - {port: 8080, protocol: TCP}

@@ -1,5 +1,5 @@
-//! What runs inside job pods: two init containers that wait for peers, and the part of `kubectl exec`
-//! that `mpirun` uses to start its daemons.
+//! What runs inside job pods: two init containers that wait for peers, the part of `kubectl exec`
+//! that `mpirun` uses to start its daemons, and the commands of the supervisor.
 //!
 //! A launcher runs one `kubectl` process per worker, so each command keeps to a single-threaded runtime.
 
@@ -7,7 +7,9 @@ mod deliver;
 mod exec;
 mod wait_dns;
 
-use std::{ffi::OsString, path::Path, process::ExitCode};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
@@ -16,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 /// The name under which the binary stands in for kubectl.
 const KUBECTL: &str = "kubectl";
 
-/// Commands for the init containers that the operator adds to job pods
+/// Commands that the operator adds to job pods
 #[derive(Debug, Parser)]
 #[command(name = "agent", bin_name = "training-operator agent")]
 enum Agent {
@@ -24,6 +26,15 @@ enum Agent {
     WaitDns(wait_dns::Args),
     /// Install the exec agent for an MPI launcher, then wait until its workers run
     Deliver(deliver::Args),
+    /// Copy the supervisor into a volume of the pod
+    InstallSupervisor {
+        #[arg(long, value_name = "FOLDER", default_value = training_api::supervision::HOME)]
+        to: PathBuf,
+    },
+    /// Run a container's command under the supervisor
+    Supervise(training_supervisor::Args),
+    /// Print the addresses of a host
+    LookUp { host: String },
 }
 
 /// The training operator's stand-in for kubectl; it only runs commands in pods
@@ -44,6 +55,11 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         match Agent::parse_from(args.into_iter().skip(1)) {
             Agent::WaitDns(args) => block_on(until_stopped(wait_dns::run(args))),
             Agent::Deliver(args) => block_on(until_stopped(deliver::run(args))),
+            Agent::InstallSupervisor { to } => training_supervisor::install(&to).map(|()| ExitCode::SUCCESS),
+            Agent::Supervise(args) => block_on(training_supervisor::supervise(args)),
+            Agent::LookUp { host } => {
+                training_supervisor::print_addresses(&host).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+            }
         }
     };
     outcome.unwrap_or_else(|error| {

@@ -9,6 +9,11 @@ pub const SERVICE: &str = "training-operator";
 pub const SECRET: &str = "training-operator-webhook-cert";
 pub const WEBHOOK_CONFIGURATION: &str = "validator.training-operator.kubeflow.org";
 
+/// The Secret with the key that the operator shows to supervisors.
+pub fn supervisor_secret(service: &str) -> String {
+    format!("{service}-supervisor-key")
+}
+
 pub const CREATE_ENTRY: &str = "create.training-operator.kubeflow.org";
 pub const UPDATE_ENTRY: &str = "update.training-operator.kubeflow.org";
 pub const PROBE_ENTRY: &str = "probe.training-operator.kubeflow.org";

@@ -14,5 +14,7 @@ pub const EPOCH: &str = "training.kubeflow.org/epoch";
 pub const TEMPLATE_HASH: &str = "training.kubeflow.org/template-hash";
 /// Pod annotation: a hash of what the pod runs. Unlike the template's, it leaves out what queues edit.
 pub const SPEC_HASH: &str = "training.kubeflow.org/spec-hash";
+/// Pod annotation: the certificate by which the pod's supervisor knows the operator.
+pub const OPERATOR_CERTIFICATE: &str = "training.kubeflow.org/operator-certificate";
 /// Job annotation: our additions to `runPolicy` as JSON, for clients that drop unknown fields.
 pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";

@@ -11,6 +11,7 @@ pub mod resources;
 mod run_policy;
 mod spec;
 mod status;
+pub mod supervision;
 
 pub use crd::{additions_schema, crd};
 pub use job::{Job, JobMeta};

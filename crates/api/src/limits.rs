@@ -16,3 +16,5 @@ pub const MAX_REQUEST_BYTES: usize = 7 << 20;
 pub const MAX_REVIEWED_VALUES: usize = 100_000;
 /// A Service's name, and so a replica's.
 pub const MAX_NAME_LENGTH: usize = 63;
+/// Modules in `supervisor.preload`.
+pub const MAX_PRELOADED: usize = 32;

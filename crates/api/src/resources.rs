@@ -22,6 +22,7 @@ pub enum Resource {
     Secret,
     Lease,
     WebhookConfiguration,
+    TokenReview,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,11 +61,13 @@ impl Resource {
             Self::PriorityClass => ("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", ALL),
             Self::Secret => ("", "v1", "Secret", "secrets", None),
             Self::Lease => ("coordination.k8s.io", "v1", "Lease", "leases", None),
+            Self::TokenReview => ("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", None),
             Self::WebhookConfiguration => {
                 ("admissionregistration.k8s.io", "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", None)
             }
         };
-        let is_namespaced = !matches!(self, Self::Node | Self::PriorityClass | Self::WebhookConfiguration);
+        let is_namespaced =
+            !matches!(self, Self::Node | Self::PriorityClass | Self::WebhookConfiguration | Self::TokenReview);
         let lasts_only_while_running = self.is_pod_group() || matches!(self, Self::Autoscaler);
         Facts { group, version, kind, plural, is_namespaced, selector, lasts_only_while_running }
     }
@@ -122,6 +125,8 @@ pub enum UsedBy {
     Election,
     Webhook,
     OwnCertificates,
+    /// An agent image, with which jobs may have supervisors.
+    Supervisors,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,7 +170,7 @@ const fn may(place: Place, verbs: &'static [&'static str], resource: Resource) -
 pub const PERMISSIONS: &[Permission] = {
     use Place::*;
     use Resource::*;
-    use UsedBy::{Election, Gangs, OwnCertificates, Webhook};
+    use UsedBy::{Election, Gangs, OwnCertificates, Supervisors, Webhook};
     const MPI: UsedBy = UsedBy::Kind(Kind::Mpi);
     const MANAGE: &[&str] = &["list", "watch", "create", "update", "delete"];
     const MAINTAIN: &[&str] = &["list", "watch", "create", "update"];
@@ -192,10 +197,13 @@ pub const PERMISSIONS: &[Permission] = {
         may(Cluster, &["get", "list", "watch", "update"], WebhookConfiguration).own().when(Webhook),
         may(Cluster, &["list", "watch"], PriorityClass).when(Gangs).only_for("sizing a partial gang by priority"),
         may(Cluster, &["get"], Node).only_for("forceDeleteAfterSeconds"),
+        may(Cluster, &["create"], TokenReview).when(Supervisors).only_for("restarts in place"),
         may(OwnNamespace, &["get", "list", "watch"], Secret).own().when(Webhook),
         may(OwnNamespace, &["update"], Secret).own().when(OwnCertificates),
         // RBAC cannot limit `create` to a name.
         may(OwnNamespace, &["create"], Secret).when(OwnCertificates).only_for("restoring a deleted Secret"),
+        may(OwnNamespace, &["get"], Secret).own().when(Supervisors).only_for("restarts in place"),
+        may(OwnNamespace, &["create"], Secret).when(Supervisors).only_for("restarts in place"),
         may(OwnNamespace, &["get", "update"], Lease).own().when(Election),
         may(OwnNamespace, &["create"], Lease).when(Election),
         may(OwnNamespace, &["get"], Pod).only_for("--agent-image=self"),

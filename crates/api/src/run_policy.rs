@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Quantity;
-use crate::limits::{MAX_EXIT_CODES, MAX_RULES};
+use crate::limits::{MAX_EXIT_CODES, MAX_PRELOADED, MAX_RULES};
 
 pub const MANAGED_BY_US: &str = "kubeflow.org/training-operator";
 pub const MANAGED_BY_MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
@@ -74,6 +74,15 @@ pub struct RunPolicyAdditions {
     pub stop_pods_after_seconds: Option<i64>,
     /// One headless Service PerReplica, or one Shared by the job. Defaults to the operator's setting. Immutable.
     pub service_mode: Option<ServiceMode>,
+    /// Runs the program under the supervisor, which sees each rank. An empty object turns it on.
+    pub supervisor: Option<Supervisor>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+pub struct Supervisor {
+    /// Python modules that stay imported for the next attempt, as in torch and torch._dynamo.
+    #[schemars(length(max = MAX_PRELOADED), inner(length(max = 200)))]
+    pub preload: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -103,8 +112,12 @@ impl FromStr for ServiceMode {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailurePolicy {
-    /// What restarts after a failure that no rule matches: the Pod (default), or the whole Job.
+    /// What restarts after a failure that no rule matches: the Pod, or the whole Job. Defaults to Pod, or to Job
+    /// with restartStrategy InPlace.
     pub restart_scope: Option<RestartScope>,
+    /// How the whole job restarts: Recreate (default) replaces every pod, and InPlace restarts the program in
+    /// the pods that are healthy. InPlace turns the supervisor on.
+    pub restart_strategy: Option<RestartStrategy>,
     /// The first rule that matches a failure decides it.
     #[schemars(length(max = MAX_RULES))]
     pub rules: Option<Vec<FailureRule>>,
@@ -117,6 +130,12 @@ pub struct FailurePolicy {
 pub enum RestartScope {
     Pod,
     Job,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum RestartStrategy {
+    Recreate,
+    InPlace,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -213,7 +213,10 @@ pub struct Failure {
     /// The container that failed, if one did.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub container: String,
-    /// That container's exit code.
+    /// The rank of the process that failed, if a supervisor saw a launcher such as torchrun start it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<i32>,
+    /// That rank's exit code, or else that container's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     /// The cause in a word, such as Error, OOMKilled, Evicted or PodDeleted.
@@ -230,7 +233,7 @@ pub struct Failure {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Tracking {
-    /// Advances on suspension and on a restart of the whole job. Pods of earlier epochs are removed.
+    /// Advances on suspension and when all pods are recreated. Pods of earlier epochs are removed.
     pub epoch: i32,
     /// The number in the default rendezvous id of this epoch's pods.
     #[serde(skip_serializing_if = "is_default")]
@@ -267,6 +270,9 @@ pub struct Tracking {
     /// For each replica type, the indexes that were replaced since the delay last changed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub replaced: BTreeMap<String, String>,
+    /// How restarts in place stand in this epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_place: Option<InPlace>,
     /// How the epoch before this one ended, while its pods can still report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_epoch: Option<PreviousEpoch>,
@@ -300,4 +306,30 @@ pub struct PreviousEpoch {
     pub succeeded: BTreeMap<String, String>,
     /// Whether the last entry of failures ended it, as opposed to a suspension.
     pub failed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InPlace {
+    /// What the supervisors are to do.
+    pub step: InPlaceStep,
+    /// When that step began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub since: Option<Timestamp>,
+    /// For each replica type, the indexes that got a new pod for this attempt.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub newcomers: BTreeMap<String, String>,
+    /// A hash of the spec that this epoch's pods started from.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub spec_hash: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum InPlaceStep {
+    #[default]
+    Training,
+    Stopping,
+    Starting,
+    Leaving,
 }

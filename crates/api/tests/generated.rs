@@ -93,7 +93,7 @@ fn api_reference_is_current() {
 
 /// One role's rules as YAML. The chart computes its kinds and its names.
 fn rules(place: Place, is_chart: bool) -> String {
-    let mut text = String::new();
+    let (mut text, key) = (String::new(), installation::supervisor_secret(installation::SERVICE));
     for permission in PERMISSIONS.iter().filter(|permission| permission.place == place) {
         let Permission { resource, subresource, .. } = *permission;
         let mut plurals =
@@ -107,6 +107,7 @@ fn rules(place: Place, is_chart: bool) -> String {
             _ => plurals.join(", "),
         };
         let (fixed_name, helper) = match resource {
+            Resource::Secret if permission.used_by == UsedBy::Supervisors => (&*key, "supervisorSecret"),
             Resource::Secret => (installation::SECRET, "secret"),
             Resource::Lease => (installation::LEASE, "lease"),
             _ => (installation::WEBHOOK_CONFIGURATION, "webhookConfiguration"),

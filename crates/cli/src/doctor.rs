@@ -1,6 +1,7 @@
 //! `doctor`: `gather` reads an installation into `Facts`, and `diagnose` judges them without I/O.
 
 mod diagnose;
+mod dial;
 mod dry_run;
 mod facts;
 mod gather;

@@ -1,5 +1,6 @@
 //! `logs`: the output of many ranks as one stream.
 
+mod attempts;
 mod kept;
 mod reader;
 
@@ -48,7 +49,7 @@ pub(crate) struct Args {
     /// Put the time before each line
     #[arg(long)]
     timestamps: bool,
-    /// The kept log of each first cause in this attempt, or the present logs if it still runs
+    /// Only this attempt: from the pods that ran it and are still there, or else the kept log of its first cause
     #[arg(long, value_name = "N", conflicts_with_all = ["follow", "previous", "container", "timestamps"])]
     attempt: Option<u16>,
 }
@@ -58,14 +59,17 @@ struct Source {
     uid: String,
     /// Its restart count, if it has ended: the log of that run is complete.
     ended_run: Option<i32>,
+    first_attempt: Option<i32>,
     reader: Reader,
 }
 
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let job = args.job.find(&cluster).await?;
-    if let Some(attempt) = args.attempt
-        && kept::print(&cluster, &job, attempt.into(), args).await?
+    // A pod that restarts in place has the logs of all its attempts. With --tail it is unknown whose the lines are.
+    let reads_pods = job.outline.restarts_in_place && args.tail.is_none();
+    if let Some(attempt) = args.attempt.filter(|_| !reads_pods)
+        && kept::print(&cluster, &job, attempt.into(), args, &[]).await?
     {
         return Ok(ExitCode::SUCCESS);
     }
@@ -81,7 +85,16 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         follow(args, &api, follower).await?;
         return Ok(ExitCode::SUCCESS);
     }
-    let sources = sources(args, &api, &follower, args.tail);
+    let mut sources = sources(args, &api, &follower, args.tail);
+    if let Some(attempt) = args.attempt.map(i32::from).filter(|_| reads_pods) {
+        sources.retain_mut(|source| {
+            source.first_attempt.is_some_and(|first| source.reader.limit_to(attempt, first))
+        });
+        let in_pods = Vec::from_iter(sources.iter().map(|source| &*source.reader.pod));
+        if kept::print(&cluster, &follower.job, attempt, args, &in_pods).await? && sources.is_empty() {
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
     if sources.is_empty() {
         let why = match follower.pods().next() {
             None => "it has no pods",
@@ -149,6 +162,7 @@ fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) 
         Some(Source {
             uid: pod.uid()?,
             ended_run: state.running.is_none().then_some(status.restart_count),
+            first_attempt: attempts::first_of(pod, name),
             reader,
         })
     };
@@ -179,7 +193,7 @@ async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::
         }
         let can_start = !stop.is_cancelled() || (is_last_round && reading.is_empty());
         for source in if can_start { sources(args, api, &follower, tail.take()) } else { Vec::new() } {
-            let Source { uid, ended_run, reader } = source;
+            let Source { uid, ended_run, reader, .. } = source;
             let (mut reader, has_complained) = match logs.insert(uid.clone(), LogState::Reading) {
                 None => (reader, false),
                 Some(LogState::Resting { reader, complete_run, has_complained })

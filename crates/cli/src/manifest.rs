@@ -7,11 +7,12 @@ mod schema;
 mod source;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
 use training_api::Kind;
-use training_plan::FieldError;
+use training_plan::{FieldError, Settings};
 
 use self::classify::{Class, classify};
 use self::parse::{Document, Lines};
@@ -157,7 +158,9 @@ impl Checked {
     fn judge(&mut self, kind: Kind, job: &mut Value) -> (Vec<Fault>, Vec<Fault>) {
         let mut errors = self.schemas.conform(kind, job);
         errors.extend(metadata::complete(job));
-        let review = training_plan::review(kind, job, None, &Default::default());
+        // Whether the operator has an agent image is for the cluster to say.
+        let settings = Arc::new(Settings { agent_image: Some("agent".into()), ..Settings::default() });
+        let review = training_plan::review(kind, job, None, &settings);
         // A field that the schema refused is gone by now, and admission would only report it again.
         let is_new = |new: &Fault| !errors.iter().any(|old| is_within(&new.field, &old.field));
         let found: Vec<Fault> = review.errors.iter().map(Fault::from).filter(is_new).collect();

@@ -130,6 +130,16 @@ impl Api {
             .map_err(ApiError::other)
     }
 
+    /// Posts a review, and returns it with its answer.
+    pub(crate) async fn ask<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: impl Serialize,
+    ) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.send_object(Method::POST, path, JSON, body).await?)
+            .map_err(ApiError::other)
+    }
+
     /// The server drops unknown fields either way, and is quicker when it need not list them.
     async fn send_object(
         &self,

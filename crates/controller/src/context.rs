@@ -27,6 +27,8 @@ pub struct Config {
     /// For each kind.
     pub status_writes_in_flight: usize,
     pub settings: Settings,
+    /// Absent if no pod can have a supervisor.
+    pub supervisors: Option<crate::supervisors::Config>,
 }
 
 pub(crate) struct Context {

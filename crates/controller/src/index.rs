@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::{ObjectRef, Store, store};
 use kube::runtime::watcher::Event;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
+use training_api::supervision::Order;
 use training_api::{GROUP, Kind, VERSION};
 use training_plan::{LogRequest, Tracker};
 
@@ -70,6 +71,8 @@ pub(crate) struct Entry {
     /// The writes since the job last had none to send.
     pub(crate) tally: Option<Box<Tally>>,
     pub(crate) is_reading_pod_events: bool,
+    /// What the last pass asks of the job's supervisors. Absent until it has had one.
+    pub(crate) orders: Option<watch::Sender<Option<Order>>>,
     wakes: mpsc::UnboundedSender<ObjectRef<JobName>>,
 }
 
@@ -100,6 +103,13 @@ impl Entry {
     pub(crate) fn wake_at_once(&mut self) {
         (self.woken_at, self.no_pass_before) = (None, Instant::now());
         self.wake();
+    }
+
+    pub(crate) fn give_order(&mut self, order: Option<Order>) {
+        if order.is_some() || self.orders.is_some() {
+            let orders = self.orders.get_or_insert_default();
+            orders.send_if_modified(|known| std::mem::replace(known, order) != *known);
+        }
     }
 
     fn is_unused(&self) -> bool {
@@ -156,6 +166,7 @@ impl Index {
                 window: Window::default(),
                 tally: None,
                 is_reading_pod_events: false,
+                orders: None,
                 wakes: kind.wakes.clone(),
             })
         });
@@ -190,6 +201,10 @@ impl Index {
                 ..ObjectMeta::default()
             })));
         }
+    }
+
+    pub(crate) fn wake_supervised(&mut self) {
+        self.entries.values_mut().filter(|entry| entry.orders.is_some()).for_each(|entry| entry.wake());
     }
 
     pub(crate) fn is_complete(&self, kind: Kind) -> bool {

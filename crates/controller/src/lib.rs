@@ -1,7 +1,8 @@
 //! Watches jobs and carries out their plans.
 //!
 //! kube's watchers feed the index (`feeds`), kube's applier plans each job that the index wakes (`reconcile`),
-//! and the plan's writes go out in turns (`status`, `writer`, `slots`).
+//! and the plan's writes go out in turns (`status`, `writer`, `slots`). The supervisors in job pods report to the index
+//! too (`supervisors`).
 
 mod api;
 pub mod client;
@@ -18,6 +19,7 @@ mod reconcile;
 mod repair;
 mod slots;
 mod status;
+pub mod supervisors;
 mod tally;
 mod upkeep;
 mod window;
@@ -41,6 +43,7 @@ pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime
         for queue in queues {
             tasks.spawn(reconcile::run(context.clone(), queue));
         }
+        tasks.spawn(supervisors::run(context.clone()));
         feeds::start(&context, &mut tasks);
         tasks.spawn(upkeep::update_gauges(context.clone()));
         tasks.spawn(upkeep::forget_deleted_namespaces(context.clone()));

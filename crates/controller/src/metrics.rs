@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
 };
 use training_api::{JobStatus, Kind, condition};
 use training_plan::Transition;
@@ -48,6 +48,8 @@ pub struct Series {
     restart_duration: HistogramVec,
     kind_available: IntGaugeVec,
     pub(crate) events_dropped: IntCounter,
+    pub(crate) supervisors_connected: IntGauge,
+    pub(crate) supervisors_refused: IntCounter,
     passes: IntCounterVec,
     errors: IntCounterVec,
     panics: IntCounterVec,
@@ -111,6 +113,8 @@ impl Metrics {
             restart_duration: histogram("training_operator_restart_duration_seconds", "Time from a restart until the job runs again.", &["framework"], JOB_BUCKETS)?,
             kind_available: gauge("training_operator_kind_available", "1 while jobs of this kind can be watched.", &["kind"])?,
             events_dropped: add(registry, IntCounter::new("training_operator_events_dropped_total", "Events that could not be written.")?)?,
+            supervisors_connected: add(registry, IntGauge::new("training_operator_supervisors_connected", "Pods whose supervisors are connected.")?)?,
+            supervisors_refused: add(registry, IntCounter::new("training_operator_supervisors_refused_total", "Connections to the supervisors' port that were refused.")?)?,
             passes: counter("controller_runtime_reconcile_total", "Passes over a job, and failed status writes, by result.", &["controller", "result"])?,
             errors: counter("controller_runtime_reconcile_errors_total", "Passes that panicked or could not store their status.", controller)?,
             panics: counter("controller_runtime_reconcile_panics_total", "Passes that panicked.", controller)?,

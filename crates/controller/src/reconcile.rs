@@ -69,6 +69,7 @@ fn reconcile(context: &Arc<Context>, key: &JobKey) -> Option<Duration> {
 fn pass(context: &Arc<Context>, entry: &mut Entry) -> Option<Duration> {
     let (job, now) = (entry.job_ref()?, context.now());
     let step = entry.tracker.pass(&context.cluster.lock(), now);
+    entry.give_order(step.order);
     step.new_notices.into_iter().for_each(|notice| context.events.record(&job, notice));
     if let Some(pod_uid) = step.wants_events_of {
         pod_events::start_reading(context, entry, pod_uid);

@@ -47,6 +47,7 @@ impl Tally {
             Verb::Create(_) => ("Create", "Created"),
             Verb::Update(_) => ("Update", "Updated"),
             Verb::Repair(_) => ("Update", "Gave the labels and the owner back to"),
+            Verb::Annotate(_) => ("Update", "Gave the operator's certificate to"),
             Verb::Delete { .. } => ("Delete", "Deleted"),
             Verb::ForceDelete { .. } => ("Delete", "Removed from a lost node"),
             Verb::Stop { .. } => ("Stop", "Stopped"),

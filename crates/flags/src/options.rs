@@ -81,10 +81,17 @@ pub struct Jobs {
     /// if the matching PodGroup CRD is missing.
     #[arg(long = "gang-scheduler-name", value_name = "NAME", value_parser = value::text)]
     pub gang_scheduler: Option<String>,
-    /// Run the injected init containers from this image of the operator. `self` is the image of the
+    /// Take the injected init containers and the supervisor from this image of the operator. `self` is the image of the
     /// operator's own pod.
     #[arg(long = "agent-image", value_name = "IMAGE", value_parser = value::text)]
     pub agent_image: Option<String>,
+    /// The port at which the leader listens for supervisors, when there is an agent image.
+    #[arg(long = "supervisor-port", value_name = "PORT", value_parser = value::port)]
+    #[arg(default_value = "9444")]
+    pub supervisor_port: u16,
+    /// The host at which job pods reach that port. Without it, the webhook's Service.
+    #[arg(long = "supervisor-host", value_name = "HOST", value_parser = value::domain)]
+    pub supervisor_host: Option<String>,
     /// The image in which a Worker waits for its Master, when there is no agent image.
     #[arg(long = "pytorch-init-container-image", value_name = "IMAGE", value_parser = value::required)]
     #[arg(default_value = "alpine:3.22")]

@@ -127,11 +127,18 @@ impl Operator {
 
         let clients = Clients::new(cluster, &registry)?;
         let direct = clients.direct()?;
+        let settings = settings::resolve(options, &identity, &direct).await?;
+        let supervisors = settings.agent_image.is_some().then(|| training_controller::supervisors::Config {
+            port: options.jobs.supervisor_port,
+            namespace: identity.namespace.clone(),
+            secret: training_api::installation::supervisor_secret(&options.webhook.service),
+        });
         let config = training_controller::Config {
             kinds: options.process.kinds(),
             namespace: settings::watched_namespace(options),
             status_writes_in_flight: options.process.status_writes_in_flight,
-            settings: settings::resolve(options, &identity, &direct).await?,
+            settings,
+            supervisors,
         };
         let Identity { pod, lease_namespace, .. } = &identity;
         let elector = options

@@ -76,7 +76,10 @@ pub(crate) async fn resolve(
     identity: &Identity,
     client: &Client,
 ) -> anyhow::Result<Settings> {
+    let service = format!("{}.{}.svc", options.webhook.service, identity.namespace);
     let options = &options.jobs;
+    let supervisor_address =
+        format!("{}:{}", given(&options.supervisor_host).unwrap_or(&service), options.supervisor_port);
     let gang = given(&options.gang_scheduler).and_then(GangScheduler::from_flag);
     if let Some(gang) = &gang {
         require_pod_groups(client, gang).await?;
@@ -90,6 +93,7 @@ pub(crate) async fn resolve(
     Ok(Settings {
         gang,
         agent_image,
+        supervisor_address,
         pytorch_init_image: options.init_image.clone(),
         pytorch_init_max_tries: options.init_max_tries,
         pytorch_init_template: init_template(Path::new(&options.init_template_file))?,

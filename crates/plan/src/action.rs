@@ -25,6 +25,8 @@ pub enum Verb {
     Update(Box<Value>),
     /// Gives a pod back its labels and its owner, by this strategic merge patch.
     Repair(Box<Value>),
+    /// Gives a pod the certificate that its supervisor is to trust, by this strategic merge patch.
+    Annotate(Box<Value>),
     /// Only the object with this UID, and this resource version if one is given.
     Delete {
         uid: Box<str>,

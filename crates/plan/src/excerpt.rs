@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use training_api::supervision::Cause;
 
 use crate::text;
 
@@ -12,8 +13,6 @@ const LINES_AFTER_TRACEBACK: usize = 80;
 const EXCEPTION_LINES: usize = 4;
 const EXCEPTION_BYTES: usize = 600;
 const HEADER: &str = "Traceback (most recent call last):";
-const LOST_PEER: [&str; 4] =
-    ["Connection closed by peer", "Connection reset by peer", "remote process exited", "Broken pipe"];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -60,7 +59,7 @@ pub(crate) fn of_log(log: &str) -> String {
         streams.iter().filter_map(|(rank, lines)| Some((*rank, last_traceback(lines, rank.is_some())?)));
     let best = found.filter(|(rank, _)| own_exit.is_none_or(|(root, _)| *rank == Some(root))).min_by_key(
         |(rank, it)| {
-            let is_symptom = LOST_PEER.iter().any(|words| it.exception.contains(words));
+            let is_symptom = Cause::tells_of_lost_peer(&it.exception);
             (is_symptom, rank.is_none(), *rank != root_cause.map(|(root, _)| root))
         },
     );

@@ -1,6 +1,7 @@
 //! The ConfigMap in which a job keeps the logs of its latest first causes, since a restart deletes the pods'.
 
 use serde_json::{Map, Value, json};
+use training_api::supervision::ATTEMPT_MARK;
 use training_api::{API_VERSION, Failure, JobStatus, Kind, label};
 
 /// The end of each log that is kept.
@@ -15,6 +16,12 @@ pub fn config_map_name(job: &str, uid: &str) -> String {
 pub fn key(failure: &Failure) -> String {
     let time = failure.time.unwrap_or_default().strftime("%Y%m%dT%H%M%SZ");
     format!("attempt-{}.{}.{time}", failure.attempt, failure.pod)
+}
+
+/// A container that restarts in place has one log for all its attempts.
+pub fn of_last_attempt(log: &str) -> &str {
+    let after_mark = log.rfind(ATTEMPT_MARK).and_then(|mark| log[mark..].split_once('\n'));
+    after_mark.map_or(log, |(_, rest)| rest)
 }
 
 /// The keys of the failures whose logs are kept.

@@ -26,13 +26,13 @@ mod tracker;
 
 pub use action::{Action, Actions, Lane, Recipe, Verb};
 pub use admission::{review, reviewed_part};
-pub use build::{Cluster, GangScheduler, InitTemplate, Settings};
+pub use build::{Cluster, GangScheduler, InitTemplate, Listener, Settings};
 pub use dialect::v1::Transition;
 pub use engine::{Finding, MissingPods};
 pub use model::Event;
 pub use observed::{
     Container, ContainerRole, Exit, Metadata, Object, Observed, Outcome, OwnerId, OwnerReference, Phase, Pod,
-    PodCondition, PodEvent, Refusal, RefusalCause, Ticket, Trouble, pod_object,
+    PodCondition, PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble, pod_object,
 };
 pub use outline::{Outline, RoleOutline, outline};
 pub use plan::{LogRequest, Plan, StatusChange, plan};

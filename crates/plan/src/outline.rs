@@ -14,6 +14,7 @@ pub struct Outline {
     pub unapplied_edit: Option<String>,
     /// False for an edit that only the operator can judge, until it has.
     pub is_edit_judged: bool,
+    pub restarts_in_place: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -38,5 +39,10 @@ pub fn outline(kind: Kind, stored: &StoredJob) -> Outline {
         Stage::Ended(Ending { spec_hash: Some(ran), .. }) => (compare_with_what_ran(&job, ran), true),
         _ => (state.unapplied_edit, state.generation.is_none_or(|seen| seen == job.generation)),
     };
-    Outline { roles: roles.collect(), unapplied_edit, is_edit_judged }
+    Outline {
+        roles: roles.collect(),
+        unapplied_edit,
+        is_edit_judged,
+        restarts_in_place: job.policy.restarts_in_place(),
+    }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use training_api::supervision::{Cause, Order};
 use training_api::{Job as StoredJob, JobStatus, Kind, MANAGED_BY_US, condition};
 
 use crate::action::Actions;
@@ -24,6 +25,8 @@ pub struct Plan {
     pub keeps_departed: bool,
     /// The UID of a pod whose Events the next pass should have.
     pub wants_events_of: Option<Box<str>>,
+    /// For the job's supervisors, if it has any. It needs no status to be stored first.
+    pub order: Option<Order>,
     pub wake_at: Option<Timestamp>,
 }
 
@@ -56,18 +59,23 @@ pub struct LogRequest {
 impl StatusChange {
     /// Puts the program's exception in place of the kubelet's excerpt, which ends in a launcher's footer.
     pub fn quote(&mut self, request: &LogRequest, log: &str) {
+        let log = kept_logs::of_last_attempt(log);
         let is_quoted =
             |_: &&String| !log.trim().is_empty() && excerpt::is_from_log(&request.last_words, log);
         let Some(preface) = request.preface.as_ref().filter(is_quoted) else { return };
+        let quoted = excerpt::after(preface, log);
         let message = match &request.key {
             Some(key) => {
-                let mut failures = self.status.failures.iter_mut();
-                failures.rfind(|failure| kept_logs::key(failure) == *key).map(|failure| &mut failure.message)
+                let failure =
+                    self.status.failures.iter_mut().rfind(|failure| kept_logs::key(failure) == *key);
+                // The ranks of a pod share its log, and a victim's traceback says nothing of the rank that failed.
+                let failure = failure.filter(|it| it.rank.is_none() || !Cause::tells_of_lost_peer(&quoted));
+                failure.map(|failure| &mut failure.message)
             }
             None => self.status.blocked.as_mut().map(|blocked| &mut blocked.message),
         };
         if let Some(message) = message {
-            *message = excerpt::after(preface, log);
+            *message = quoted;
         }
     }
 }
@@ -80,6 +88,7 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
     let has_ended = stored.status.verdict().is_some();
     if !has_ended {
         admission::check(&job, &*framework, &mut review);
+        admission::check_operator(&job, &cluster.settings, &mut review);
     }
     review.errors.retain(|error| !error.only_for_admission);
     let validity: engine::Validity =
@@ -109,6 +118,7 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
         notices: decision.notices,
         keeps_departed: decision.keeps_departed,
         wants_events_of: decision.wants_events_of,
+        order: decision.order,
         wake_at: decision.wake_at,
     }
 }

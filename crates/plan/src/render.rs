@@ -6,7 +6,7 @@ use serde_json::Value;
 use training_api::Kind;
 use training_api::resources::Resource;
 
-use crate::admission::examine;
+use crate::admission::{check_operator, examine};
 use crate::build::{Builder, Cluster, Presence, Settings, WantedObject};
 use crate::dialect::v1::Reading;
 use crate::review::Review;
@@ -18,7 +18,8 @@ pub fn render(
     object: &Value,
     settings: &Settings,
 ) -> Result<impl Iterator<Item = Value> + use<>, Review> {
-    let Reading { job, framework, review } = examine(kind, object);
+    let Reading { job, framework, mut review } = examine(kind, object);
+    check_operator(&job, settings, &mut review);
     if !review.errors.is_empty() {
         return Err(review);
     }

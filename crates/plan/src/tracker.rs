@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
 use training_api::resources::Resource;
+use training_api::supervision::Order;
 use training_api::{Failure, Job, JobStatus, Kind};
 
 use crate::action::{Action, Actions, Lane};
@@ -43,6 +44,7 @@ pub struct Step {
     pub store: Option<Box<StatusWrite>>,
     pub new_notices: Vec<Event>,
     pub wants_events_of: Option<Box<str>>,
+    pub order: Option<Order>,
     pub wake_at: Option<Timestamp>,
 }
 
@@ -101,8 +103,11 @@ impl Tracker {
                     self.observed.ledger.retry_refused(now);
                 }
                 // Another operator counts a pod that it never saw by name, and we may have seen that pod go.
-                let is_new =
-                    |failure: &&Failure| failure.node.is_empty() && !known.status.failures.contains(failure);
+                let is_new = |failure: &&Failure| {
+                    failure.node.is_empty()
+                        && failure.exit_code.is_none()
+                        && !known.status.failures.contains(failure)
+                };
                 job.status
                     .failures
                     .iter()
@@ -154,8 +159,12 @@ impl Tracker {
         let Some(job) = self.job.as_deref() else { return Step::default() };
         let plan = plan(self.kind, job, &self.observed, cluster, now);
         let (uid, version) = (job.metadata.uid.clone(), job.metadata.resource_version.clone());
-        let mut step =
-            Step { wants_events_of: plan.wants_events_of, wake_at: plan.wake_at, ..Step::default() };
+        let mut step = Step {
+            wants_events_of: plan.wants_events_of,
+            order: plan.order,
+            wake_at: plan.wake_at,
+            ..Step::default()
+        };
         let standing = plan.notices.iter().map(|notice| notice.reason.clone()).collect();
         let reported = std::mem::replace(&mut self.notices, standing);
         step.new_notices =

@@ -84,10 +84,16 @@ spec:
                         minimum: 0
                         type: integer
                       restartScope:
-                        description: "What restarts after a failure that no rule matches: the Pod (default), or the whole Job."
+                        description: "What restarts after a failure that no rule matches: the Pod, or the whole Job. Defaults to Pod, or to Job with restartStrategy InPlace."
                         enum:
                         - Pod
                         - Job
+                        type: string
+                      restartStrategy:
+                        description: "How the whole job restarts: Recreate (default) replaces every pod, and InPlace restarts the program in the pods that are healthy. InPlace turns the supervisor on."
+                        enum:
+                        - Recreate
+                        - InPlace
                         type: string
                       rules:
                         description: The first rule that matches a failure decides it.
@@ -242,6 +248,21 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  supervisor:
+                    description: >-
+                      Runs the program under the supervisor, which sees each rank. An empty object
+                      turns it on.
+                    properties:
+                      preload:
+                        description: >-
+                          Python modules that stay imported for the next attempt, as in torch and
+                          torch._dynamo.
+                        items:
+                          maxLength: 200
+                          type: string
+                        maxItems: 32
+                        type: array
+                    type: object
                   suspend:
                     default: false
                     description: Deletes the job's pods and creates none until it is false again.
@@ -4437,7 +4458,7 @@ spec:
                       description: Whether it spent one of the restarts that backoffLimit allows.
                       type: boolean
                     exitCode:
-                      description: That container's exit code.
+                      description: That rank's exit code, or else that container's.
                       format: int32
                       type: integer
                     message:
@@ -4449,6 +4470,12 @@ spec:
                     pod:
                       description: The pod that failed first.
                       type: string
+                    rank:
+                      description: >-
+                        The rank of the process that failed, if a supervisor saw a launcher such as
+                        torchrun start it.
+                      format: int32
+                      type: integer
                     reason:
                       description: The cause in a word, such as Error, OOMKilled, Evicted or PodDeleted.
                       type: string
@@ -4568,10 +4595,35 @@ spec:
                   epoch:
                     default: 0
                     description: >-
-                      Advances on suspension and on a restart of the whole job. Pods of earlier
-                      epochs are removed.
+                      Advances on suspension and when all pods are recreated. Pods of earlier epochs
+                      are removed.
                     format: int32
                     type: integer
+                  inPlace:
+                    description: How restarts in place stand in this epoch.
+                    properties:
+                      newcomers:
+                        additionalProperties:
+                          type: string
+                        description: For each replica type, the indexes that got a new pod for this attempt.
+                        type: object
+                      since:
+                        description: When that step began.
+                        format: date-time
+                        type: string
+                      specHash:
+                        description: A hash of the spec that this epoch's pods started from.
+                        type: string
+                      step:
+                        default: Training
+                        description: What the supervisors are to do.
+                        enum:
+                        - Training
+                        - Stopping
+                        - Starting
+                        - Leaving
+                        type: string
+                    type: object
                   outdated:
                     description: >-
                       The UIDs of pods that are being replaced for a changed template, unless they

@@ -3,6 +3,7 @@
 mod admission;
 mod network;
 mod operator;
+mod supervisors;
 mod webhook;
 
 use kube::ResourceExt;
@@ -91,6 +92,7 @@ pub(super) fn diagnose(facts: &Facts, shell: &Shell) -> Vec<Finding> {
     for found in &facts.operators {
         let mut own = operator::check(found, facts, shell);
         own.extend(webhook::check(found, facts.now, shell));
+        own.extend(supervisors::check(found, shell));
         findings.extend(about(format!("Operator {}/{}", found.setup.namespace, found.setup.name), own));
     }
     let mut shared: Vec<Finding> = operator::census(facts, shell).into_iter().collect();

@@ -54,6 +54,8 @@ pub(super) struct Operator {
     /// The entries of its own webhook configuration.
     pub entries: Seen<Option<Vec<ValidatingWebhook>>>,
     pub probe: Outcome,
+    /// Absent if the port for supervisors was not dialled.
+    pub supervisor_dial: Option<Seen<()>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -100,7 +100,7 @@ async fn operator(client: &Client, setup: Setup, deployment: Deployment) -> Oper
     let home = &setup.namespace;
     let selector = Selector::try_from(deployment.spec.selector.clone()).unwrap_or_default().to_string();
     let configurations = Api::<ValidatingWebhookConfiguration>::all(client.clone());
-    let (pods, lease, denied, service, backend, secret, policies, configuration, probe) = tokio::join!(
+    let (pods, lease, denied, service, backend, secret, policies, configuration, probe, supervisor_dial) = tokio::join!(
         list(client, home, &selector),
         async {
             match &setup.lease {
@@ -115,6 +115,7 @@ async fn operator(client: &Client, setup: Setup, deployment: Deployment) -> Oper
         list(client, home, ""),
         configurations.get_opt(&setup.configuration),
         probe(client, home),
+        super::dial::supervisor_port(&setup),
     );
     let certificate = secret.map(|secret| certificate(secret.as_ref()));
     let entries = seen(configuration).map(|found| found.map(|found| found.webhooks.unwrap_or_default()));
@@ -130,6 +131,7 @@ async fn operator(client: &Client, setup: Setup, deployment: Deployment) -> Oper
         policies,
         entries,
         probe,
+        supervisor_dial,
     }
 }
 

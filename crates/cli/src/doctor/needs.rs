@@ -1,7 +1,7 @@
 //! The permissions that an operator with these flags uses.
 
-use training_api::Kind;
 use training_api::resources::{PERMISSIONS, Permission, Place, Resource, UsedBy};
+use training_api::{Kind, installation};
 
 use super::setup::Setup;
 
@@ -31,6 +31,9 @@ pub(super) fn needs(setup: &Setup) -> Vec<Need> {
         };
         let name = is_for_own_object.then(|| match resource {
             Resource::Lease => setup.lease.clone().unwrap_or_default(),
+            Resource::Secret if used_by == UsedBy::Supervisors => {
+                installation::supervisor_secret(&setup.service)
+            }
             Resource::Secret => setup.secret.clone(),
             _ => setup.configuration.clone(),
         });
@@ -63,6 +66,7 @@ fn is_used(Permission { resource, used_by, .. }: &Permission, setup: &Setup) -> 
         }
         UsedBy::Election => setup.lease.is_some(),
         UsedBy::Webhook => setup.serves_webhook,
+        UsedBy::Supervisors => setup.supervisor_port.is_some(),
         UsedBy::OwnCertificates => setup.serves_webhook && setup.issues_certificate,
     }
 }

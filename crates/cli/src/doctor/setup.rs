@@ -22,6 +22,9 @@ pub(super) struct Setup {
     pub serves_webhook: bool,
     pub issues_certificate: bool,
     pub port: i32,
+    /// Absent if no pod can have a supervisor.
+    pub supervisor_port: Option<u16>,
+    pub supervisor_host: Option<String>,
     pub service: String,
     pub secret: String,
     pub configuration: String,
@@ -52,6 +55,11 @@ impl Setup {
             serves_webhook: has_port && webhook.is_on,
             issues_certificate: webhook.cert_source == CertSource::Own,
             port,
+            supervisor_port: jobs
+                .agent_image
+                .is_some_and(|image| !image.is_empty())
+                .then_some(jobs.supervisor_port),
+            supervisor_host: jobs.supervisor_host.filter(|host| !host.is_empty()),
             service: webhook.service,
             secret: webhook.secret,
             configuration: webhook.configuration,

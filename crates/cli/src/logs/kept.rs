@@ -11,7 +11,14 @@ use crate::job::Job;
 use crate::terminal::{self, clean_output, paint};
 
 /// Returns false if the attempt is the present one and has no kept log, so that its pods should be read.
-pub(super) async fn print(cluster: &Cluster, job: &Job, attempt: i32, args: &Args) -> anyhow::Result<bool> {
+/// `in_pods` names the pods that still have the attempt's whole log.
+pub(super) async fn print(
+    cluster: &Cluster,
+    job: &Job,
+    attempt: i32,
+    args: &Args,
+    in_pods: &[&str],
+) -> anyhow::Result<bool> {
     let (name, present) = (job.object.name_any(), job.status.attempt.unwrap_or(0));
     if attempt > present {
         bail!("{job} has no attempt {attempt}; it is at attempt {present}");
@@ -27,15 +34,18 @@ pub(super) async fn print(cluster: &Cluster, job: &Job, attempt: i32, args: &Arg
         attempts_kept.push(format!("{rank} in attempt {}", failure.attempt));
         let names = [rank, rank.rsplit_once('-').map_or(rank, |(replica_type, _)| replica_type)];
         let is_chosen = |choice: &String| names.iter().any(|name| name.eq_ignore_ascii_case(choice));
-        if failure.attempt == attempt && (args.rank.is_empty() || args.rank.iter().any(is_chosen)) {
-            let lines: Vec<&str> = log.lines().collect();
+        if failure.attempt == attempt
+            && !in_pods.contains(&&*failure.pod)
+            && (args.rank.is_empty() || args.rank.iter().any(is_chosen))
+        {
+            let lines: Vec<&str> = kept_logs::of_last_attempt(log).lines().collect();
             let skipped = args.tail.map_or(0, |tail| lines.len().saturating_sub(tail as usize));
             let prefix = paint(COLOURS[0].on_default(), format!("{rank} |"));
             let parts = lines[skipped..].iter().flat_map(|line| line.trim_matches('\r').split('\r'));
             text.extend(parts.map(|part| format!("{prefix} {}\n", clean_output(part))));
         }
     }
-    if text.is_empty() && attempt < present && args.tail != Some(0) {
+    if text.is_empty() && in_pods.is_empty() && attempt < present && args.tail != Some(0) {
         let others = if attempts_kept.is_empty() { "none".into() } else { attempts_kept.join(", ") };
         bail!(
             "{job} has no such log of attempt {attempt}; the operator keeps those of the latest {} first causes, \

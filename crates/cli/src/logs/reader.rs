@@ -10,6 +10,7 @@ use kube::api::LogParams;
 use tokio_util::sync::CancellationToken;
 
 use super::Args;
+use super::attempts::OneAttempt;
 use crate::cluster::{explain, refusal_code};
 use crate::terminal::{self, FAINT, clean_output, paint};
 
@@ -25,6 +26,7 @@ pub(super) struct Reader {
     prefix: String,
     shows_time: bool,
     cursor: Cursor,
+    only: Option<OneAttempt>,
 }
 
 impl Reader {
@@ -45,7 +47,13 @@ impl Reader {
             ..LogParams::default()
         };
         let cursor = Cursor { hides_next: tail == Some(0), ..Cursor::default() };
-        Reader { api, pod, failures: 0, parameters, prefix, shows_time: args.timestamps, cursor }
+        Reader { api, pod, failures: 0, parameters, prefix, shows_time: args.timestamps, cursor, only: None }
+    }
+
+    /// Returns whether a container that began with `first` can have run the attempt.
+    pub(super) fn limit_to(&mut self, attempt: i32, first: i32) -> bool {
+        self.only = Some(OneAttempt::new(attempt, first));
+        first <= attempt
     }
 
     /// The outer error ends the command. The inner one concerns this log alone, and may pass.
@@ -105,7 +113,10 @@ impl Reader {
     }
 
     /// A progress bar redraws itself with carriage returns. Each of its states becomes a line.
-    fn print(&self, time: Option<Timestamp>, text: &str) -> std::io::Result<()> {
+    fn print(&mut self, time: Option<Timestamp>, text: &str) -> std::io::Result<()> {
+        let Some(text) = self.only.as_mut().map_or(Some(text), |only| only.part_of(text)) else {
+            return Ok(());
+        };
         let time = time
             .filter(|_| self.shows_time)
             .map(|time| paint(FAINT, format!("{time:.3} ")))

@@ -139,7 +139,11 @@ fn failures(job: &Job, now: Timestamp) -> Option<String> {
         vec![
             (PLAIN, or_dash(failure.time.map(|time| format!("{} ago", span(time, now))).unwrap_or_default())),
             (PLAIN, failure.attempt.to_string()),
-            (PLAIN, or_dash(rank(&failure.pod))),
+            (
+                PLAIN,
+                or_dash(rank(&failure.pod))
+                    + &failure.rank.map(|it| format!(" (rank {it})")).unwrap_or_default(),
+            ),
             (PLAIN, or_dash(failure.node.clone())),
             (BAD, format!("{}{exit}", failure.reason)),
         ]

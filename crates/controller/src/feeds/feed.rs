@@ -69,7 +69,13 @@ mod tests {
             ),
         ] {
             let settings = Settings { gang: GangScheduler::from_flag(scheduler), ..Settings::default() };
-            let config = Config { kinds: vec![kind], namespace: None, status_writes_in_flight: 1, settings };
+            let config = Config {
+                kinds: vec![kind],
+                namespace: None,
+                status_writes_in_flight: 1,
+                settings,
+                supervisors: None,
+            };
             assert_eq!(Vec::from_iter(Feed::all(&config).into_iter().map(Feed::name)).join(" "), expected);
         }
     }

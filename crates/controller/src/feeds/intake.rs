@@ -108,6 +108,7 @@ fn job(context: &Context, kind: Kind, RawObject { metadata, json }: &RawObject, 
 
 fn lose_job(entry: &mut Entry) {
     entry.tracker.lost_job();
+    entry.give_order(None);
     entry.woken_at = None;
 }
 

@@ -4,6 +4,7 @@ mod edits;
 mod host_network;
 mod replicas;
 mod run_policy;
+mod supervisor;
 mod variables;
 
 use std::collections::{BTreeMap, HashSet};
@@ -20,17 +21,20 @@ use crate::framework::Framework;
 use crate::json;
 use crate::model::Job;
 use crate::review::Review;
+pub(crate) use supervisor::check_operator;
 
 /// Judges a new job, or an update of `old`.
 pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Settings>) -> Review {
     let Reading { job, framework, mut review } = examine(kind, new);
+    check_operator(&job, settings, &mut review);
     let new = Arc::new(job);
     if review.errors.is_empty() {
         variables::check(&Builder::of_new_job(new.clone(), framework, settings.clone()), &mut review);
     }
     let Some(old) = old else { return review };
     let status = JobStatus::deserialize(&old["status"]).unwrap_or_default();
-    let Reading { job: old, review: known, .. } = examine(kind, old);
+    let Reading { job: old, review: mut known, .. } = examine(kind, old);
+    check_operator(&old, settings, &mut known);
     // A stored job that breaks a rule must stay editable, or it could not even be suspended.
     let known: HashSet<_> = known.errors.iter().map(|error| (&*error.path, &*error.problem)).collect();
     review.errors.retain(|error| !known.contains(&(&*error.path, &*error.problem)));
@@ -90,6 +94,7 @@ pub(crate) fn check(job: &Job, framework: &dyn Framework, review: &mut Review) {
     replicas::check(job, review);
     run_policy::check(job, review);
     host_network::check(job, review);
+    supervisor::check(job, review);
     framework.check(job, review);
 }
 

@@ -118,7 +118,7 @@ const LAUNCHERS_THAT_HIDE_CODES: [&str; 4] =
     ["torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate launch"];
 
 fn warn_of_hidden_codes(job: &Job, rule: &FailureRule, path: &str, review: &mut Review) {
-    let Some(codes) = &rule.on_exit_codes else { return };
+    let Some(codes) = rule.on_exit_codes.as_ref().filter(|_| !job.policy.has_supervisor()) else { return };
     // From 126 on, a code comes from the shell or from a signal to the launcher itself.
     let Some(code) = codes.values.iter().find(|code| (2..126).contains(*code)) else { return };
     let mains = job.roles.iter().filter(|role| role.is_among(rule.replica_types.as_deref()));
@@ -133,7 +133,7 @@ fn warn_of_hidden_codes(job: &Job, rule: &FailureRule, path: &str, review: &mut 
         {
             let text = format!(
                 "{launcher} exits 1 whatever its ranks exit with, so this rule never sees {code}; \
-                 start the program without it, or have a shell around it set the code"
+                 set runPolicy.supervisor to {{}}, start the program without it, or have a shell around it set the code"
             );
             return review.warn(format!("{path}.onExitCodes.values"), text);
         }

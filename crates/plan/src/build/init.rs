@@ -32,7 +32,7 @@ done"#;
 
 /// CPU and memory. The CPU is a fraction, so that the kubelet pins no core for it.
 pub(crate) type Size = [&'static str; 2];
-const SIZE_FOR_WAITING: Size = ["100m", "64Mi"];
+pub(super) const SMALL: Size = ["100m", "64Mi"];
 
 /// Appends an init container, unless the template has one of its name.
 pub(crate) fn add(spec: &mut Value, container: Value) {
@@ -105,12 +105,12 @@ impl Maker {
         let tries = tries.map(|tries| tries.to_string());
         let mut arguments = vec!["wait-dns", host];
         arguments.extend(tries.iter().flat_map(|tries| ["--max-tries", tries]));
-        self.agent(name, image, SIZE_FOR_WAITING, &arguments)
+        self.agent(name, image, SMALL, &arguments)
     }
 
     pub(crate) fn shell_wait(&self, name: &str, image: &str, host: &str, tries: Option<u32>) -> Value {
         let tries = tries.map(|tries| tries.to_string()).unwrap_or_default();
-        let mut container = self.of_image(name, image, SIZE_FOR_WAITING);
+        let mut container = self.of_image(name, image, SMALL);
         container["command"] = json!(["sh", "-c", WAIT_FOR_NAME, "sh", host, tries]);
         container
     }

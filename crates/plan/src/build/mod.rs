@@ -8,6 +8,7 @@ mod init_template;
 mod pod;
 mod service;
 mod settings;
+pub(crate) mod supervisor;
 mod wanted;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ pub use gang::GangScheduler;
 pub use init_template::InitTemplate;
 use serde_json::Value;
 pub(crate) use service::shared_service_name;
-pub use settings::{Cluster, Settings};
+pub use settings::{Cluster, Listener, Settings};
 use training_api::ServiceMode;
 pub(crate) use wanted::WantedObject;
 
@@ -61,13 +62,25 @@ pub(crate) struct Builder {
     /// Tells this epoch's meeting point from earlier ones.
     pub(crate) rendezvous: i32,
     pub(crate) attempt: i32,
+    /// What supervisors know the operator by, once it has a certificate.
+    pub(crate) operator_certificate: Arc<str>,
 }
 
 impl Builder {
     /// For a job that has yet to start.
     pub(crate) fn of_new_job(job: Arc<Job>, contents: Arc<dyn Contents>, settings: Arc<Settings>) -> Builder {
         let service_mode = job.policy.additions.service_mode.unwrap_or(settings.default_service_mode);
-        Builder { job, contents, settings, service_mode, epoch: 0, rendezvous: 0, attempt: 0 }
+        let operator_certificate = Arc::default();
+        Builder {
+            job,
+            contents,
+            settings,
+            service_mode,
+            epoch: 0,
+            rendezvous: 0,
+            attempt: 0,
+            operator_certificate,
+        }
     }
 
     /// Everything beyond pods and Services. `is_queued` says that the gang scheduler holds the job back.

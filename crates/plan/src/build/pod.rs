@@ -35,6 +35,9 @@ impl Builder {
         }
         self.contents.finish_pod(self, replica, &mut spec);
         pod["spec"] = spec;
+        if self.job.supervises(replica.role) {
+            self.add_supervisor(&mut pod, role);
+        }
         pod
     }
 

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use training_api::ServiceMode;
+use jiff::Timestamp;
+use training_api::{ServiceMode, installation, supervision};
 
 use super::{GangScheduler, InitTemplate};
 
@@ -12,6 +13,8 @@ pub struct Settings {
     pub gang: Option<GangScheduler>,
     /// An image with this binary at `/manager`, for the injected init containers.
     pub agent_image: Option<String>,
+    /// The host and port at which supervisors reach the operator.
+    pub supervisor_address: String,
     pub pytorch_init_image: String,
     /// Lookups of the Master before a Worker gives up; `None` waits without limit.
     pub pytorch_init_max_tries: Option<u32>,
@@ -29,6 +32,7 @@ impl Default for Settings {
         Settings {
             gang: None,
             agent_image: None,
+            supervisor_address: format!("{}.kubeflow.svc:{}", installation::SERVICE, supervision::PORT),
             pytorch_init_image: "alpine:3.22".into(),
             pytorch_init_max_tries: None,
             pytorch_init_template: None,
@@ -46,4 +50,14 @@ pub struct Cluster {
     pub settings: Arc<Settings>,
     /// The value of each PriorityClass that could be read.
     pub priorities: HashMap<String, i32>,
+    /// Absent while supervisors cannot connect.
+    pub listener: Option<Listener>,
+}
+
+/// This operator's port for supervisors.
+#[derive(Clone, Debug)]
+pub struct Listener {
+    /// DER in base64.
+    pub certificate: Arc<str>,
+    pub since: Timestamp,
 }

@@ -4,7 +4,7 @@ use training_api::resources::Resource;
 
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
-use super::{News, backoff, crash_loop, slow_start};
+use super::{News, backoff, crash_loop, in_place, slow_start};
 use crate::action::{Action, Verb};
 use crate::model::{Blocked, Event};
 use crate::observed::{Pod, Refusal, RefusalCause};
@@ -44,6 +44,7 @@ pub(super) fn explain(pass: &mut Pass, replicas: &ReplicaTable, invalidity: Opti
         .or_else(|| stuck_terminating(pass, replicas))
         .or_else(|| queued_gang(pass, replicas))
         .or_else(|| silent_node(replicas))
+        .or_else(|| in_place::explain(pass, replicas))
         .or_else(|| worst_complaint(&complaints))
         .or_else(|| false_start(pass, replicas))
         .or_else(|| slow_start::explain(pass, replicas))
@@ -141,7 +142,7 @@ fn refused_create(pass: &Pass) -> Option<Obstacle> {
 
 fn refused_update(pass: &Pass) -> Option<Obstacle> {
     let (resource, name, refusal) =
-        refused(pass, |action| matches!(action.verb, Verb::Update(_) | Verb::Repair(_)))?;
+        refused(pass, |action| matches!(action.verb, Verb::Update(_) | Verb::Repair(_) | Verb::Annotate(_)))?;
     Some((
         "UpdateRejected",
         text::head(&format!("cannot update {} {name}: {}", resource.kind(), refusal.message)),

@@ -51,6 +51,12 @@ pub(super) fn create(pass: &mut Pass, contents: Arc<dyn Contents>, replicas: &Re
         epoch: pass.state.epoch.number,
         rendezvous: pass.state.epoch.rendezvous,
         attempt: pass.state.attempt,
+        operator_certificate: pass
+            .cluster
+            .listener
+            .as_ref()
+            .map(|it| it.certificate.clone())
+            .unwrap_or_default(),
     });
     let is_queued = pass.why_queued().is_some();
     let wanted =
@@ -113,7 +119,7 @@ fn is_way_clear(pass: &mut Pass, replicas: &ReplicaTable) -> bool {
     let straggler =
         pending.filter(|(_, of, _)| of.is_some_and(|of| of < epoch)).map(|(.., until)| until).max();
     straggler.inspect(|until| pass.wake_by(*until));
-    backoff::is_over(pass) && straggler.is_none() && !replicas.has_pods_of_earlier_epoch && !pass.is_undecided
+    backoff::is_over(pass) && straggler.is_none() && !replicas.has_old_pods && !pass.is_undecided
 }
 
 fn create_pods(pass: &mut Pass, builder: &Arc<Builder>, replicas: &ReplicaTable) {

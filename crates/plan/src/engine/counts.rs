@@ -4,7 +4,7 @@ use training_api::RunningWhen;
 
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
-use super::{News, backoff, crash_loop};
+use super::{News, backoff, crash_loop, in_place};
 use crate::model::{Counts, Origin, Replica, Stage};
 use crate::observed::{Phase, Pod};
 
@@ -64,7 +64,10 @@ pub(super) fn follow_stage(pass: &mut Pass, replicas: &ReplicaTable) {
         // A restart lasts until the replacements have started. Older pods that never did are not its concern.
         Stage::Restarting { since } => {
             let lacks_pod = |standing: &Standing| matches!(standing, Standing::NoPod | Standing::Leaving(_));
-            if replicas.all().any(lacks_pod) || backoff::awaits_replacement(pass, replicas) {
+            if replicas.all().any(lacks_pod)
+                || backoff::awaits_replacement(pass, replicas)
+                || in_place::is_under_way(pass, replicas)
+            {
                 return;
             }
             Some(pass.now.duration_since(since.unwrap_or(pass.stamp)))

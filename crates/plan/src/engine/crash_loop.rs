@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use training_api::supervision::ProcessFailure;
+
 use super::incident::{self, is_part_of_training};
 use super::pass::Pass;
 use super::replicas::ReplicaTable;
@@ -62,7 +64,11 @@ impl<'a> Restarted<'a> {
 
     /// `preface` with what the container last said, and the log that would say it better.
     fn quote(&self, job: &Job, preface: &str, place: LogPlace) -> (String, Option<WantedLog>) {
-        let last_words = self.last_exit().map_or("", |exit| &exit.message);
+        let exit = self.last_exit();
+        let told = exit.and_then(|exit| ProcessFailure::from_termination_message(&exit.message, exit.code));
+        // Where a supervisor's message has no exception, the log says more.
+        let last_words = told.as_ref().map(|(_, told)| &told.exception).or(exit.map(|exit| &exit.message));
+        let last_words = last_words.map_or("", String::as_str);
         let wanted = job.roles[self.role].shares_log_of(&self.container.name).then(|| WantedLog {
             pod: self.pod.name.to_string(),
             container: self.container.name.clone(),

@@ -12,7 +12,7 @@ use crate::model::{Failure, Origin};
 /// Starts the job's clock, and pauses it while an attempt waits for old pods to go or for its gang's turn.
 pub(super) fn follow_clock(pass: &mut Pass, replicas: &ReplicaTable) {
     let has_no_pods = || replicas.all().all(|standing| matches!(standing, Standing::NoPod));
-    let is_waiting = replicas.has_pods_of_earlier_epoch || (pass.why_queued().is_some() && has_no_pods());
+    let is_waiting = replicas.has_old_pods || (pass.why_queued().is_some() && has_no_pods());
     let (timing, now) = (&mut pass.state.timing, pass.stamp);
     match (is_waiting, timing.start, timing.paused_since) {
         (true, Some(_), None) => timing.paused_since = Some(now),

@@ -1,6 +1,7 @@
 //! What a pass comes to.
 
 use jiff::{SignedDuration, Timestamp};
+use training_api::supervision::Order;
 
 use super::MissingPods;
 use crate::action::Actions;
@@ -22,6 +23,8 @@ pub(crate) struct Decision {
     pub(crate) notices: Vec<Event>,
     /// The UID of a pod whose Events should be read.
     pub(crate) wants_events_of: Option<Box<str>>,
+    /// For the job's supervisors, if it has any. It follows from the stored state alone.
+    pub(crate) order: Option<Order>,
     pub(crate) wake_at: Option<Timestamp>,
 }
 

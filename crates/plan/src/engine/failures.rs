@@ -98,16 +98,29 @@ pub(super) fn record_incident(pass: &mut Pass, incident: &Incident, has_spent_a_
     record(pass, failure);
 }
 
-/// Starts the next attempt for a failure that is on record.
+/// Starts the next attempt, in new pods, for a failure that is on record.
 pub(super) fn restart_job<'a>(
     pass: &mut Pass<'a>,
     replicas: &mut ReplicaTable<'a>,
     failure: &Failure,
     cause: &'static str,
 ) {
+    begin_attempt(pass, replicas);
+    recreate_pods(pass, replicas, failure, cause);
+}
+
+pub(super) fn begin_attempt(pass: &mut Pass, replicas: &ReplicaTable) {
     pass.state.attempt = pass.state.attempt.saturating_add(1);
     backoff::delay_job(pass, replicas);
     pass.state.timing.attempt_start = pass.state.backoff.no_pods_before;
+}
+
+pub(super) fn recreate_pods<'a>(
+    pass: &mut Pass<'a>,
+    replicas: &mut ReplicaTable<'a>,
+    failure: &Failure,
+    cause: &'static str,
+) {
     pass.advance_epoch(replicas.succeeded(), true);
     announce_restart(pass, "the whole job", failure, Some(cause));
     *replicas = ReplicaTable::take(pass, false);

@@ -1,6 +1,7 @@
 //! What a failed pod says about why it failed, and which of several failures came first.
 
 use jiff::{SignedDuration, Timestamp};
+use training_api::supervision::{Cause, ProcessFailure};
 
 use super::pass::Pass;
 use super::{LogPlace, WantedLog};
@@ -9,9 +10,13 @@ use crate::observed::{Container, ContainerRole, Exit, KUBELET_DISRUPTIONS, Pod, 
 use crate::{excerpt, text};
 
 const DELETED: &str = "PodDeleted";
+const OUT_OF_MEMORY: &str = "OOMKilled";
+const LOST_PEER: &str = "LostPeer";
+pub(super) const OPERATOR_UNREACHABLE: &str = "OperatorUnreachable";
 pub(super) const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
 /// The values of [`Incident::category`], and the one cause that is no incident.
-pub(crate) const RESTART_CAUSES: [&str; 5] = ["Error", "OOMKilled", DELETED, "Disruption", STARTUP_DEADLINE];
+pub(crate) const RESTART_CAUSES: [&str; 5] =
+    ["Error", OUT_OF_MEMORY, DELETED, "Disruption", STARTUP_DEADLINE];
 /// A kubelet stamps its own disruption once the pod has stopped, which is up to a grace period after it began.
 const USUAL_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(30);
 
@@ -25,11 +30,24 @@ pub(super) struct Incident {
     pub(super) is_disruption: bool,
     /// The kubelet has yet to report the pod's last phase, and with it any disruption of its own making.
     pub(super) is_provisional: bool,
+    /// Only the pod's supervisor has told of it, and the pod can run another attempt.
+    pub(super) is_pod_alive: bool,
+    /// How the program ended. Absent if the cluster ended it, which sorts before every other cause.
+    pub(super) cause: Option<Cause>,
     pub(super) exits: Vec<FailedContainer>,
     pub(super) conditions: Vec<PodCondition>,
     pub(super) failure: Failure,
-    /// The container whose log is worth keeping, and its termination message.
-    log: Option<(String, String)>,
+    log: Option<Log>,
+}
+
+/// A log that is worth keeping.
+#[derive(Clone)]
+struct Log {
+    container: String,
+    /// The container's termination message.
+    last_words: String,
+    /// What comes before its quotation in the failure's message, if it is to be quoted there.
+    preface: Option<String>,
 }
 
 #[derive(Clone)]
@@ -96,10 +114,64 @@ impl Incident {
             pod_uid: None,
             is_disruption: true,
             is_provisional: false,
+            is_pod_alive: false,
+            cause: None,
             exits: Vec::new(),
             conditions: Vec::new(),
             failure: failure(pass, name, DELETED),
             log: None,
+        }
+    }
+
+    /// For a live pod whose supervisor reports a failure of the present attempt.
+    pub(super) fn reported(pass: &Pass, replica: Replica, pod: &Pod) -> Option<Incident> {
+        let process = pod.report().filter(|report| report.attempt == pass.state.attempt)?.failure.as_ref()?;
+        let role = &pass.job.roles[replica.role];
+        let container = role.main_container()?.name.clone();
+        let log = Log { container: container.clone(), last_words: String::new(), preface: None };
+        let mut incident = Incident {
+            pod_uid: Some(pod.uid.clone()),
+            is_disruption: false,
+            is_pod_alive: true,
+            exits: vec![FailedContainer {
+                name: container.clone(),
+                code: process.exit_code,
+                is_part_of_training: true,
+            }],
+            log: role.shares_log_of(&container).then_some(log),
+            failure: Failure {
+                time: pod.supervision.as_ref()?.failed_at,
+                node: pod.node.to_string(),
+                container,
+                exit_code: Some(process.exit_code),
+                ..failure(pass, &pod.name, "Error")
+            },
+            ..Incident::lost(pass, replica, &pod.name)
+        };
+        incident.take_from_supervisor(process);
+        Some(incident)
+    }
+
+    fn take_from_supervisor(&mut self, process: &ProcessFailure) {
+        let failure = &mut self.failure;
+        let mut headline = process.headline();
+        match process.cause {
+            Cause::OutOfMemory => failure.reason = OUT_OF_MEMORY.into(),
+            Cause::Stopped => failure.reason = OPERATOR_UNREACHABLE.into(),
+            Cause::LostPeer => {
+                // Nothing speaks against its node.
+                (failure.reason, failure.node) = (LOST_PEER.into(), String::new());
+                headline =
+                    format!("the cause is unknown: {headline}, and no rank told of a failure of its own");
+            }
+            Cause::Signal | Cause::Error | Cause::Abort => {}
+        }
+        (self.cause, failure.rank) = (Some(process.cause), process.rank);
+        failure.message = format!("{headline}\n{}", text::tail(&process.exception)).trim().into();
+        if let Some(log) = &mut self.log {
+            let has_last_words =
+                process.exception.is_empty() && matches!(process.cause, Cause::Error | Cause::Abort);
+            (log.last_words, log.preface) = (String::new(), has_last_words.then_some(headline));
         }
     }
 
@@ -140,25 +212,43 @@ impl Incident {
         let speaker =
             culprit.map(|(container, _)| &container.name).or(role.main_container().map(|main| &main.name));
         let has_log = is_present && !pod.is_node_silent && (pod.started || culprit.is_some());
-        Incident {
+        let own_exit = exit.filter(|_| outside.is_none());
+        let is_out_of_memory = failure.reason == OUT_OF_MEMORY;
+        let mut incident = Incident {
             replica,
             pod_uid: Some(pod.uid.clone()),
             is_disruption,
             is_provisional: is_present && !pod.is_finished() && !is_disruption,
+            is_pod_alive: false,
+            cause: own_exit
+                .map(|exit| if is_out_of_memory { Cause::OutOfMemory } else { Cause::of(exit.code, "") }),
             exits: exits.collect(),
             conditions: pod.conditions().iter().filter(is_to_blame).cloned().collect(),
             failure,
-            log: speaker
-                .filter(|name| has_log && role.shares_log_of(name))
-                .map(|name| (name.clone(), last_words.into())),
+            log: speaker.filter(|name| has_log && role.shares_log_of(name)).map(|name| Log {
+                container: name.clone(),
+                last_words: last_words.into(),
+                preface: own_exit.map(|_| String::new()),
+            }),
+        };
+        let told =
+            own_exit.and_then(|exit| ProcessFailure::from_termination_message(&exit.message, exit.code));
+        if let Some((attempt, mut process)) = told.filter(|_| pod.supervision.is_some()) {
+            if attempt < pass.state.attempt && pass.epoch_of(pod) == pass.state.epoch.number {
+                // That failure is on record. The supervisor never heard of the attempt after it.
+                process =
+                    ProcessFailure { cause: Cause::Stopped, rank: None, exception: String::new(), ..process };
+            }
+            incident.take_from_supervisor(&process);
         }
+        incident
     }
 
     /// A label for metrics.
     pub(super) fn category(&self) -> &'static str {
         match (&*self.failure.reason, self.failure.exit_code) {
             (DELETED, _) => DELETED,
-            ("OOMKilled", _) => "OOMKilled",
+            (OUT_OF_MEMORY, _) => OUT_OF_MEMORY,
             (_, Some(_)) if !self.is_disruption => "Error",
             _ => "Disruption",
         }
@@ -166,14 +256,13 @@ impl Incident {
 
     /// `recorded` is this incident's entry in the state.
     pub(super) fn wanted_log(&self, recorded: &Failure) -> Option<WantedLog> {
-        let (container, last_words) = self.log.clone()?;
-        let is_quoted = recorded.exit_code.is_some() && recorded.message == excerpt::of_log(&last_words);
+        let Log { container, last_words, preface } = self.log.clone()?;
         Some(WantedLog {
             pod: recorded.pod.clone(),
             container,
             previous: false,
             place: LogPlace::Failure(recorded.clone()),
-            preface: (is_quoted && !self.is_disruption).then(String::new),
+            preface,
             last_words,
         })
     }
@@ -189,6 +278,9 @@ pub(super) fn failure(pass: &Pass, pod: &str, reason: &str) -> Failure {
 pub(crate) fn summary(failure: &Failure) -> String {
     let Failure { pod, container, reason, .. } = failure;
     match failure.exit_code {
+        Some(code) if let Some(rank) = failure.rank => {
+            format!("pod {pod} failed: rank {rank} exited with code {code} ({reason})")
+        }
         Some(code) => format!("pod {pod} failed: container {container} exited with code {code} ({reason})"),
         None if reason == DELETED => format!("pod {pod} was deleted"),
         None => format!("pod {pod} failed ({reason})"),
@@ -218,5 +310,5 @@ pub(super) fn order_within_a_second(code: Option<i32>, reason: &str) -> u8 {
 pub(super) fn causal_order(failure: &Failure) -> impl Ord + use<> {
     // A pod that went unseen has no time of its own, and others may have failed since.
     let went_unseen = failure.reason == DELETED && failure.node.is_empty();
-    (!went_unseen, onset(failure))
+    (!went_unseen, failure.reason == LOST_PEER, onset(failure))
 }

@@ -3,7 +3,7 @@
 //! A restart of the whole job and a suspension go ahead at once, and are corrected while the old pods last.
 //! A verdict cannot be corrected, so it waits a moment for the reports that could change it.
 
-use training_api::RestartScope;
+use training_api::{InPlaceStep, RestartScope};
 
 use super::incident::{Incident, causal_order};
 use super::pass::Pass;
@@ -61,6 +61,10 @@ pub(super) fn is_success_too_late(pass: &Pass, fatal: &Incident) -> bool {
 
 /// A pod that is replaced for its eviction or deletion may yet report that it had finished before that.
 pub(super) fn review_replaced_pods(pass: &mut Pass) {
+    // Between two attempts, what it finished was the last one.
+    if pass.state.epoch.in_place.step == InPlaceStep::Starting {
+        return;
+    }
     let job = pass.job;
     let has_succeeded =
         |pod: &&Pod| pod.has_succeeded() && !pass.is_of_earlier_epoch(pod) && is_retired(pass, pod);
@@ -89,6 +93,8 @@ pub(super) fn review_previous_epoch(pass: &mut Pass) -> Option<Verdict> {
     let is_previous = |pod: &Pod| pass.epoch_of(pod).saturating_add(1) == pass.state.epoch.number;
     let pods = pass.pods.iter().map(|pod| (*pod, true)).chain(pass.departed.iter().map(|pod| (*pod, false)));
     let pods: Vec<_> = pods.filter(|(pod, _)| is_previous(pod)).collect();
+    // Supervisors gave the cause of a restart before it began.
+    let may_correct = !job.policy.is_unreadable && !job.policy.restarts_in_place();
     let mut incidents = Vec::new();
     for &(pod, is_present) in &pods {
         let Some(replica) = job.wanted_replica(&pod.name).filter(|_| !is_retired(pass, pod)) else {
@@ -96,7 +102,7 @@ pub(super) fn review_previous_epoch(pass: &mut Pass) -> Option<Verdict> {
         };
         if pod.has_succeeded() {
             previous.succeeded.insert(&job.roles[replica.role].name, replica.index);
-        } else if previous.has_failed && !job.policy.is_unreadable {
+        } else if previous.has_failed && may_correct {
             incidents.extend(Incident::before_removal(pass, replica, pod, is_present));
         }
     }

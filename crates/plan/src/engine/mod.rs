@@ -11,6 +11,7 @@ mod deadline;
 mod decision;
 mod edits;
 mod failures;
+mod in_place;
 mod incident;
 mod late_reports;
 mod membership;
@@ -18,6 +19,7 @@ mod pass;
 mod replicas;
 mod rules;
 mod slow_start;
+mod supervisors;
 mod suspend;
 mod verdict;
 
@@ -47,6 +49,7 @@ pub(crate) fn decide(
     now: Timestamp,
 ) -> Decision {
     let mut pass = Pass::new(job, state, observed, cluster, now);
+    pass.order = supervisors::order(&pass);
     if let Stage::Ended(ending) = pass.state.stage.clone() {
         cleanup::after_the_end(&mut pass, &ending);
         return pass.into_decision();
@@ -71,6 +74,7 @@ fn carry_on(pass: &mut Pass, replicas: &ReplicaTable, validity: Validity) {
     counts::follow_stage(pass, replicas);
     edits::follow_running(pass, replicas);
     converge::remove_and_repair(pass, replicas);
+    supervisors::renew_trust(pass, replicas);
     if let Ok(contents) = &validity {
         converge::create(pass, contents.clone(), replicas);
     }

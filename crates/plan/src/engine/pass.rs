@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use training_api::ServiceMode;
 use training_api::resources::Resource;
+use training_api::supervision::Order;
 
 use super::{Decision, MissingPods, News, WantedLog, membership};
 use crate::action::{Action, Actions, Batch, Verb};
@@ -42,6 +43,7 @@ pub(super) struct Pass<'a> {
     pub(super) notices: Vec<Event>,
     pub(super) wanted_logs: Vec<WantedLog>,
     pub(super) wants_events_of: Option<Box<str>>,
+    pub(super) order: Option<Order>,
     wake_at: Option<Timestamp>,
 }
 
@@ -78,6 +80,7 @@ impl<'a> Pass<'a> {
             notices: Vec::new(),
             wanted_logs: Vec::new(),
             wants_events_of: None,
+            order: None,
             wake_at: None,
         }
     }
@@ -214,6 +217,7 @@ impl<'a> Pass<'a> {
             actions: Actions::new(actions, self.batches),
             notices: self.notices,
             wants_events_of: self.wants_events_of,
+            order: self.order,
             wake_at: self.wake_at,
         }
     }

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use training_api::InPlaceStep;
+
 use super::incident::{self, Incident};
 use super::pass::Pass;
 use crate::build::Presence;
@@ -64,7 +66,8 @@ pub(super) struct ReplicaTable<'a> {
     pub(super) incidents: Vec<Incident>,
     /// Pods that ended or were deleted before they started, which this pass has found.
     pub(super) false_starts: Vec<(Replica, &'a Pod)>,
-    pub(super) has_pods_of_earlier_epoch: bool,
+    /// Pods of an earlier attempt have yet to go, and the next must wait for that.
+    pub(super) has_old_pods: bool,
 }
 
 impl<'a> ReplicaTable<'a> {
@@ -83,7 +86,7 @@ impl<'a> ReplicaTable<'a> {
             leaving: Vec::new(),
             incidents: Vec::new(),
             false_starts: Vec::new(),
-            has_pods_of_earlier_epoch: false,
+            has_old_pods: false,
         };
         let departed = pass.departed.iter().map(|pod| (*pod, false));
         let pods: Vec<_> = departed.chain(pass.pods.iter().map(|pod| (*pod, true))).collect();
@@ -99,7 +102,7 @@ impl<'a> ReplicaTable<'a> {
             pass.state.retired.iter().chain(&pass.state.epoch.outdated).cloned().collect();
         for (pod, is_present) in pods {
             let is_earlier = pass.is_of_earlier_epoch(pod);
-            table.has_pods_of_earlier_epoch |= is_earlier && is_present;
+            table.has_old_pods |= is_earlier && is_present;
             let leaves = match job.wanted_replica(&pod.name) {
                 _ if is_earlier || pod.history.is_retired || noted.contains(&*pod.uid) => true,
                 Some(replica) => table.place(pass, replica, pod, is_present, is_valid),
@@ -113,6 +116,8 @@ impl<'a> ReplicaTable<'a> {
                 table.dismiss(pod);
             }
         }
+        table.has_old_pods |=
+            pass.state.epoch.in_place.step == InPlaceStep::Starting && !table.leaving.is_empty();
         table.find_lost(pass);
         table.incidents.sort_by_key(|incident| incident::causal_order(&incident.failure));
         table
@@ -157,13 +162,21 @@ impl<'a> ReplicaTable<'a> {
     }
 
     /// Marks a present pod for removal.
-    fn dismiss(&mut self, pod: &'a Pod) {
+    pub(super) fn dismiss(&mut self, pod: &'a Pod) {
         self.leaving.push((self.job.replica_of(&pod.name), pod));
         if let Some(Replica { role, index }) = self.job.wanted_replica(&pod.name) {
             match &mut self.standings[role][index as usize] {
                 Standing::Succeeded => {}
                 standing => *standing = Standing::Leaving(pod),
             }
+        }
+    }
+
+    /// For a failure that only the pod's supervisor has told of.
+    pub(super) fn mark_failed(&mut self, Replica { role, index }: Replica) {
+        let standing = &mut self.standings[role][index as usize];
+        if let Standing::Live(pod) = *standing {
+            *standing = Standing::Failed(Some(pod));
         }
     }
 

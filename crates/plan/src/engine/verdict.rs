@@ -4,7 +4,8 @@ use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::Reaction;
 use super::{
-    News, Validity, Verdict, backoff, counts, crash_loop, deadline, edits, failures, late_reports, suspend,
+    News, Validity, Verdict, backoff, counts, crash_loop, deadline, edits, failures, in_place, late_reports,
+    suspend,
 };
 use crate::model::{Ending, Epoch, Needs, Stage, State, Timing};
 
@@ -43,8 +44,9 @@ pub(super) fn judge<'a>(
     let verdict = when_none_can_run(pass, replicas)
         .or_else(|| deadline::check_active(pass))
         .or_else(|| crash_loop::check_limit(pass, replicas))
-        .or_else(|| match late_reports::are_awaited(pass, replicas, &reactions) {
-            true => None,
+        .or_else(|| match in_place::is_in_charge(pass) {
+            true => in_place::follow(pass, replicas),
+            false if late_reports::are_awaited(pass, replicas, &reactions) => None,
             false => failures::handle(pass, replicas, &reactions),
         })
         .or_else(|| if pass.is_undecided { None } else { deadline::check_startup(pass, replicas) });

@@ -20,7 +20,7 @@ pub(super) fn check_leader(job: &Job, name: &str, is_required: bool, review: &mu
 }
 
 /// The operator adds a container of this name to the role's pods.
-pub(super) fn check_injected_container(job: &Job, role: &Role, name: &str, review: &mut Review) {
+pub(crate) fn check_injected_container(job: &Job, role: &Role, name: &str, review: &mut Review) {
     for (list, containers) in
         [("initContainers", &role.pod.init_containers), ("containers", &role.pod.containers)]
     {

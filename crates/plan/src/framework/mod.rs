@@ -10,8 +10,8 @@ mod xgboost;
 
 use std::sync::Arc;
 
-pub(crate) use checks::check_name_fits;
-use checks::{check_injected_container, check_leader};
+use checks::check_leader;
+pub(crate) use checks::{check_injected_container, check_name_fits};
 use serde::de::DeserializeOwned;
 use training_api::Kind;
 

@@ -23,6 +23,8 @@ pub(crate) struct Description {
     pub(crate) has_named_container: bool,
     /// Whether a job that ends before it is seen running still shows that it ran.
     pub(crate) always_reports_running: bool,
+    /// Whether one pod starts the processes of all, so that only it can have a supervisor.
+    pub(crate) is_started_by_leader: bool,
 }
 
 impl Description {
@@ -36,6 +38,7 @@ impl Description {
         has_single_leader: false,
         has_named_container: true,
         always_reports_running: false,
+        is_started_by_leader: false,
     };
 }
 
@@ -71,6 +74,12 @@ impl Job {
 
     pub(crate) fn leader(&self) -> Option<&Role> {
         self.leader_position.map(|position| &self.roles[position])
+    }
+
+    /// Whether new pods of the role at this position get a supervisor.
+    pub(crate) fn supervises(&self, role: usize) -> bool {
+        self.policy.has_supervisor()
+            && (!self.description.is_started_by_leader || self.leader_position == Some(role))
     }
 
     pub(crate) fn total_replicas(&self) -> u32 {

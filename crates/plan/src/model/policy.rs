@@ -1,6 +1,8 @@
 //! A job's run policy.
 
-use training_api::{FailureAction, FailurePolicy, RestartScope, RunPolicy, RunPolicyAdditions, label};
+use training_api::{
+    FailureAction, FailurePolicy, RestartScope, RestartStrategy, RunPolicy, RunPolicyAdditions, label,
+};
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
 
@@ -60,7 +62,20 @@ impl Policy {
     }
 
     pub(crate) fn restart_scope(&self) -> RestartScope {
-        self.on_failure().and_then(|policy| policy.restart_scope).unwrap_or(RestartScope::Pod)
+        let default = if self.restarts_in_place() { RestartScope::Job } else { RestartScope::Pod };
+        self.on_failure().and_then(|policy| policy.restart_scope).unwrap_or(default)
+    }
+
+    pub(crate) fn restarts_in_place(&self) -> bool {
+        self.on_failure().is_some_and(|policy| policy.restart_strategy == Some(RestartStrategy::InPlace))
+    }
+
+    pub(crate) fn has_supervisor(&self) -> bool {
+        self.additions.supervisor.is_some() || self.restarts_in_place()
+    }
+
+    pub(crate) fn preload(&self) -> &[String] {
+        self.additions.supervisor.as_ref().and_then(|it| it.preload.as_deref()).unwrap_or_default()
     }
 
     pub(crate) fn can_restart_whole_job(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use training_api::ServiceMode;
+use training_api::{InPlaceStep, ServiceMode};
 
 use super::ReplicaSet;
 
@@ -67,7 +67,8 @@ pub(crate) struct Ending {
     pub(crate) spec_hash: Option<u64>,
 }
 
-/// One generation of pods. A suspension or a restart of the whole job starts the next, with all of this empty.
+/// One generation of pods. A suspension, or a restart that recreates them all, starts the next with all of this
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Epoch {
     pub(crate) number: i32,
@@ -80,6 +81,18 @@ pub(crate) struct Epoch {
     pub(crate) outdated: Vec<String>,
     pub(crate) all_started: bool,
     pub(crate) awaiting_reports_since: Option<Timestamp>,
+    pub(crate) in_place: InPlace,
+}
+
+/// How restarts in place stand in one epoch.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct InPlace {
+    pub(crate) step: InPlaceStep,
+    pub(crate) since: Option<Timestamp>,
+    /// The replicas that got a new pod for this attempt.
+    pub(crate) newcomers: ReplicaSet,
+    /// A hash of the spec that the pods started from.
+    pub(crate) spec_hash: Option<u64>,
 }
 
 /// What is needed to judge the late reports of the last epoch's pods.
@@ -126,6 +139,7 @@ pub(crate) struct Failure {
     pub(crate) pod: String,
     pub(crate) node: String,
     pub(crate) container: String,
+    pub(crate) rank: Option<i32>,
     pub(crate) exit_code: Option<i32>,
     pub(crate) reason: String,
     pub(crate) message: String,

@@ -35,6 +35,7 @@ pub(crate) struct ContainerView {
     pub(crate) image: String,
     pub(crate) command: Vec<String>,
     pub(crate) args: Vec<String>,
+    pub(crate) termination_message_path: String,
     pub(crate) termination_message_policy: String,
     pub(crate) ports: Vec<Port>,
     pub(crate) resources: Resources,

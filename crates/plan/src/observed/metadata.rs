@@ -47,6 +47,8 @@ pub struct Annotations {
     pub template_hash: String,
     #[serde(rename = "training.kubeflow.org/spec-hash")]
     pub spec_hash: String,
+    #[serde(rename = "training.kubeflow.org/operator-certificate")]
+    pub operator_certificate: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

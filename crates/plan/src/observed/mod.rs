@@ -5,6 +5,7 @@ mod ledger;
 mod metadata;
 mod pod;
 pub mod pod_object;
+mod supervision;
 
 use std::collections::HashSet;
 
@@ -14,8 +15,9 @@ pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
 pub use metadata::{Metadata, OwnerId, OwnerReference};
 pub(crate) use pod::KUBELET_DISRUPTIONS;
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
-
+pub use supervision::Supervision;
 use training_api::resources::Resource;
+use training_api::supervision::Report;
 
 /// Any object other than a pod.
 #[derive(Clone, Debug, PartialEq)]
@@ -141,6 +143,13 @@ impl Observed {
         self.ledger.lost(Resource::Pod, &last.name);
         self.departed.push(last);
         true
+    }
+
+    /// Takes a report of a pod's supervisor, or without one the end of its connection.
+    pub fn heard_from(&mut self, name: &str, uid: &str, report: Option<Report>, now: Timestamp) -> bool {
+        let position = self.pod_position(name).ok().filter(|found| &*self.pods[*found].uid == uid);
+        position
+            .is_some_and(|position| self.pods[position].supervision.get_or_insert_default().hear(report, now))
     }
 
     pub fn saw_object(&mut self, object: Object) -> bool {

@@ -1,8 +1,9 @@
 //! The compact record of a pod, and what its history says about how it ended.
 
 use jiff::{SignedDuration, Timestamp};
+use training_api::supervision::{self, Report};
 
-use super::OwnerId;
+use super::{OwnerId, Supervision};
 
 /// Times have whole seconds and come from two machines. A smaller gap proves no order.
 const CLOCK_MARGIN: SignedDuration = SignedDuration::from_secs(2);
@@ -54,6 +55,8 @@ pub struct Pod {
     pub completed: Option<Timestamp>,
     /// Absent on a healthy pod.
     pub trouble: Option<Box<Trouble>>,
+    /// Absent on a pod without a supervisor.
+    pub supervision: Option<Box<Supervision>>,
     pub history: History,
 }
 
@@ -131,6 +134,15 @@ impl Pod {
         self.trouble.as_deref().map_or(&[], |trouble| &trouble.containers)
     }
 
+    /// The last thing that its supervisor said.
+    pub(crate) fn report(&self) -> Option<&Report> {
+        self.supervision.as_ref()?.report.as_ref()
+    }
+
+    pub(crate) fn is_supervisor_connected(&self) -> bool {
+        self.supervision.as_ref().is_some_and(|it| it.is_connected)
+    }
+
     pub(crate) fn conditions(&self) -> &[PodCondition] {
         self.trouble.as_deref().map_or(&[], |trouble| &trouble.conditions)
     }
@@ -169,7 +181,14 @@ impl Pod {
     /// Many programs exit 0 when they are told to stop, so the phase alone proves nothing.
     pub fn has_succeeded(&self) -> bool {
         let completed_first = self.history.completed_first && !self.is_disrupted_by_kubelet();
-        self.phase == Phase::Succeeded && (completed_first || self.was_undisturbed_at(self.completed))
+        // Its supervisor kept it for a restart that never came.
+        let was_only_waiting = self.interrupted
+            && self
+                .report()
+                .is_some_and(|it| it.phase == supervision::Phase::Finished && it.heard == it.attempt);
+        was_only_waiting
+            || (self.phase == Phase::Succeeded
+                && (completed_first || self.was_undisturbed_at(self.completed)))
     }
 
     /// It left the watch with no sign of a deletion, as it also does when it loses its labels.
@@ -185,6 +204,9 @@ impl Pod {
         }
         self.epoch = self.epoch.or(earlier.epoch);
         self.history = earlier.history;
+        if let Some(known) = &earlier.supervision {
+            self.supervision.get_or_insert_default().remember(known);
+        }
         if self.owner.is_none() {
             self.history.former_owner = earlier.owner.or(earlier.history.former_owner);
         }

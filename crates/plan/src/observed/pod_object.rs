@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::metadata::time_or_none;
-use super::{Container, ContainerRole, Exit, Metadata, Phase, Pod, PodCondition, Trouble};
+use super::{Container, ContainerRole, Exit, Metadata, Phase, Pod, PodCondition, Supervision, Trouble};
 
 /// The reason with which the kubelet reports a container that it has no trace of.
 const NEVER_SEEN: &str = "ContainerStatusUnknown";
@@ -41,6 +41,8 @@ pub struct Status {
     pub message: String,
     #[serde(deserialize_with = "time_or_none")]
     pub start_time: Option<Timestamp>,
+    #[serde(rename = "podIP")]
+    pub pod_ip: String,
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
@@ -132,6 +134,8 @@ impl PodObject {
                 && self.condition("ContainersReady", "True").is_some(),
             creating_since: self.creating_since().filter(|_| phase == Phase::Pending),
             completed: self.completed(),
+            supervision: (metadata.annotations.operator_certificate.as_deref())
+                .map(|certificate| Box::new(Supervision::new(certificate, status.pod_ip.parse().ok()))),
             ..Pod::default()
         };
         // A pod that had finished is deleted without a grace period.

@@ -12,6 +12,7 @@ use super::{Shell, quote, some_of};
 use crate::doctor::facts::Operator;
 
 const WEBHOOK_PORT_NAME: &str = "webhook-server";
+const SUPERVISOR_PORT_NAME: &str = "supervisors";
 
 pub(super) fn pod_labels(operator: &Operator) -> BTreeMap<String, String> {
     operator.deployment.spec.template.metadata.as_ref().and_then(|pod| pod.labels.clone()).unwrap_or_default()
@@ -41,7 +42,22 @@ pub(super) fn blocking_policy(operator: &Operator) -> Option<String> {
     closing(operator, "Ingress", |spec| {
         let mut rules = spec.ingress.iter().flatten();
         rules.any(|rule| {
-            is_anyone(rule.from.as_deref()) && has_port(rule.ports.as_deref(), operator.setup.port)
+            is_anyone(rule.from.as_deref())
+                && has_port(rule.ports.as_deref(), operator.setup.port, WEBHOOK_PORT_NAME)
+        })
+    })
+}
+
+/// The policies that close this port to all pods of other namespaces. Which namespaces have jobs is not known.
+pub(super) fn blocking_supervisors(operator: &Operator, port: i32) -> Option<String> {
+    closing(operator, "Ingress", |spec| {
+        spec.ingress.iter().flatten().any(|rule| {
+            let is_for_jobs = |peer: &NetworkPolicyPeer| {
+                peer.namespace_selector.is_some()
+                    || operator.setup.watched.as_ref() == Some(&operator.setup.namespace)
+            };
+            (is_anyone(rule.from.as_deref()) || rule.from.iter().flatten().any(is_for_jobs))
+                && has_port(rule.ports.as_deref(), port, SUPERVISOR_PORT_NAME)
         })
     })
 }
@@ -52,7 +68,9 @@ pub(super) fn silencing_policy(operator: &Operator) -> Option<String> {
         spec.egress.iter().flatten().any(|rule| {
             let has_address = rule.to.iter().flatten().any(|peer| peer.ip_block.is_some());
             (has_address || is_anyone(rule.to.as_deref()))
-                && [443, 6443, 8443].iter().any(|port| has_port(rule.ports.as_deref(), *port))
+                && [443, 6443, 8443]
+                    .iter()
+                    .any(|port| has_port(rule.ports.as_deref(), *port, WEBHOOK_PORT_NAME))
         })
     })
 }
@@ -64,7 +82,7 @@ fn is_anyone(peers: Option<&[NetworkPolicyPeer]>) -> bool {
     peers.is_none_or(|peers| peers.is_empty() || peers.iter().any(is_world))
 }
 
-fn has_port(ports: Option<&[NetworkPolicyPort]>, wanted: i32) -> bool {
+fn has_port(ports: Option<&[NetworkPolicyPort]>, wanted: i32, wanted_name: &str) -> bool {
     let covers = |entry: &NetworkPolicyPort| {
         entry.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
             && match &entry.port {
@@ -72,7 +90,7 @@ fn has_port(ports: Option<&[NetworkPolicyPort]>, wanted: i32) -> bool {
                 Some(IntOrString::Int(first)) => {
                     (*first..=entry.end_port.unwrap_or(*first)).contains(&wanted)
                 }
-                Some(IntOrString::String(name)) => name == WEBHOOK_PORT_NAME,
+                Some(IntOrString::String(name)) => name == wanted_name,
             }
     };
     ports.is_none_or(|ports| ports.is_empty() || ports.iter().any(covers))
@@ -81,6 +99,11 @@ fn has_port(ports: Option<&[NetworkPolicyPort]>, wanted: i32) -> bool {
 pub(super) fn open_ingress(operator: &Operator, shell: &Shell) -> String {
     let spec = json!({"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": operator.setup.port}]}]});
     add_policy(operator, shell, "allow-webhook", spec)
+}
+
+pub(super) fn open_for_supervisors(operator: &Operator, shell: &Shell, port: i32) -> String {
+    let spec = json!({"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": port}]}]});
+    add_policy(operator, shell, "allow-supervisors", spec)
 }
 
 pub(super) fn open_egress(operator: &Operator, shell: &Shell) -> String {

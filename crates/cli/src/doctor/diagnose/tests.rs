@@ -61,6 +61,7 @@ fn operator(args: &[&str]) -> Operator {
             expires: Timestamp::MAX,
         }),
         policies: Ok(Vec::new()),
+        supervisor_dial: None,
         entries: Ok(Some(vec![hook("create.training-operator.kubeflow.org")])),
         probe: Outcome::Admitted { warnings: vec!["299 - \"training-operator answered the probe\"".into()] },
     }
@@ -270,4 +271,37 @@ fn flags_are_read_as_go_reads_them() {
 fn commands_reach_the_same_cluster_and_keep_words_whole() {
     let shell = Shell::new(&Target { context: Some("it's mine".into()), ..Target::default() });
     assert_eq!(shell.kubectl(&["get", "a;b"]), r"kubectl --context 'it'\''s mine' get 'a;b'");
+}
+
+#[test]
+fn the_path_of_supervisors_is_followed_when_there_is_an_agent_image() {
+    type Case = (fn(&mut Facts), &'static str);
+    let cases: [Case; 5] = [
+        (|_| {}, ""),
+        (|f| f.operators[0].service = operator(&[]).service, "has no port 9444"),
+        (|f| f.operators[0].supervisor_dial = Some(Err("refused".into())), "does not answer: refused"),
+        (
+            |f| add_policy(f, json!({"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": 9443}]}]})),
+            "closed closes port 9444 to job pods",
+        ),
+        (
+            |f| {
+                let from_jobs =
+                    json!({"from": [{"namespaceSelector": {}}], "ports": [{"port": "supervisors"}]});
+                add_policy(
+                    f,
+                    json!({"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": 9443}]}, from_jobs]}),
+                )
+            },
+            "",
+        ),
+    ];
+    for (fault, words) in cases {
+        let mut facts = Facts { operators: vec![operator(&["--agent-image=self"])], ..healthy() };
+        let service = facts.operators[0].service.as_mut().unwrap().as_mut().unwrap();
+        service.spec.as_mut().unwrap().ports.as_mut().unwrap().push(from(json!({"port": 9444})));
+        fault(&mut facts);
+        let found = worst(&facts);
+        assert!(found.len() == usize::from(!words.is_empty()) && found.concat().contains(words), "{found:?}");
+    }
 }

@@ -21,6 +21,7 @@ pub(super) fn merge(text: &str, policy: &mut Policy, review: &mut Review) {
         running_when,
         stop_pods_after_seconds,
         service_mode,
+        supervisor,
     } = extra;
     macro_rules! take {
         ($field:ident, $name:literal) => {
@@ -38,6 +39,7 @@ pub(super) fn merge(text: &str, policy: &mut Policy, review: &mut Review) {
     take!(running_when, "runningWhen");
     take!(stop_pods_after_seconds, "stopPodsAfterSeconds");
     take!(service_mode, "serviceMode");
+    take!(supervisor, "supervisor");
 }
 
 fn read(text: &str, review: &mut Review) -> Option<RunPolicyAdditions> {

@@ -63,6 +63,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
             outdated: tracking.outdated.clone(),
             all_started: tracking.all_started,
             awaiting_reports_since: tracking.awaiting_reports_since,
+            in_place: tracking.in_place.as_ref().map(read_in_place).unwrap_or_default(),
         },
         previous_epoch: (tracking.previous_epoch.as_ref()).map(|stored| PreviousEpoch {
             succeeded: read_set(&stored.succeeded),
@@ -92,20 +93,61 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
     }
 }
 
+fn read_in_place(stored: &api::InPlace) -> InPlace {
+    InPlace {
+        step: stored.step,
+        since: stored.since,
+        newcomers: read_set(&stored.newcomers),
+        spec_hash: u64::from_str_radix(&stored.spec_hash, 16).ok(),
+    }
+}
+
+fn write_in_place(in_place: &InPlace) -> Option<api::InPlace> {
+    (*in_place != InPlace::default()).then(|| api::InPlace {
+        step: in_place.step,
+        since: in_place.since,
+        newcomers: write_set(&in_place.newcomers),
+        spec_hash: in_place.spec_hash.map(|hash| format!("{hash:016x}")).unwrap_or_default(),
+    })
+}
+
 fn read_failure(stored: api::Failure) -> Failure {
-    let api::Failure { time, attempt, pod, node, container, exit_code, reason, message, counted } = stored;
-    Failure { time, attempt, pod, node, container, exit_code, reason, message, has_spent_a_restart: counted }
+    let api::Failure { time, attempt, pod, node, container, rank, exit_code, reason, message, counted } =
+        stored;
+    Failure {
+        time,
+        attempt,
+        pod,
+        node,
+        container,
+        rank,
+        exit_code,
+        reason,
+        message,
+        has_spent_a_restart: counted,
+    }
 }
 
 pub(crate) fn write_failure(failure: Failure) -> api::Failure {
-    let Failure { time, attempt, pod, node, container, exit_code, reason, message, has_spent_a_restart } =
-        failure;
+    let Failure {
+        time,
+        attempt,
+        pod,
+        node,
+        container,
+        rank,
+        exit_code,
+        reason,
+        message,
+        has_spent_a_restart,
+    } = failure;
     api::Failure {
         time,
         attempt,
         pod,
         node,
         container,
+        rank,
         exit_code,
         reason,
         message,
@@ -141,6 +183,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
             failed: previous.has_failed,
         }),
         awaiting_reports_since: state.epoch.awaiting_reports_since,
+        in_place: write_in_place(&state.epoch.in_place),
         paused_since: state.timing.paused_since,
         paused_seconds: state.timing.paused_seconds,
         stop_pods: ending.is_some_and(|ending| ending.stops_pods),

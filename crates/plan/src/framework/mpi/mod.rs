@@ -67,6 +67,7 @@ impl Framework for Mpi {
             env_reaches_init_containers: false,
             has_single_leader: true,
             has_named_container: false,
+            is_started_by_leader: true,
             ..Description::USUAL
         }
     }

@@ -1,0 +1,142 @@
+//! One supervisor's connection.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_rustls::server::TlsStream;
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+use training_api::supervision::{HEARTBEAT_SECONDS, MAX_MESSAGE_BYTES, Reply, Report, line};
+
+use super::identity::{Speaker, identify};
+use super::{Port, Stranger};
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const HEARTBEAT: Duration = Duration::from_secs(HEARTBEAT_SECONDS);
+/// Past a burst of this many, reports are read at this interval, and the rest wait in their sender.
+const REPORT_BURST: u32 = 16;
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+
+type Lines = FramedRead<TlsStream<TcpStream>, LinesCodec>;
+
+/// Why a connection ends: with a refusal to send, or because the other side has gone.
+type Ending = Option<String>;
+
+/// The way to end each pod's one connection, by the pod's UID.
+#[derive(Default)]
+pub(super) struct Sessions(Mutex<HashMap<String, Arc<Notify>>>);
+
+impl Sessions {
+    pub(super) fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+}
+
+pub(super) async fn serve(stream: TcpStream, stranger: Stranger) {
+    let port = stranger.0.clone();
+    let _ = stream.set_nodelay(true);
+    let Ok(Ok(stream)) = timeout(GREETING_TIMEOUT, Box::pin(port.tls.accept(stream))).await else { return };
+    let mut lines =
+        FramedRead::with_capacity(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES), 256);
+    let greeting = Box::pin(async { identify(&port, &receive(&mut lines).await?).await.map_err(Some) });
+    let ending = match timeout(GREETING_TIMEOUT, greeting).await.unwrap_or(Err(None)) {
+        Ok(speaker) => {
+            drop(stranger);
+            attend(&port, &speaker, &mut lines).await
+        }
+        Err(ending) => ending,
+    };
+    if let Some(reason) = ending {
+        port.context.metrics.supervisors_refused.inc();
+        let _ = send(&mut lines, &Reply::Refusal(reason)).await;
+    }
+}
+
+async fn receive<T: DeserializeOwned>(lines: &mut Lines) -> Result<T, Ending> {
+    match lines.next().await {
+        Some(Ok(line)) => serde_json::from_str(&line)
+            .map_err(|error| Some(format!("the message is malformed: {:.200}", error.to_string()))),
+        Some(Err(LinesCodecError::MaxLineLengthExceeded)) => {
+            Err(Some(format!("a message may have at most {MAX_MESSAGE_BYTES} bytes")))
+        }
+        Some(Err(LinesCodecError::Io(_))) | None => Err(None),
+    }
+}
+
+async fn send(lines: &mut Lines, reply: &Reply) -> Result<(), Ending> {
+    let sending = async {
+        lines.get_mut().write_all(&line(reply)).await?;
+        lines.get_mut().flush().await
+    };
+    timeout(HEARTBEAT, sending).await.ok().and_then(Result::ok).ok_or(None)
+}
+
+/// A pod's new connection takes the place of its last one, which may have broken unnoticed.
+async fn attend(port: &Port, speaker: &Speaker, lines: &mut Lines) -> Ending {
+    let (replaced, connected) = (Arc::new(Notify::new()), &port.context.metrics.supervisors_connected);
+    if let Some(earlier) = port.sessions.0.lock().insert(speaker.pod_uid.clone(), replaced.clone()) {
+        earlier.notify_one();
+    }
+    connected.set(port.sessions.count() as i64);
+    let ending = tokio::select! {
+        biased;
+        () = replaced.notified() => return None,
+        Err(ending) = converse(port, speaker, lines) => ending,
+    };
+    port.sessions.0.lock().remove(&speaker.pod_uid);
+    connected.set(port.sessions.count() as i64);
+    hear(port, speaker, None);
+    ending
+}
+
+fn hear(port: &Port, Speaker { job, pod, pod_uid }: &Speaker, report: Option<Report>) {
+    let now = port.context.now();
+    if let Some(entry) = port.context.index.lock().get(job)
+        && entry.tracker.observe(|observed| observed.heard_from(pod, pod_uid, report, now))
+    {
+        entry.wake();
+    }
+}
+
+async fn converse(
+    port: &Port,
+    speaker: &Speaker,
+    lines: &mut Lines,
+) -> Result<std::convert::Infallible, Ending> {
+    // A pod that was removed by force may live on, and must not hear of the attempt that has replaced it.
+    let subscribe = || {
+        let mut index = port.context.index.lock();
+        let entry = index.get(&speaker.job).filter(|entry| speaker.is_in(entry)).ok_or(None)?;
+        Ok::<_, Ending>(entry.orders.get_or_insert_default().subscribe())
+    };
+    let mut earned = Instant::now();
+    loop {
+        let mut orders = subscribe()?;
+        let order = orders.borrow_and_update().clone();
+        if let Some(order) = order {
+            send(lines, &Reply::Order(order)).await?;
+        }
+        let heartbeat = Instant::now() + HEARTBEAT;
+        loop {
+            let next_report = async {
+                if earned > Instant::now() + REPORT_INTERVAL * REPORT_BURST {
+                    sleep_until(earned - REPORT_INTERVAL * REPORT_BURST).await;
+                }
+                receive(lines).await
+            };
+            tokio::select! {
+                report = next_report => hear(port, speaker, Some(report?)),
+                _ = orders.changed() => break,
+                () = sleep_until(heartbeat) => break,
+            }
+            earned = earned.max(Instant::now()) + REPORT_INTERVAL;
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Rules on jobs that ask for the supervisor.
+
+use training_api::supervision::{HOME, IDENTITY};
+
+use crate::build::Settings;
+use crate::build::supervisor::{IDENTITY_VOLUME, NAME};
+use crate::framework::check_injected_container;
+use crate::model::{Job, Role};
+use crate::review::Review;
+
+/// The field by which the job asks for it.
+fn path(job: &Job) -> String {
+    match job.policy.restarts_in_place() {
+        true => format!("{}.restartStrategy", job.policy.path_of("failurePolicy")),
+        false => job.policy.path_of("supervisor"),
+    }
+}
+
+pub(crate) fn check_operator(job: &Job, settings: &Settings, review: &mut Review) {
+    if job.policy.has_supervisor() && settings.agent_image.is_none() {
+        let detail = "the supervisor comes from the agent image, and the operator has none; give it \
+                      --agent-image=self, which is the chart's agent.enabled and the component agent";
+        review.forbidden(path(job), detail);
+    }
+}
+
+pub(super) fn check(job: &Job, review: &mut Review) {
+    let policy = &job.policy;
+    if policy.restarts_in_place() && job.description.is_started_by_leader {
+        review.forbidden(
+            path(job),
+            "the launcher starts the workers' processes, so they cannot restart in place; use Recreate",
+        );
+    } else if policy.restarts_in_place() && !policy.can_restart_whole_job() {
+        review.warn(path(job), "has no effect, since nothing restarts the whole job; remove restartScope");
+    }
+    let preload = format!("{}.preload", policy.path_of("supervisor"));
+    for (position, module) in policy.preload().iter().enumerate().filter(|(_, name)| !is_module(name)) {
+        review.invalid(
+            format!("{preload}[{position}]"),
+            module,
+            "name one Python module, as in torch._dynamo",
+        );
+    }
+    if !policy.preload().is_empty() && !policy.restarts_in_place() {
+        review.warn(preload, "saves time only with failurePolicy.restartStrategy: InPlace");
+    }
+    for (_, role) in job.roles.iter().enumerate().filter(|(position, _)| job.supervises(*position)) {
+        check_command(job, role, review);
+        check_names(job, role, review);
+    }
+}
+
+fn is_module(name: &str) -> bool {
+    name.split('.').all(|part| {
+        part.starts_with(|c: char| !c.is_ascii_digit())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    })
+}
+
+fn check_command(job: &Job, role: &Role, review: &mut Review) {
+    let Some(main) = role.main_container() else { return };
+    let path = format!("{}.template.spec.containers[{}].command", job.path_of(role), role.main_position);
+    if main.command.is_empty() {
+        let detail = "the supervisor starts the program, and the operator cannot see an image's entry point; copy \
+                      it here from: docker inspect --format '{{.Config.Entrypoint}} {{.Config.Cmd}}' IMAGE";
+        review.required(&path, detail);
+    }
+    let line = [&main.command[..], &main.args].concat().join(" ");
+    if line.contains("PYTHONPATH=") && !line.contains("$PYTHONPATH") && !line.contains("${PYTHONPATH") {
+        let text = "replacing PYTHONPATH hides the ranks from the supervisor; extend it, as in \
+                    PYTHONPATH=/src:$PYTHONPATH, or set it under env";
+        review.warn(&path, text);
+    }
+    for name in ["TRAINING_ATTEMPT", "PET_RDZV_ID"] {
+        if job.policy.restarts_in_place() && line.contains(&format!("$({name})")) {
+            let text = format!(
+                "Kubernetes fills in $({name}) once, so it stays the same after a restart in place; \
+                 have a shell or the program read the variable"
+            );
+            review.warn(&path, text);
+        }
+    }
+}
+
+fn check_names(job: &Job, role: &Role, review: &mut Review) {
+    check_injected_container(job, role, NAME, review);
+    let spec = format!("{}.template.spec", job.path_of(role));
+    for (position, volume) in role.pod.volumes.iter().enumerate() {
+        if [NAME, IDENTITY_VOLUME].contains(&&*volume.name) {
+            let path = format!("{spec}.volumes[{position}].name");
+            review.duplicate(path, &volume.name, "the supervisor has a volume of this name; rename yours");
+        }
+    }
+    let mounts = role.main_container().into_iter().flat_map(|main| main.volume_mounts.iter().enumerate());
+    for (position, mount) in mounts.filter(|(_, mount)| [HOME, IDENTITY].contains(&&*mount.mount_path)) {
+        let path = format!("{spec}.containers[{}].volumeMounts[{position}].mountPath", role.main_position);
+        review.duplicate(path, &mount.mount_path, "the supervisor is mounted there; choose another path");
+    }
+}

@@ -1,0 +1,79 @@
+//! Puts the supervisor into a pod, in front of the main container's command.
+
+use serde_json::{Value, json};
+use training_api::label;
+use training_api::supervision::{AUDIENCE, CERTIFICATE_FILE, HOME, IDENTITY, TOKEN_FILE};
+
+use super::{Builder, init};
+use crate::json;
+use crate::model::Role;
+
+/// The name of the init container, and of the volume that it fills.
+pub(crate) const NAME: &str = "training-supervisor";
+pub(crate) const IDENTITY_VOLUME: &str = "training-supervisor-identity";
+
+impl Builder {
+    pub(super) fn add_supervisor(&self, pod: &mut Value, role: &Role) {
+        let Some(image) = &self.settings.agent_image else { return };
+        let annotation = ["metadata", "annotations", label::OPERATOR_CERTIFICATE];
+        json::set(pod, &annotation, (*self.operator_certificate).into());
+
+        let spec = &mut pod["spec"];
+        let home = json!({"name": NAME, "mountPath": HOME});
+        let mut installer =
+            init::Maker::new(role, spec).agent(NAME, image, init::SMALL, &["install-supervisor"]);
+        installer["volumeMounts"] = json!([home]);
+        // First, so that the copy is made while a later one would only wait for a peer.
+        json::list(spec, &["initContainers"]).insert(0, installer);
+
+        // The kubelet rewrites these files when the token nears its end and when the annotation changes.
+        let field = format!("metadata.annotations['{}']", label::OPERATOR_CERTIFICATE);
+        let certificate =
+            json!({"path": CERTIFICATE_FILE, "fieldRef": {"apiVersion": "v1", "fieldPath": field}});
+        let sources = json!([
+            {"serviceAccountToken": {"audience": AUDIENCE, "path": TOKEN_FILE}},
+            {"downwardAPI": {"items": [certificate]}},
+        ]);
+        json::list(spec, &["volumes"]).extend([
+            json!({"name": NAME, "emptyDir": {}}),
+            json!({"name": IDENTITY_VOLUME, "projected": {"sources": sources}}),
+        ]);
+
+        let Some(main) = json::list(spec, &["containers"]).get_mut(role.main_position) else { return };
+        json::list(main, &["volumeMounts"])
+            .extend([home, json!({"name": IDENTITY_VOLUME, "mountPath": IDENTITY, "readOnly": true})]);
+        json::list(main, &["command"])
+            .splice(0..0, self.supervisor_command(role).into_iter().map(Value::from));
+    }
+
+    fn supervisor_command(&self, role: &Role) -> Vec<String> {
+        let (job, main) = (&self.job, role.main_container());
+        let mut command = vec![
+            format!("{HOME}/supervisor"),
+            "agent".into(),
+            "supervise".into(),
+            format!("--operator={}", self.settings.supervisor_address),
+            format!("--kind={}", job.kind),
+            format!("--job={}", job.name),
+            format!("--job-uid={}", job.uid),
+            format!("--epoch={}", self.epoch),
+            format!("--attempt={}", self.attempt),
+        ];
+        let switches = [
+            ("--in-place", job.policy.restarts_in_place()),
+            ("--launcher-restarts", role.is_elastic),
+            ("--hide-exceptions", main.is_some_and(|main| !role.shares_log_of(&main.name))),
+        ];
+        command.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(switch, _)| switch.into()));
+        command.extend(job.policy.preload().iter().map(|module| format!("--preload={module}")));
+        let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
+        command.extend(path.map(|path| format!("--termination-message={path}")));
+        command.push("--".into());
+        command
+    }
+}
+
+/// A strategic merge patch that has one version of a pod trust this certificate.
+pub(crate) fn trust_patch(version: &str, certificate: &str) -> Value {
+    json!({"metadata": {"resourceVersion": version, "annotations": {label::OPERATOR_CERTIFICATE: certificate}}})
+}

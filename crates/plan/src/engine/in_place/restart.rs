@@ -1,0 +1,129 @@
+//! From an attempt that has stopped to the next: the rules, the pods to replace, and the start.
+
+use training_api::InPlaceStep;
+use training_api::supervision::Cause;
+
+use super::{is_for_one_pod, step, stopping, take_step};
+use crate::engine::incident::{self, Incident, OPERATOR_UNREACHABLE};
+use crate::engine::pass::Pass;
+use crate::engine::replicas::{ReplicaTable, Standing};
+use crate::engine::rules::Reaction;
+use crate::engine::{Verdict, backoff, failures};
+use crate::model::{Event, Failure, Replica};
+
+/// After this many attempts in a row that failed within a minute, something in the pods may be the cause.
+const QUICK_FAILURES_BEFORE_RECREATING: i32 = 3;
+
+/// Applies the rules once, to the first cause that concerns the whole job.
+pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -> Option<Verdict> {
+    let incidents = std::mem::take(&mut replicas.incidents);
+    let causes = &incidents[..incidents.partition_point(|it| it.cause != Some(Cause::Stopped))];
+    let assessed = Vec::from_iter(causes.iter().zip(failures::assess(pass, causes)));
+    let first = assessed.iter().find(|(_, reaction)| !is_for_one_pod(reaction)).or(assessed.first());
+    let (failure, category) = match first {
+        Some((cause, Reaction::Fail(limit))) => {
+            failures::record_incident(pass, cause, false);
+            return Some(Verdict::PodFailed {
+                failure: cause.failure.clone(),
+                role: cause.replica.role,
+                limit: *limit,
+            });
+        }
+        Some((cause, reaction)) => {
+            failures::record_incident(
+                pass,
+                cause,
+                matches!(reaction, Reaction::Restart(it) if it.spends_budget),
+            );
+            (cause.failure.clone(), cause.category())
+        }
+        // What led to the stop is on record already, or is lost.
+        None => {
+            let pod = incidents.first().map(|it| it.failure.pod.clone());
+            let pod = pod.or_else(|| Some(replicas.live().next()?.1.name.to_string())).unwrap_or_default();
+            let message =
+                "the supervisors stopped the program for a restart that the operator did not finish".into();
+            let failure = Failure { message, ..incident::failure(pass, &pod, OPERATOR_UNREACHABLE) };
+            failures::record(pass, failure.clone());
+            (failure, "Disruption")
+        }
+    };
+
+    let unfit = unfit_replicas(pass, replicas, &incidents);
+    failures::begin_attempt(pass, replicas);
+    if must_recreate(pass, replicas, unfit.len()) {
+        failures::recreate_pods(pass, replicas, &failure, category);
+        return None;
+    }
+    incidents.iter().filter(|incident| !incident.is_pod_alive).for_each(|dead| replicas.replace(pass, dead));
+    pass.state.epoch.in_place.newcomers = Default::default();
+    unfit.into_iter().for_each(|replica| renew(pass, replicas, replica));
+    take_step(pass, InPlaceStep::Starting);
+    failures::announce_restart(pass, "the whole job in place", &failure, Some(category));
+    start_when_ready(pass, replicas);
+    None
+}
+
+/// Those whose pods are dead, have run out of memory, or are not known to have stopped.
+fn unfit_replicas(pass: &mut Pass, replicas: &ReplicaTable, incidents: &[Incident]) -> Vec<Replica> {
+    if let Some((_, pod)) = replicas.live().find(|(_, pod)| pod.started && pod.report().is_none()) {
+        let message = format!(
+            "pod {} is replaced, because its supervisor has not reached the operator; the doctor subcommand may say why",
+            pod.name
+        );
+        pass.notices.push(Event::warning("SupervisorUnreachable", message));
+    }
+    let out_of_memory = Vec::from_iter(incidents.iter().filter(|it| it.cause == Some(Cause::OutOfMemory)));
+    let is_fit = |replica: &Replica| {
+        matches!(replicas.standing(*replica), Standing::Live(pod) if stopping::has_stopped(pass, pod))
+            && !out_of_memory.iter().any(|incident| incident.replica == *replica)
+    };
+    pass.job.replicas().filter(|replica| !is_fit(replica)).collect()
+}
+
+fn must_recreate(pass: &Pass, replicas: &ReplicaTable, unfit: usize) -> bool {
+    unfit == pass.job.total_replicas() as usize
+        || replicas.all().any(|standing| matches!(standing, Standing::Succeeded))
+        // Old pods and new ones would run different programs, or disagree on the job's size.
+        || pass.state.epoch.in_place.spec_hash != Some(pass.job.spec_hash())
+        || pass.state.backoff.quick_restarts >= QUICK_FAILURES_BEFORE_RECREATING
+}
+
+/// Gives a replica a new pod for this attempt.
+fn renew<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>, replica: Replica) {
+    if let Standing::Live(pod) = replicas.standing(replica) {
+        pass.retire(pod);
+        replicas.dismiss(pod);
+    }
+    pass.state.epoch.in_place.newcomers.insert(&pass.job.roles[replica.role].name, replica.index);
+    pass.state.epoch.all_started = false;
+}
+
+/// A pod that is lost between two attempts ran nothing, so its loss is part of the restart under way.
+pub(super) fn replace_lost_survivors<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) {
+    let (newcomers, roles) = (&pass.state.epoch.in_place.newcomers, &pass.job.roles);
+    let is_survivor =
+        |it: &mut Incident| !newcomers.of(&roles[it.replica.role].name).contains(it.replica.index);
+    for lost in Vec::from_iter(replicas.incidents.extract_if(.., is_survivor)) {
+        replicas.replace(pass, &lost);
+        renew(pass, replicas, lost.replica);
+    }
+}
+
+/// The survivors start once the old pods are gone and the new ones can be found.
+pub(super) fn start_when_ready(pass: &mut Pass, replicas: &mut ReplicaTable) {
+    if step(pass) != InPlaceStep::Starting {
+        return;
+    }
+    replicas.has_old_pods |= !replicas.leaving.is_empty();
+    let job = pass.job;
+    let is_ready = |replica: Replica| match replicas.standing(replica) {
+        // An elastic job trains with those that have come, and meets at its first.
+        _ if job.roles[replica.role].is_elastic && replica.index > 0 => true,
+        Standing::Live(pod) => pod.started || pod.supervision.as_ref().is_some_and(|it| it.address.is_some()),
+        other => matches!(other, Standing::Succeeded),
+    };
+    if !replicas.has_old_pods && job.replicas().all(is_ready) && backoff::is_over(pass) {
+        take_step(pass, InPlaceStep::Training);
+    }
+}

@@ -1,0 +1,58 @@
+//! Starts the container's command for one attempt, and leaves word of how it ended.
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use training_api::supervision::{Cause, ProcessFailure};
+
+use crate::{Args, install};
+
+/// The hooks in Python read these two.
+const PARENT: &str = "TRAINING_SUPERVISOR_PARENT";
+const PRELOAD: &str = "TRAINING_SUPERVISOR_PRELOAD";
+
+/// Returns its pid.
+pub(crate) fn start(args: &Args, home: &Path, attempt: i32) -> Result<i32, ProcessFailure> {
+    let mut python_path = OsString::from(home.join(install::HOOKS));
+    if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
+        python_path.extend([":".into(), own]);
+    }
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]).env("PYTHONPATH", python_path);
+    command.env(PARENT, format!("supervisor {}", std::process::id()));
+    if args.in_place {
+        command.env("TRAINING_ATTEMPT", attempt.to_string()).env(PRELOAD, args.preload.join(","));
+        // torchrun closes a rendezvous for good. An id of the user's own stays as it is.
+        if let Some(id) =
+            std::env::var("PET_RDZV_ID").ok().filter(|id| attempt > 0 && id.starts_with(&args.job_uid))
+        {
+            command.env("PET_RDZV_ID", format!("{id}-attempt-{attempt}"));
+        }
+    }
+    command.spawn().map(|child| child.id() as i32).map_err(|error| ProcessFailure {
+        cause: Cause::Error,
+        rank: None,
+        exit_code: if error.kind() == ErrorKind::NotFound { 127 } else { 126 },
+        exception: format!("cannot start {:.200?}: {error}", args.command[0]),
+    })
+}
+
+/// A message that the program wrote itself stays.
+pub(crate) fn leave_termination_message(args: &Args, message: &str) {
+    if std::fs::metadata(&args.termination_message).is_ok_and(|file| file.len() == 0) {
+        let _ = std::fs::write(&args.termination_message, message);
+    }
+}
+
+pub(crate) fn clear_termination_message(args: &Args) {
+    let _ = std::fs::File::options().write(true).truncate(true).open(&args.termination_message);
+}
+
+/// Puts a line into the container's log, and goes on without it if the log's reader has stalled.
+pub(crate) async fn say(line: String) {
+    let writing = tokio::task::spawn_blocking(move || std::io::stderr().write_all((line + "\n").as_bytes()));
+    let _ = tokio::time::timeout(Duration::from_millis(100), writing).await;
+}
