@@ -13,7 +13,7 @@ from . import images
 from .api import path
 from .cluster import Cluster
 from .jobs import BUSYBOX, LABEL, Object, pod_specs
-from .manifests import parse
+from .manifests import operator_binary, parse
 from .namespace import Namespace
 from .shell import ROOT
 from .tools import environment
@@ -69,7 +69,8 @@ INTEL_MPI = Framework("intel-mpi", conda=["python=3.12", "impi_rt", "mpi4py"])
 
 def runtime() -> images.Image:
     bash = images.system_program("bash")
-    linked = images.libraries(bash)
+    # A supervisor from a debug build needs its libraries in the image that it runs in.
+    linked = images.libraries(bash) | images.libraries(operator_binary())
     folder = next(library.parent for library in linked.values() if library.name == "libc.so.6")
     return images.busybox().plus({"/bin/bash": bash, **linked, **{f"{folder}/{n}": folder / n for n in _C_LIBRARY}})
 

@@ -45,8 +45,8 @@ class StandInKubelet:
 
     def run(self, *pods: str, **more: Any) -> None:
         """Starts these pods, or with none named, all that are pending."""
-        pending = (name for name, pod in self._api.items(self._path()).items() if pod["status"]["phase"] == "Pending")
-        for pod in pods or pending:
+        listed = {} if pods else self._api.items(self._path())
+        for pod in pods or [name for name, pod in listed.items() if pod["status"]["phase"] == "Pending"]:
             self.set_state(pod, "Running", {"running": {"startedAt": _now()}}, **more)
 
     def wait(self, pod: str, reason: str, message: str = "") -> None:

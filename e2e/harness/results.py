@@ -17,4 +17,4 @@ def losses(job: Job, pod: str) -> list[float]:
 
 def weights(job: Job) -> list[str]:
     """The digest of the final weights, from each PyTorch rank."""
-    return [digest for pod in job.pods() for digest in re.findall(r"weights (\w+)", job.namespace.logs(pod))]
+    return [digest for pod in job.pods() for digest in re.findall(r"weights (\w{16})", job.namespace.logs(pod))]

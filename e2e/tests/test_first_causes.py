@@ -108,9 +108,12 @@ def etcd_port(cluster):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("backend", ["etcd", "etcd-v2"])
-def test_torchrun_meets_again_on_etcd_after_a_restart(cluster, node_ns, etcd_port, backend):
+@pytest.mark.parametrize(
+    ("backend", "strategy"), [("etcd", "Recreate"), ("etcd-v2", "Recreate"), ("etcd-v2", "InPlace")]
+)
+def test_torchrun_meets_again_on_etcd_after_a_restart(cluster, node_ns, etcd_port, backend, strategy):
     body = raising_job(cluster, elasticPolicy={"rdzvBackend": backend, "rdzvHost": API_ADDRESS, "rdzvPort": etcd_port})
+    body["spec"]["runPolicy"]["failurePolicy"]["restartStrategy"] = strategy
     (client,) = environment("python-etcd", pip=["python-etcd"]).glob("lib/python3.12/site-packages")
     pod = pod_specs(body)["Worker"]
     pod["volumes"].append({"name": "client", "hostPath": {"path": str(client)}})

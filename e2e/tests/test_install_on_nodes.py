@@ -140,6 +140,7 @@ def test_a_release_works_at_once_passes_its_test_and_never_drifts(own_cluster, h
                 assert (difference.returncode, difference.stdout) == (0, "")
             release.install("--set=replicas=2,agent.enabled=true,networkPolicy.enabled=true", "--wait")
             await_health(own_cluster)
+            assert "port 9444 answers" in release.helm("test", "--logs")
         home.delete("services", name)
         with pytest.raises(CommandError, match="failed"):
             release.helm("test")

@@ -34,6 +34,8 @@ if options.checkpoint and options.checkpoint.exists():
     optimizer.load_state_dict(saved["optimizer"])
     done, samples = saved["done"], saved["samples"]
 parallel = torch.nn.parallel.DistributedDataParallel(model)
+# It adds gradients in another order in its first pass, which would round a resumed run differently.
+parallel(torch.zeros(1, 4)).sum().backward()
 print(f"rank {rank} of {ranks} starts after step {done}")
 
 for step in range(done + 1, options.steps + 1):

@@ -6,6 +6,7 @@ mod failures;
 mod fixture;
 mod frameworks;
 mod gang;
+mod in_place;
 mod injected;
 mod late_reports;
 mod mpi;

@@ -16,14 +16,16 @@ pub(crate) fn pod_create(world: &mut World, pod: &Pod) {
     let may_be_stale = world.watches.len() > 1 || world.history.has_had_two_operators;
     let other = world.own_pods().find(|other| other.epoch() != pod.epoch() && other.is_watched());
     assert!(other.is_none() || may_be_stale, "no overlap: {pod:?} was created beside {other:?}");
-    if !may_be_stale && world.history.lives.iter().all(|life| life.epoch < pod.epoch()) {
+    // A job that restarts in place has checks of its own for the rest.
+    let is_unchecked = may_be_stale || world.spec.restarts_in_place();
+    if !is_unchecked && world.history.lives.iter().all(|life| life.epoch < pod.epoch()) {
         first_cause(world, pod.epoch() - 1);
     }
 
     let history = &mut world.history;
     let earlier = history.lives.iter().rev().find(|life| life.name == pod.name());
     if let Some(earlier) =
-        earlier.filter(|life| life.epoch == pod.epoch() && !life.is_excused && !may_be_stale)
+        earlier.filter(|life| life.epoch == pod.epoch() && !life.is_excused && !is_unchecked)
     {
         assert!(!earlier.is_proven_success, "runs once: {earlier:?} had succeeded");
         assert!(
@@ -88,6 +90,10 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
     one_verdict(old, new);
     if old.verdict().is_some() {
         return;
+    }
+    if world.spec.restarts_in_place() {
+        world.history.is_erased = false;
+        return crate::in_place::checks::status_write(world, old, new);
     }
     true_success(world, new);
     let is_restart = |transition: &&Transition| matches!(transition, Transition::Restarted { .. });

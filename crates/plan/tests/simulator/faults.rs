@@ -169,6 +169,7 @@ fn erase_status(world: &mut World) {
     status.failures.clear();
     status.replica_statuses.values_mut().for_each(|counts| counts.succeeded_indexes.clear());
     world.history.status_erased();
+    world.attempts.was_erased = true;
     world.publish_job();
 }
 

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::in_place;
 use crate::pod::{Ending, Exit, Pod};
 use crate::world::World;
 
@@ -24,7 +25,10 @@ pub(crate) fn step(world: &mut World, rng: &mut Rng) -> bool {
     let can_move = |pod: &&Pod| {
         let can_start = pod.is_pending() && (pod.is_bound() || !world.has_full_nodes);
         let must_end = pod.is_training() && (pod.is_stopping() || world.is_training_over);
+        // Its supervisor decides when it ends.
+        let is_supervised = pod.is_training() && pod.supervisor.is_some();
         !pod.is_node_lost
+            && !is_supervised
             && (can_start || must_end || pod.deletion().is_some() || pod.unreported_exit().is_some())
     };
     let Some(pod) = rng.choice(Vec::from_iter(world.own_pods().filter(can_move))).cloned() else {
@@ -44,7 +48,8 @@ pub(crate) fn step(world: &mut World, rng: &mut Rng) -> bool {
     } else if pod.is_stopping() {
         world.change_pod(name, Pod::turn_away);
     } else if pod.is_bound() {
-        world.change_pod(name, |pod| pod.start(container));
+        world.change_pod(name, |pod| pod.start(container, now));
+        pod.first_attempt.inspect(|attempt| in_place::checks::process_start(world, name, *attempt));
     } else {
         let skew = SignedDuration::from_secs(world.spec.node_skew_seconds * rng.i64(-1..=1));
         world.change_pod(name, |pod| pod.bind(now, skew));

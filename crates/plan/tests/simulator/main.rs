@@ -4,6 +4,7 @@
 mod checks;
 mod faults;
 mod history;
+mod in_place;
 mod kubelet;
 mod operator;
 mod pod;
@@ -28,6 +29,15 @@ fn number(variable: &str) -> Option<u64> {
 
 #[test]
 fn no_fault_breaks_an_invariant() {
+    run_seeds(simulate);
+}
+
+#[test]
+fn no_fault_breaks_a_restart_in_place() {
+    run_seeds(in_place::simulate);
+}
+
+fn run_seeds(simulate: fn(u64, bool) -> (&'static str, usize)) {
     if let Some(seed) = number("SIMULATOR_SEED") {
         simulate(seed, true);
         return;

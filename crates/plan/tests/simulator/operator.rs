@@ -4,7 +4,10 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use training_api::Job;
 use training_api::resources::Resource;
-use training_plan::{Action, Cluster, Lane, Outcome, RefusalCause, StatusWrite, Ticket, Tracker};
+use training_api::supervision::{Order, Report};
+use training_plan::{
+    Action, Cluster, Lane, Listener, Outcome, RefusalCause, Settings, StatusWrite, Ticket, Tracker,
+};
 
 use crate::world::{Seen, Watches, World, refused};
 
@@ -28,6 +31,9 @@ pub(crate) struct Operator {
     requests: Vec<Request>,
     status: Option<StatusRequest>,
     is_woken: bool,
+    cluster: Cluster,
+    /// What it tells the supervisors that are connected to it.
+    pub(crate) order: Option<Order>,
     /// By the world's clock.
     pub(crate) wake_at: Option<Timestamp>,
 }
@@ -36,7 +42,7 @@ fn skew(world: &World) -> SignedDuration {
     SignedDuration::from_secs(world.spec.operator_skew_seconds)
 }
 
-fn clock(world: &World) -> Timestamp {
+pub(crate) fn clock(world: &World) -> Timestamp {
     world.now + skew(world)
 }
 
@@ -48,8 +54,24 @@ impl Operator {
         tracker.saw_job(Box::new(world.job.clone()), true, clock(world));
         world.watches.resize_with(world.watches.len().max(position + 1), Watches::default);
         world.watches[position] = Watches::default();
-        let mut operator =
-            Operator { position, tracker, requests: Vec::new(), status: None, is_woken: true, wake_at: None };
+        for supervisor in world.pods.values_mut().filter_map(|pod| pod.supervisor.as_mut()) {
+            supervisor.link.take_if(|link| link.operator == position);
+        }
+        let cluster = Cluster {
+            settings: Settings { agent_image: Some("agent".into()), ..Settings::default() }.into(),
+            listener: Some(Listener { certificate: "key".into(), since: clock(world) }),
+            ..Cluster::default()
+        };
+        let mut operator = Operator {
+            position,
+            tracker,
+            requests: Vec::new(),
+            status: None,
+            is_woken: true,
+            cluster,
+            order: None,
+            wake_at: None,
+        };
         operator.relist(world);
         operator
     }
@@ -67,6 +89,14 @@ impl Operator {
             observed.retain(Resource::Pod, |uid| listed().any(|pod| pod.uid() == uid))
         });
         self.is_woken = true;
+    }
+
+    pub(crate) fn knows(&self, pod: &str, uid: &str) -> bool {
+        self.tracker.observed.uid_of(Resource::Pod, pod) == Some(uid)
+    }
+
+    pub(crate) fn hear(&mut self, pod: &str, uid: &str, report: Option<Report>, now: Timestamp) {
+        self.is_woken |= self.tracker.observe(|observed| observed.heard_from(pod, uid, report, now));
     }
 
     pub(crate) fn catch_up(&mut self, world: &mut World) {
@@ -116,7 +146,8 @@ impl Operator {
         if self.status.is_some() || !(self.is_woken || self.wake_at.is_some_and(|time| time <= world.now)) {
             return false;
         }
-        let step = self.tracker.pass(&Cluster::default(), clock(world));
+        let step = self.tracker.pass(&self.cluster, clock(world));
+        self.order = step.order;
         world.trace(|| format!("operator {} plans, and wakes at {:?}", self.position, step.wake_at));
         (self.wake_at, self.is_woken) = (step.wake_at.map(|time| time - skew(world)), false);
         self.status = step.store.map(|write| StatusRequest { write, reply: None });

@@ -3,6 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use training_plan::pod_object::{Condition, ContainerStatus, PodObject, StateDetail};
 
+use crate::in_place::supervisor::Supervisor;
+
 pub(crate) const GRACE_SECONDS: i64 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +32,11 @@ pub(crate) struct Pod {
     pub(crate) skew: SignedDuration,
     pub(crate) is_node_lost: bool,
     pub(crate) is_foreign: bool,
+    /// The attempt that its supervisor starts with, if it has one.
+    pub(crate) first_attempt: Option<i32>,
+    pub(crate) supervisor: Option<Supervisor>,
+    /// Its termination message.
+    pub(crate) last_words: String,
 }
 
 pub(crate) fn whole_second(time: Timestamp) -> Timestamp {
@@ -38,7 +45,16 @@ pub(crate) fn whole_second(time: Timestamp) -> Timestamp {
 
 impl Pod {
     pub(crate) fn new(object: PodObject) -> Pod {
-        Pod { object, exit: None, skew: SignedDuration::ZERO, is_node_lost: false, is_foreign: false }
+        Pod {
+            object,
+            exit: None,
+            skew: SignedDuration::ZERO,
+            is_node_lost: false,
+            is_foreign: false,
+            first_attempt: None,
+            supervisor: None,
+            last_words: String::new(),
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -110,7 +126,9 @@ impl Pod {
         self.object.status.start_time = Some(whole_second(now + skew));
     }
 
-    pub(crate) fn start(&mut self, container: &str) {
+    pub(crate) fn start(&mut self, container: &str, now: Timestamp) {
+        self.supervisor = self.first_attempt.map(|attempt| Supervisor::new(self, attempt, now));
+        self.object.status.pod_ip = "10.0.0.1".into();
         let mut status = ContainerStatus { name: container.into(), ..ContainerStatus::default() };
         status.state.running = Some(Box::default());
         (self.object.status.phase, self.object.status.container_statuses) = ("Running".into(), vec![status]);
@@ -131,8 +149,13 @@ impl Pod {
         let state = &mut self.object.status.container_statuses[0].state;
         if state.running.take().is_some() {
             let (finished_at, reason) = (Some(whole_second(time + self.skew)), "Error".into());
-            state.terminated =
-                Some(Box::new(StateDetail { exit_code: code, reason, finished_at, ..Default::default() }));
+            state.terminated = Some(Box::new(StateDetail {
+                exit_code: code,
+                reason,
+                message: self.last_words.clone(),
+                finished_at,
+                ..Default::default()
+            }));
             return;
         }
         self.object.status.phase = if code == 0 { "Succeeded" } else { "Failed" }.into();

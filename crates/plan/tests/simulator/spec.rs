@@ -54,6 +54,21 @@ impl Spec {
         }
     }
 
+    pub(crate) fn random_in_place(rng: &mut Rng) -> Spec {
+        let mut spec =
+            Spec { kind: pick(rng, &[Kind::PyTorch, Kind::Jax, Kind::TensorFlow]), ..Spec::random(rng) };
+        let policy = &mut spec.run_policy;
+        policy["failurePolicy"]["restartScope"] = "Job".into();
+        policy["failurePolicy"]["restartStrategy"] = "InPlace".into();
+        (policy["activeDeadlineSeconds"], policy["backoffLimit"]) =
+            (Value::Null, pick(rng, &[3, 20, 20]).into());
+        spec
+    }
+
+    pub(crate) fn restarts_in_place(&self) -> bool {
+        self.run_policy["failurePolicy"]["restartStrategy"] == "InPlace"
+    }
+
     fn leader(&self) -> Option<&'static str> {
         match self.kind {
             Kind::PyTorch => Some("Master"),
@@ -105,7 +120,7 @@ impl Spec {
     }
 
     pub(crate) fn to_json(&self) -> Value {
-        let container = json!({"name": self.kind.framework(), "image": format!("train:{}", self.image)});
+        let container = json!({"name": self.kind.framework(), "image": format!("train:{}", self.image), "command": ["train"]});
         let replica = |count| json!({"replicas": count, "restartPolicy": self.restart_policy, "template": {"spec": {"containers": [container]}}});
         let mut spec =
             json!({self.kind.replica_map(): {"Worker": replica(self.workers)}, "runPolicy": self.run_policy});

@@ -13,6 +13,7 @@ use training_plan::{
 
 use crate::checks;
 use crate::history::History;
+use crate::in_place::checks::Attempts;
 use crate::pod::{GRACE_SECONDS, Pod, whole_second};
 use crate::spec::Spec;
 
@@ -44,6 +45,7 @@ pub(crate) struct World {
     /// One for each operator. There are two during a rolling update.
     pub(crate) watches: Vec<Watches>,
     pub(crate) history: History,
+    pub(crate) attempts: Attempts,
     pub(crate) writes: usize,
     version: u64,
     is_traced: bool,
@@ -66,6 +68,7 @@ impl World {
             is_training_over: false,
             watches: Vec::new(),
             history: History::default(),
+            attempts: Attempts::default(),
             writes: 0,
             version: 0,
             is_traced,
@@ -251,7 +254,14 @@ impl World {
                 return refused(RefusalCause::Quota);
             }
             (Verb::Create(recipe), None) => {
-                self.add_pod(Pod::new(serde_json::from_value(recipe.build()).expect("our pods can be read")))
+                let body = recipe.build();
+                let mut words = body["spec"]["containers"][0]["command"].as_array().into_iter().flatten();
+                let first_attempt =
+                    words.find_map(|word| word.as_str()?.strip_prefix("--attempt=")?.parse().ok());
+                self.add_pod(Pod {
+                    first_attempt,
+                    ..Pod::new(serde_json::from_value(body).expect("our pods can be read"))
+                })
             }
             (Verb::Delete { version: Some(version), .. }, Some(pod))
                 if **version != pod.object.metadata.resource_version => {}

@@ -1,0 +1,100 @@
+//! The invariants of a job that restarts in place. They speak of processes, where the others speak of pods.
+
+use training_api::{JobStatus, condition};
+
+use super::supervisor::living;
+use crate::world::World;
+
+/// What really happened to the programs: pods by name, each with an attempt.
+#[derive(Default)]
+pub(crate) struct Attempts {
+    pub(crate) failed: Vec<(String, i32)>,
+    pub(crate) finished: Vec<(String, i32)>,
+    pub(crate) starts_in_place: usize,
+    pub(crate) is_operator_cut_off: bool,
+    /// No fault of this seed keeps a report from the operator for long.
+    pub(crate) are_links_sound: bool,
+    /// Numbers of attempts may repeat after that.
+    pub(crate) was_erased: bool,
+}
+
+fn may_be_stale(world: &World) -> bool {
+    world.watches.len() > 1 || world.history.has_had_two_operators || world.attempts.was_erased
+}
+
+pub(crate) fn process_start(world: &World, name: &str, attempt: i32) {
+    world.trace(|| format!("{name} starts attempt {attempt}"));
+    let other = living(world).find(|(_, it)| it.running().is_some_and(|running| running != attempt));
+    assert!(
+        other.is_none() || may_be_stale(world),
+        "no overlap: {name} starts attempt {attempt} beside {other:?}"
+    );
+    let stored = world.job.status.attempt.unwrap_or(0);
+    assert!(
+        attempt <= stored || may_be_stale(world),
+        "recorded first: attempt {attempt} starts under {stored}"
+    );
+}
+
+pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) {
+    if new.holds(condition::SUCCEEDED).is_some() {
+        let (finished, deciders) =
+            (&world.attempts.finished, world.spec.deciders(world.history.wanted.is_some()));
+        let has_finished =
+            |attempt: &i32| deciders.iter().all(|name| finished.contains(&(name.clone(), *attempt)));
+        assert!(
+            finished.iter().any(|(_, attempt)| has_finished(attempt)) || may_be_stale(world),
+            "true success: {finished:?}"
+        );
+    }
+    let Some(failure) = new.failures.last().filter(|_| new.failures != old.failures && !may_be_stale(world))
+    else {
+        return;
+    };
+    if old.failures.iter().any(|earlier| {
+        (earlier.time, &earlier.pod, earlier.attempt) == (failure.time, &failure.pod, failure.attempt)
+    }) {
+        return;
+    }
+    let spent = new.restarts.unwrap_or(0) - old.restarts.unwrap_or(0);
+    assert!(
+        spent <= 1 && old.failures.last().is_none_or(|last| last.attempt < failure.attempt),
+        "counted once: {new:?}"
+    );
+    let is_harmed = |life: &crate::history::Life| {
+        life.name == failure.pod && (life.harmed_at.is_some() || life.is_excused)
+    };
+    let is_real = world.attempts.failed.contains(&(failure.pod.clone(), failure.attempt))
+        || world.history.lives.iter().any(is_harmed)
+        || failure.reason == "StartupDeadlineExceeded";
+    assert!(
+        is_real || spent == 0 && new.verdict().is_none(),
+        "counted once: nothing happened to account for {failure:?}"
+    );
+    let has_other_cause =
+        world.attempts.failed.iter().any(|(pod, attempt)| *pod != failure.pod && *attempt == failure.attempt);
+    assert!(
+        failure.reason != "LostPeer" || !world.attempts.are_links_sound || !has_other_cause,
+        "first cause: a victim is blamed in {failure:?}"
+    );
+}
+
+pub(crate) fn settled(world: &World) {
+    let status = &world.job.status;
+    let attempts =
+        Vec::from_iter(living(world).map(|(_, it)| (it.conduct.attempt(), it.running().is_some())));
+    let check = |holds: bool, what: &str| assert!(holds, "settles: {what}: {status:?} {attempts:?}");
+    match status.state() {
+        condition::FAILED | condition::SUSPENDED => check(attempts.is_empty(), "supervisors run on"),
+        condition::SUCCEEDED => {
+            check(attempts.iter().all(|(_, is_running)| *is_running), "a supervisor waits for ever")
+        }
+        state => {
+            let succeeded: i32 = status.replica_statuses.values().map(|counts| counts.succeeded).sum();
+            check(state == condition::RUNNING && status.blocked.is_none(), "the state is wrong");
+            check(attempts.len() + succeeded as usize == world.spec.pod_names().len(), "a rank is missing");
+            let is_present = |(attempt, _): &(i32, bool)| Some(*attempt) == status.attempt;
+            check(attempts.iter().all(is_present) || may_be_stale(world), "a rank is in another attempt");
+        }
+    }
+}
