@@ -9,12 +9,12 @@ OLDEST_KUBERNETES := 1.30
 PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
 tool = "$$(e2e/run python -m harness tool $(1))"
 
-.PHONY: help demo test test-full build static image lint audit generate simulate bench bench-recovery
+.PHONY: help demo test test-full build static image lint audit generate simulate bench bench-recovery bench-supervisors
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-demo: build ## Train PyTorch on two real nodes (needs root)
+demo: build ## Train PyTorch on two real nodes, and kill a rank (needs root)
 	@e2e/run python e2e/demo.py
 
 test: build ## Run the Rust tests and the quick end-to-end tests
@@ -44,7 +44,7 @@ lint: ## Check formatting, types and lints in every language, and the dependenci
 	$(call tool,cargo-deny) --locked check licenses bans sources
 	e2e/run ruff format --check
 	e2e/run ruff check
-	e2e/run mypy --config-file e2e/pyproject.toml e2e
+	e2e/run mypy --config-file e2e/pyproject.toml e2e crates/supervisor/python
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.py' ':!*.md' ':!*.snap' | xargs $(call tool,shellcheck)
 	$(call tool,actionlint) -shellcheck $(call tool,shellcheck)
 
@@ -63,3 +63,6 @@ bench: static ## Measure speed and memory; BENCH_FLAGS are passed on
 
 bench-recovery: static ## Measure how long faults stall real PyTorch (needs root)
 	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/recovery_bench.py $(BENCH_FLAGS)
+
+bench-supervisors: static ## Measure a restart in place of 5,000 pods
+	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/supervisors_bench.py $(BENCH_FLAGS)

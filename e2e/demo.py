@@ -1,10 +1,13 @@
-"""Trains examples/pytorch/ddp.yaml on a throwaway cluster of two nodes, with the operator as a pod."""
+"""Trains examples/pytorch/in-place.yaml on a throwaway cluster of two nodes, and kills one of its ranks."""
 
 import os
+import signal
 import sys
 
 from harness import OPERATOR_IMAGE, Cluster, Namespace, OperatorPod, until
-from harness.frameworks import PYTORCH, example
+from harness.faults import await_steps, resilient_job, stall, torchrun_rank_pid
+from harness.frameworks import PYTORCH
+from harness.installs import cli
 from harness.shell import say, step
 
 
@@ -12,18 +15,25 @@ def show(namespace: Namespace, *arguments: str) -> None:
     print(f"\n$ kubectl {' '.join(arguments)}\n{namespace.kubectl(*arguments)}", end="", flush=True)
 
 
+def show_train(namespace: Namespace, *arguments: str) -> None:
+    output = cli(namespace.cluster, *arguments, "--namespace", namespace.name).stdout
+    print(f"\n$ kubectl train {' '.join(arguments)}\n{output}", end="", flush=True)
+
+
 def train(namespace: Namespace) -> None:
-    with step("submitting examples/pytorch/ddp.yaml"):
-        job = namespace.submit(example(namespace, "pytorch/ddp", PYTORCH))
-        job.await_pods(2)
-        until("both pods start", lambda: all(pod["status"]["phase"] != "Pending" for pod in job.pods().values()), 300)
+    with step("submitting examples/pytorch/in-place.yaml"):
+        job = namespace.submit(resilient_job(namespace, steps=120, pause=0.1, name="in-place"))
+        await_steps(job, 45)
     show(namespace, "get", "pods", "--output", "wide")
 
-    print("\n$ kubectl logs --follow ddp-master-0", flush=True)
-    for line in namespace.api.lines(namespace.path("pods", "ddp-master-0/log", follow="true")):
-        print(line, flush=True)
+    rank = torchrun_rank_pid(job, 3)
+    print(f"\n$ kill -9 {rank}    # rank 3", flush=True)
+    last_step, next_step = stall(job, lambda: os.kill(rank, signal.SIGKILL))
     job.await_condition("Succeeded", 120)
-    show(namespace, "get", "pytorchjobs")
+    until("both pods end", lambda: all(pod["status"]["phase"] == "Succeeded" for pod in job.pods().values()))
+    show_train(namespace, "logs", job.name, "--rank", "master", "--attempt", "1")
+    show_train(namespace, "status", job.name)
+    print(f"\nTraining went on in the same pods, and lost {next_step - last_step:.1f} s.")
 
 
 def main() -> None:

@@ -1,74 +1,124 @@
-"""Measures how long three faults in a row stall a checkpointing PyTorch job on two nodes.
+"""Measures how long a lost rank stalls examples/pytorch/in-place.yaml on two nodes, under each way to restart it.
 
-Our operator restarts the job as a whole. With UPSTREAM_BINARY and UPSTREAM_MANIFESTS set, the Go operator runs
-the same job with `restartPolicy: OnFailure`, which is the nearest it has.
+With UPSTREAM_BINARY and UPSTREAM_MANIFESTS set, the Go operator runs the same job with `restartPolicy: OnFailure`,
+which is the nearest it has.
 """
 
 import argparse
-import itertools
 import os
+import signal
 import statistics
+import subprocess
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
-from harness import OPERATOR_IMAGE, Cluster, Job, Namespace, Object, OperatorPod, images, replica_specs, until
-from harness.faults import WORKER, await_steps, kill, last_checkpoint, resilient_job
+from bench.meters import cpu_seconds, memory_mb
+from harness import (
+    OPERATOR_IMAGE,
+    ROOT,
+    Cluster,
+    Namespace,
+    Object,
+    OperatorPod,
+    free_port,
+    images,
+    replica_specs,
+    until,
+)
+from harness.faults import await_steps, evict, last_checkpoint, resilient_job, stall, torchrun_rank_pid
+from harness.frameworks import PYTORCH
 from harness.shell import say, step
 
-FAULTS: list[tuple[str, Callable[[Job], object]]] = [
-    ("kill -9", lambda job: kill(job, WORKER)),
-    ("deleted pod", lambda job: job.namespace.delete("pods", WORKER)),
-    ("kill -9", lambda job: kill(job, WORKER)),
-]
-# A step takes a tenth of this, so a longer silence is a stall.
-SILENCE_SECONDS = 1.0
+PRELOADED, IN_PLACE, RECREATE, UPSTREAM = "In place, preloaded", "In place", "Recreate", "Upstream"
+WORKER = "in-place-worker-0"
+MEASURES = {
+    "stall": ("**From the last step to the next**", "s"),
+    "decision": ("Until the restart is stored", "s"),
+    "pods": ("From there until every pod may start its program", "s"),
+    "program": ("From there until the first step", "s"),
+    "first": ("From submitting the job to its first step", "s"),
+    "memory": ("The supervisor's memory", "MB"),
+    "cpu": ("The supervisor's share of a core", "%"),
+}
+HEALTHY_SECONDS = 5
 WAIT_IMAGE = "e2e.test/wait:1"
 # The Go operator's wait trusts nslookup's exit code, which today's busybox sets if any search domain misses.
 NSLOOKUP = b'#!/bin/sh\nbusybox nslookup "$1" | grep -q ^Name:\n'
 
 
-def stall(job: Job, fault: Callable[[Job], object]) -> float:
-    """Seconds from the last step before the fault took effect to the first step after it."""
-    checkpoints = [last_checkpoint(job)]
-    fault(job)
-
-    def resumed() -> float | None:
-        checkpoints.append(last_checkpoint(job))
-        silence = checkpoints[-1] - checkpoints[-2]
-        return silence if silence > SILENCE_SECONDS else None
-
-    return until("training resumes", resumed, 900)
-
-
-def record(events: Iterator[Object], into: list[tuple[str, float]]) -> None:
-    for event in events:
-        if event["type"] in ("ADDED", "DELETED"):
-            into.append((event["type"], time.monotonic()))
-
-
-def measure(cluster: Cluster, whole_job: bool, healthy_seconds: float) -> tuple[list[float], list[float]]:
-    """The three stalls, and each gap from the last old pod's removal to the first new pod's creation."""
-    namespace = Namespace(cluster)
-    body = resilient_job(namespace, steps=1_000_000, pause=0.1)
-    if not whole_job:
+def job_for(contender: str, namespace: Namespace) -> Object:
+    body = resilient_job(namespace, steps=1_000_000, pause=0.1, name="in-place")
+    policy = body["spec"]["runPolicy"]
+    if contender != PRELOADED:
+        del policy["supervisor"]
+    if contender == RECREATE:
+        policy["failurePolicy"].update(restartStrategy="Recreate", restartScope="Job")
+    if contender == UPSTREAM:
         del body["spec"]["runPolicy"]
         for spec in replica_specs(body).values():
             spec["restartPolicy"] = "OnFailure"
-    events: list[tuple[str, float]] = []
-    threading.Thread(target=record, args=[namespace.api.watch(namespace.path("pods")), events], daemon=True).start()
+    return body
+
+
+def note_phases(changes: Iterator[Object], times: dict[str, float]) -> None:
+    """When the restart is stored, and when the job's status first shows that every pod runs or may run it."""
+    for change in changes:
+        status = change["object"].get("status") or {}
+        if status.get("attempt"):
+            times.setdefault("decided", time.time())
+            in_place = status["tracking"].get("inPlace")
+            if in_place["step"] == "Training" if in_place else status["ready"] == "2/2":
+                times.setdefault("started", time.time())
+
+
+def measure(cluster: Cluster, contender: str, fault: str) -> dict[str, float]:
+    namespace = Namespace(cluster)
+    body, times = job_for(contender, namespace), dict[str, float]()
+    changes = namespace.api.watch(namespace.path("pytorchjobs"))
+    threading.Thread(target=note_phases, args=[changes, times], daemon=True).start()
+    submitted = time.time()
     job = namespace.submit(body)
-    stalls = []
-    for name, fault in FAULTS:
-        await_steps(job, 10)
-        time.sleep(healthy_seconds)
-        with step(f"recovering from: {name}"):
-            stalls.append(stall(job, fault))
-    pairs = itertools.pairwise(list(events))
-    gaps = [added - deleted for (old, deleted), (new, added) in pairs if (old, new) == ("DELETED", "ADDED")]
-    namespace.close()
-    return stalls, gaps
+    figures = {"first": until("the first step", lambda: last_checkpoint(job), 300) - submitted}
+    await_steps(job, 5)
+    first_process = cluster.container_pid(namespace.name, WORKER)
+    cpu_before = cpu_seconds(first_process)
+    time.sleep(HEALTHY_SECONDS)
+    if contender in (PRELOADED, IN_PLACE):
+        figures["cpu"] = (cpu_seconds(first_process) - cpu_before) / HEALTHY_SECONDS * 100
+        figures["memory"] = memory_mb(first_process, peak=True)
+
+    rank = torchrun_rank_pid(job, 3)
+    faults = {"kill": lambda: os.kill(rank, signal.SIGKILL), "evict": lambda: evict(job, WORKER)}
+    last_step, next_step = stall(job, faults[fault])
+    figures["stall"] = next_step - last_step
+    if contender != UPSTREAM:
+        until("the job runs again", lambda: "started" in times)
+        decided, started = times["decided"], times["started"]
+        figures.update(decision=decided - last_step, pods=started - decided, program=next_step - started)
+    job.delete()
+    until("the pods have gone", lambda: not job.pods(), 90)
+    return figures
+
+
+def own_cold_start() -> float:
+    """From starting two torchruns of two ranks on this machine, with no cluster around them, to the first step."""
+    prefix, port = PYTORCH.install(), free_port()
+    env = {"PATH": f"{prefix}/bin:/bin", "OMP_NUM_THREADS": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint, began = Path(folder) / "latest", time.time()
+        launcher = ["torchrun", "--nnodes=2", "--nproc-per-node=2", f"--master-port={port}"]
+        program = [str(ROOT / "examples/pytorch/train.py"), "--steps=1", f"--checkpoint={checkpoint}"]
+        nodes = [
+            subprocess.Popen([*launcher, f"--node-rank={node}", *program], env=env, stdout=subprocess.DEVNULL)
+            for node in range(2)
+        ]
+        if any(node.wait(300) for node in nodes):
+            raise RuntimeError("the example failed outside the cluster")
+        return checkpoint.stat().st_mtime - began
 
 
 def deploy_upstream(cluster: Cluster) -> None:
@@ -88,28 +138,40 @@ def deploy_ours(cluster: Cluster) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="the table gives medians over this many jobs")
-    parser.add_argument("--healthy-seconds", type=float, default=10, help="training time before each fault")
-    parser.add_argument("--only", choices=["ours", "upstream"])
+    parser.add_argument("--runs", type=int, default=5, help="the table gives medians over this many jobs")
+    parser.add_argument(
+        "--fault", choices=["kill", "evict"], default="kill", help="kill -9 for a rank, or its pod's eviction"
+    )
+    parser.add_argument("--only", action="append", choices=[PRELOADED, IN_PLACE, RECREATE, UPSTREAM])
     options = parser.parse_args()
-    operators = {"ours": deploy_ours, "upstream": deploy_upstream}
-    if not (os.environ.get("UPSTREAM_BINARY") and os.environ.get("UPSTREAM_MANIFESTS")):
+    chosen = options.only or [PRELOADED, IN_PLACE, RECREATE, UPSTREAM]
+    if UPSTREAM in chosen and not (os.environ.get("UPSTREAM_BINARY") and os.environ.get("UPSTREAM_MANIFESTS")):
         say("UPSTREAM WAS NOT MEASURED: set UPSTREAM_BINARY and UPSTREAM_MANIFESTS")
-        del operators["upstream"]
+        chosen.remove(UPSTREAM)
 
-    table = [["Operator", *(name for name, _ in FAULTS), "Total", "Longest gap between pods"]]
-    table.append(["---"] * len(table[0]))
-    for name, deploy in operators.items():
-        if options.only not in (None, name):
+    runs, cold_starts = defaultdict[str, list[dict[str, float]]](list), []
+    for deploy, is_upstream in ((deploy_ours, False), (deploy_upstream, True)):
+        contenders = [name for name in chosen if (name == UPSTREAM) == is_upstream]
+        if not contenders:
             continue
         with Cluster(nodes=2) as cluster:
             deploy(cluster)
-            runs = [measure(cluster, name == "ours", options.healthy_seconds) for _ in range(options.runs)]
-        columns = zip(*([*stalls, sum(stalls)] for stalls, _ in runs), strict=True)
-        longest_gap = max(gap for _, gaps in runs for gap in gaps)
-        table.append([name, *(f"{statistics.median(each):.1f} s" for each in columns), f"{longest_gap * 1000:.0f} ms"])
-    for row in table:
-        print(f"| {' | '.join(row)} |")
+            for _ in range(options.runs):
+                cold_starts += [own_cold_start()] if IN_PLACE in contenders else []
+                for name in contenders:
+                    with step(f"measuring: {name}"):
+                        runs[name].append(measure(cluster, name, options.fault))
+                    say(f"    {runs[name][-1]['stall']:.2f} s")
+
+    def cell(name: str, key: str, unit: str) -> str:
+        figures = [run[key] for run in runs[name] if key in run]
+        return f"{statistics.median(figures):.{2 if unit == 's' else 1}f} {unit}" if figures else ""
+
+    print(f"| | {' | '.join(runs)} |\n| --- |{' --: |' * len(runs)}")
+    for key, (title, unit) in MEASURES.items():
+        print(f"| {title} | {' | '.join(cell(name, key, unit) for name in runs)} |")
+    if cold_starts:
+        print(f"\nThe program's own cold start takes {statistics.median(cold_starts):.2f} s.")
 
 
 if __name__ == "__main__":
