@@ -43,14 +43,15 @@ def with_long_first_attempt(script, indent, step):
     return before + "".join(f"\n{indent}{line}" for line in loop) + result + after
 
 
-def kill_a_rank(owl, pod, *variables):
+def kill_a_rank(owl, pod, *variables, replaced=()):
     """Returns the failure on record once the job has succeeded in the same pods."""
     until("the first attempt trains", lambda: "a step is done" in owl.namespace.logs(pod), 300)
     pods = owl.uids()
     os.kill(program_pid(owl, pod, *variables), signal.SIGKILL)
     owl.await_condition("Succeeded", 300)
     (failure,) = owl.status()["failures"]
-    assert (failure["pod"], failure["exitCode"], owl.status()["attempt"], owl.uids()) == (pod, 137, 1, pods)
+    assert (failure["pod"], failure["exitCode"], owl.status()["attempt"]) == (pod, 137, 1)
+    assert {name for name, uid in owl.uids().items() if uid != pods[name]} <= set(replaced)
     return failure
 
 
@@ -66,8 +67,10 @@ def test_a_framework_survives_a_killed_rank(node_ns, name):
         if main["command"][0] == "sh":
             main["command"] = ["python", f"/code/{script}"]
     owl = node_ns.submit(body)
+    # The tracker cannot listen again within a minute of a connection that it closed.
+    replaced = ["boost-master-0"] if name == "xgboost" else []
     is_launched = name == "paddle"
-    failure = kill_a_rank(owl, f"{owl.name}-worker-1", *["PADDLE_LOCAL_RANK=0"] * is_launched)
+    failure = kill_a_rank(owl, f"{owl.name}-worker-1", *["PADDLE_LOCAL_RANK=0"] * is_launched, replaced=replaced)
     assert ("rank" in failure) == is_launched
     until("every rank reports", lambda: {rank: it for rank, (_, it) in results(owl).items()} == expected)
 

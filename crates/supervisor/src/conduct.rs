@@ -167,6 +167,7 @@ impl Conduct {
             phase,
             failure: self.failure.as_ref().map(|(failure, _)| failure.clone()),
             failure_age_millis: age.as_millis().try_into().unwrap_or(u32::MAX),
+            port_lingers: false,
         }
     }
 

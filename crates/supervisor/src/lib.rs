@@ -14,6 +14,7 @@ mod link;
 mod lookup;
 mod memory;
 mod notes;
+mod port;
 mod processes;
 mod program;
 mod ranks;
@@ -44,6 +45,9 @@ pub struct Args {
     /// The attempt to start at once
     #[arg(long)]
     attempt: i32,
+    /// The port on which the program may listen for its peers
+    #[arg(long)]
+    port: Option<u16>,
     /// After the program ends, wait for the operator to restart it
     #[arg(long)]
     in_place: bool,

@@ -19,7 +19,7 @@ use crate::link::{Dated, Link};
 use crate::notes::{self, Note};
 use crate::processes::{self, Sweep};
 use crate::ranks::Ranks;
-use crate::{Args, Conduct, Next, lookup, memory, program};
+use crate::{Args, Conduct, Next, lookup, memory, port, program};
 
 const KILLED: i32 = 137;
 
@@ -46,6 +46,7 @@ struct Attempt {
     warm: HashSet<i32>,
     sweep: Option<Sweep>,
     memory_kills_before: u64,
+    port_lingers: bool,
 }
 
 pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
@@ -197,6 +198,7 @@ impl Supervisor {
             let Attempt { sweep, ranks, warm, .. } = &mut self.attempt;
             next_look = sweep.get_or_insert_with(|| Sweep::new(ranks.launcher_pids())).advance(warm);
             if next_look.is_none() {
+                self.attempt.port_lingers = self.args.port.is_some_and(port::lingers);
                 self.conduct.stopped();
             }
         }
@@ -208,7 +210,8 @@ impl Supervisor {
     }
 
     fn publish(&self, reports: &watch::Sender<Dated>) {
-        let report = self.conduct.report(self.born.elapsed());
+        let report =
+            Report { port_lingers: self.attempt.port_lingers, ..self.conduct.report(self.born.elapsed()) };
         reports.send_if_modified(|known| {
             let is_news =
                 Report { failure_age_millis: known.0.failure_age_millis, ..report.clone() } != known.0;

@@ -53,6 +53,9 @@ pub struct Report {
     /// How long ago the failure was. An age needs no two clocks to agree.
     #[serde(default)]
     pub failure_age_millis: u32,
+    /// Closed connections keep any program in this pod from listening on the job's port, for up to a minute.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub port_lingers: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -139,6 +142,9 @@ mod tests {
         }
         round_trip::<Reply>(
             r#"{"order":{"epoch":0,"attempt":1,"step":"Run","newcomers":[{"name":"a","address":"10.0.0.1"}]}}"#,
+        );
+        round_trip::<Report>(
+            r#"{"attempt":0,"heard":1,"phase":"Stopped","failureAgeMillis":0,"portLingers":true}"#,
         );
         round_trip::<Reply>(r#"{"refusal":"why"}"#);
     }

@@ -65,6 +65,8 @@ impl Builder {
             ("--hide-exceptions", main.is_some_and(|main| !role.shares_log_of(&main.name))),
         ];
         command.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(switch, _)| switch.into()));
+        let port = u16::try_from(job.port(role)).ok().filter(|_| job.policy.restarts_in_place());
+        command.extend(port.map(|port| format!("--port={port}")));
         command.extend(job.policy.preload().iter().map(|module| format!("--preload={module}")));
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
         command.extend(path.map(|path| format!("--termination-message={path}")));

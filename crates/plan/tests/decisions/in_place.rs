@@ -50,7 +50,7 @@ impl Scene {
     fn tell(&mut self, pod: &str, phase: supervision::Phase, failure: Option<ProcessFailure>) {
         let (attempt, heard) = (self.status.attempt.unwrap_or(0), self.order().1);
         let (report, uid) =
-            (Report { attempt, heard, phase, failure, failure_age_millis: 0 }, self.pod(pod).uid);
+            (Report { attempt, heard, phase, failure, ..Report::default() }, self.pod(pod).uid);
         self.tracker.observed.heard_from(pod, &uid, Some(report), self.now);
         self.settle();
     }
@@ -89,7 +89,7 @@ fn only_a_job_that_asks_gets_the_supervisor() {
     assert_eq!(
         command,
         "/opt/training-supervisor/supervisor agent supervise --operator=training-operator.kubeflow.svc:9444 \
-         --kind=PyTorchJob --job=j --job-uid=job-uid --epoch=0 --attempt=0 --in-place --preload=torch -- torchrun a.py"
+         --kind=PyTorchJob --job=j --job-uid=job-uid --epoch=0 --attempt=0 --in-place --port=23456 --preload=torch -- torchrun a.py"
     );
     let init = Vec::from_iter(
         worker["spec"]["initContainers"].as_array().unwrap().iter().map(|it| text(&it["name"])),
@@ -304,4 +304,16 @@ fn pods_get_a_new_certificate_and_time_to_find_a_new_operator() {
     assert_eq!(scene.status.attempt, Some(0));
     scene.wait(1);
     assert_eq!(scene.deleted(), [SECOND]);
+}
+
+#[test]
+fn a_pod_whose_port_lingers_is_replaced() {
+    let mut scene = start(in_place());
+    scene.fail_and_stop(&[(FIRST, failure(Cause::Signal, 1, 137)), (SECOND, None)]);
+    let report =
+        Report { heard: 1, phase: supervision::Phase::Stopped, port_lingers: true, ..Report::default() };
+    let uid = scene.pod(MASTER).uid;
+    scene.tracker.observed.heard_from(MASTER, &uid, Some(report), scene.now);
+    scene.settle();
+    assert_eq!((scene.deleted(), scene.blamed().0), (vec![MASTER.to_string()], FIRST));
 }

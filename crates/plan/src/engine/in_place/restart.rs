@@ -10,6 +10,7 @@ use crate::engine::replicas::{ReplicaTable, Standing};
 use crate::engine::rules::Reaction;
 use crate::engine::{Verdict, backoff, failures};
 use crate::model::{Event, Failure, Replica};
+use crate::observed::Pod;
 
 /// After this many attempts in a row that failed within a minute, something in the pods may be the cause.
 const QUICK_FAILURES_BEFORE_RECREATING: i32 = 3;
@@ -64,7 +65,7 @@ pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
     None
 }
 
-/// Those whose pods are dead, have run out of memory, or are not known to have stopped.
+/// Those whose pods are dead, have run out of memory, cannot listen again yet, or are not known to have stopped.
 fn unfit_replicas(pass: &mut Pass, replicas: &ReplicaTable, incidents: &[Incident]) -> Vec<Replica> {
     if let Some((_, pod)) = replicas.live().find(|(_, pod)| pod.started && pod.report().is_none()) {
         let message = format!(
@@ -74,8 +75,10 @@ fn unfit_replicas(pass: &mut Pass, replicas: &ReplicaTable, incidents: &[Inciden
         pass.notices.push(Event::warning("SupervisorUnreachable", message));
     }
     let out_of_memory = Vec::from_iter(incidents.iter().filter(|it| it.cause == Some(Cause::OutOfMemory)));
+    let can_run_again =
+        |pod: &Pod| stopping::has_stopped(pass, pod) && pod.report().is_some_and(|it| !it.port_lingers);
     let is_fit = |replica: &Replica| {
-        matches!(replicas.standing(*replica), Standing::Live(pod) if stopping::has_stopped(pass, pod))
+        matches!(replicas.standing(*replica), Standing::Live(pod) if can_run_again(pod))
             && !out_of_memory.iter().any(|incident| incident.replica == *replica)
     };
     pass.job.replicas().filter(|replica| !is_fit(replica)).collect()
