@@ -58,6 +58,7 @@ class Framework:
 
 
 PYTORCH = Framework("pytorch", conda=["pytorch-cpu=2.14", "numpy"])
+TRANSFORMERS = Framework("transformers", conda=["python=3.13", *PYTORCH.conda], pip=["transformers==5.*", "accelerate"])
 TENSORFLOW = Framework("tensorflow", conda=_WHEEL_LIBRARIES, pip=["tensorflow-cpu==2.22.*"])
 XGBOOST = Framework("xgboost", conda=_WHEEL_LIBRARIES, pip=["xgboost-cpu==3.2.*"])
 JAX = Framework("jax", conda=_WHEEL_LIBRARIES, pip=["jax==0.10.*"])

@@ -68,10 +68,6 @@ class StandIn:
                 return order
         raise AssertionError(f"in place of {step} {attempt} came {reply}")
 
-    def close(self) -> None:
-        self._lines.close()
-        self.socket.close()
-
 
 def install(home: Path) -> Path:
     home.mkdir(parents=True, exist_ok=True)

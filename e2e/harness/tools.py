@@ -74,7 +74,8 @@ def environment(name: str, *, conda: Sequence[str] = (), pip: Sequence[str] = ()
     """The prefix of an environment with these conda-forge and PyPI packages; `pip` brings its own Python."""
 
     def install(prefix: Path) -> None:
-        packages = [*conda, *(["python=3.12", "pip"] if pip else [])]
+        python = [] if any(package.startswith("python=") for package in conda) else ["python=3.12"]
+        packages = [*conda, *([*python, "pip"] if pip else [])]
         channel = ["--override-channels", "--channel", "conda-forge"]
         run("micromamba", "create", "--yes", "--prefix", prefix, *channel, *packages)
         if pip:

@@ -75,6 +75,11 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     }
     let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
     let follower = Follower::with_pods(&cluster, job).await?;
+    if let Some(attempt) = args.attempt.filter(|_| reads_pods && !follower.has_pods_in_view)
+        && kept::print(&cluster, &follower.job, attempt.into(), args, &[]).await?
+    {
+        return Ok(ExitCode::SUCCESS);
+    }
     anyhow::ensure!(
         follower.has_pods_in_view,
         "you may not list the pods of namespace {}",

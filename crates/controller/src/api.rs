@@ -120,24 +120,14 @@ impl Api {
         self.send_object(method, path, BRIEF, body).await.map(drop)
     }
 
-    /// Returns the object as it is stored.
-    pub(crate) async fn replace<T: DeserializeOwned>(
+    /// Like [`Api::write`], and returns the object as the server has it.
+    pub(crate) async fn exchange<T: DeserializeOwned>(
         &self,
+        method: Method,
         path: &str,
         body: impl Serialize,
     ) -> Result<T, ApiError> {
-        serde_json::from_slice(&self.send_object(Method::PUT, path, JSON, body).await?)
-            .map_err(ApiError::other)
-    }
-
-    /// Posts a review, and returns it with its answer.
-    pub(crate) async fn ask<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: impl Serialize,
-    ) -> Result<T, ApiError> {
-        serde_json::from_slice(&self.send_object(Method::POST, path, JSON, body).await?)
-            .map_err(ApiError::other)
+        serde_json::from_slice(&self.send_object(method, path, JSON, body).await?).map_err(ApiError::other)
     }
 
     /// The server drops unknown fields either way, and is quicker when it need not list them.

@@ -73,7 +73,7 @@ async fn store(
         "status": write.change.status,
     });
     let path = key.path(Resource::Job, &key.name) + "/status";
-    Box::pin(context.api.replace(&path, body)).await
+    Box::pin(context.api.exchange(http::Method::PUT, &path, body)).await
 }
 
 /// A pod that the watch does not show may only have lost its labels, or be another operator's new one.

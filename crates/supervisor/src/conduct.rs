@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use training_api::supervision::{Cause, Order, Phase, ProcessFailure, Report, Step, WAIT_FOR_CAUSE_SECONDS};
 
+use crate::TERMINATED;
+
 /// After this long without a word from an operator, the supervisor acts as if there were none.
 const PATIENCE: Duration = Duration::from_secs(60);
 const WAIT_FOR_CAUSE: Duration = Duration::from_secs(WAIT_FOR_CAUSE_SECONDS);
-const TERMINATED: i32 = 143;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {

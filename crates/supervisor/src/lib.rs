@@ -28,6 +28,10 @@ pub use install::install;
 pub use lookup::print_addresses;
 pub use run::supervise;
 
+/// The exit codes of a process that SIGKILL and SIGTERM ended.
+const KILLED: i32 = 137;
+const TERMINATED: i32 = 143;
+
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
     /// The operator's host and port

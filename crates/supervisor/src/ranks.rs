@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use training_api::supervision::{Cause, ProcessFailure};
 
-const KILLED: i32 = 137;
-const TERMINATED: i32 = 143;
+use crate::{KILLED, TERMINATED};
+
 /// However JSON escapes it, a report stays within its limit.
 const EXCEPTION_BYTES: usize = 2000;
 

@@ -19,9 +19,7 @@ use crate::link::{Dated, Link};
 use crate::notes::{self, Note};
 use crate::processes::{self, Sweep};
 use crate::ranks::Ranks;
-use crate::{Args, Conduct, Next, lookup, memory, port, program};
-
-const KILLED: i32 = 137;
+use crate::{Args, Conduct, KILLED, Next, lookup, memory, port, program};
 
 struct Supervisor {
     args: Args,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// What programs print when it was another rank that failed.
-const LOST_PEER: [&str; 16] = [
+const LOST_PEER: [&str; 18] = [
     "Connection closed by peer",
     "Connection reset by peer",
     "Connection reset by remote",
@@ -19,7 +19,9 @@ const LOST_PEER: [&str; 16] = [
     "failed to connect to all addresses",
     "Collective ops is aborted",
     "CoordinationServiceError",
-    "[xgboost] Failed to run ring",
+    "Ring scatter reduce failed",
+    "Ring allgather failed",
+    "Poll hung up on",
 ];
 
 /// The likeliest first cause comes first.

@@ -63,7 +63,7 @@ pub(super) async fn identify(port: &Port, hello: &Hello) -> Result<Speaker, Stri
     let review: Value = port
         .context
         .api
-        .ask(&path, question)
+        .exchange(http::Method::POST, &path, question)
         .await
         .map_err(|error| format!("cannot check the token: {error}"))?;
     let status = &review["status"];

@@ -4,7 +4,7 @@ use training_api::supervision::{HOME, IDENTITY};
 
 use crate::build::Settings;
 use crate::build::supervisor::{IDENTITY_VOLUME, NAME};
-use crate::framework::check_injected_container;
+use crate::framework::{check_injected_container, check_injected_volumes};
 use crate::model::{Job, Role};
 use crate::review::Review;
 
@@ -47,7 +47,8 @@ pub(super) fn check(job: &Job, review: &mut Review) {
     }
     for (_, role) in job.roles.iter().enumerate().filter(|(position, _)| job.supervises(*position)) {
         check_command(job, role, review);
-        check_names(job, role, review);
+        check_injected_container(job, role, NAME, review);
+        check_injected_volumes(job, role, &[(NAME, HOME), (IDENTITY_VOLUME, IDENTITY)], review);
     }
 }
 
@@ -80,21 +81,5 @@ fn check_command(job: &Job, role: &Role, review: &mut Review) {
             );
             review.warn(&path, text);
         }
-    }
-}
-
-fn check_names(job: &Job, role: &Role, review: &mut Review) {
-    check_injected_container(job, role, NAME, review);
-    let spec = format!("{}.template.spec", job.path_of(role));
-    for (position, volume) in role.pod.volumes.iter().enumerate() {
-        if [NAME, IDENTITY_VOLUME].contains(&&*volume.name) {
-            let path = format!("{spec}.volumes[{position}].name");
-            review.duplicate(path, &volume.name, "the supervisor has a volume of this name; rename yours");
-        }
-    }
-    let mounts = role.main_container().into_iter().flat_map(|main| main.volume_mounts.iter().enumerate());
-    for (position, mount) in mounts.filter(|(_, mount)| [HOME, IDENTITY].contains(&&*mount.mount_path)) {
-        let path = format!("{spec}.containers[{}].volumeMounts[{position}].mountPath", role.main_position);
-        review.duplicate(path, &mount.mount_path, "the supervisor is mounted there; choose another path");
     }
 }

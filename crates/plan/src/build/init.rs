@@ -121,7 +121,9 @@ pub(super) fn leave_user_to_platform(role: &Role, spec: &mut Value) -> bool {
     if !Maker::new(role, spec).needs_non_root_image {
         return false;
     }
-    let ours = json::list(spec, &["initContainers"]).iter_mut().skip(role.pod.init_containers.len());
+    let is_ours =
+        |container: &&mut Value| container["name"].as_str().and_then(|it| role.container(it)).is_none();
+    let ours = json::list(spec, &["initContainers"]).iter_mut().filter(is_ours);
     let chosen = ours.filter(|container| container["securityContext"]["runAsUser"] == NOBODY);
     chosen.map(|container| json::set(container, &["securityContext", "runAsUser"], Value::Null)).count() > 0
 }

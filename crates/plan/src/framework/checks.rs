@@ -33,6 +33,23 @@ pub(crate) fn check_injected_container(job: &Job, role: &Role, name: &str, revie
     }
 }
 
+/// The operator adds volumes of these names to the role's pods, and mounts them at these paths.
+pub(crate) fn check_injected_volumes(job: &Job, role: &Role, volumes: &[(&str, &str)], review: &mut Review) {
+    let spec = || format!("{}.template.spec", job.path_of(role));
+    for &(name, directory) in volumes {
+        if let Some(position) = role.pod.volumes.iter().position(|volume| volume.name == name) {
+            let path = format!("{}.volumes[{position}].name", spec());
+            review.duplicate(path, name, "the operator adds a volume of this name; rename yours");
+        }
+        let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
+        if let Some(position) = mounts.position(|mount| mount.mount_path == directory) {
+            let path =
+                format!("{}.containers[{}].volumeMounts[{position}].mountPath", spec(), role.main_position);
+            review.duplicate(path, directory, "the operator mounts a volume here; move yours");
+        }
+    }
+}
+
 /// The Service of the last of `replicas` must have a valid name.
 pub(crate) fn check_name_fits(job: &Job, role: &Role, replicas: i32, review: &mut Review) {
     let suffix = format!("-{}-{}", role.label, replicas.saturating_sub(1));

@@ -11,7 +11,7 @@ mod xgboost;
 use std::sync::Arc;
 
 use checks::check_leader;
-pub(crate) use checks::{check_injected_container, check_name_fits};
+pub(crate) use checks::{check_injected_container, check_injected_volumes, check_name_fits};
 use serde::de::DeserializeOwned;
 use training_api::Kind;
 

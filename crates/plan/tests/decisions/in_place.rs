@@ -105,6 +105,16 @@ fn only_a_job_that_asks_gets_the_supervisor() {
 }
 
 #[test]
+fn a_platform_that_assigns_users_leaves_the_users_own_init_container_alone() {
+    let own = json!([{"name": "own", "image": "o", "securityContext": {"runAsUser": 65532}}]);
+    let spec = in_place().with("R.Worker.pod.securityContext.runAsNonRoot", true);
+    let scene = spec.with("R.Worker.pod.initContainers", own).stored(with_agent());
+    let action = scene.plan().actions.find(|action| action.name == FIRST).unwrap();
+    let training_plan::Verb::Create(recipe) = &action.verb else { panic!("{action:?}") };
+    assert_eq!(recipe.build_after("runAsUser: Invalid value: 65532"), None);
+}
+
+#[test]
 fn admission_names_the_field_and_the_cure() {
     let command = |line: &str| in_place().with("R.Master.main.command", json!(["sh", "-c", line]));
     let rule = json!([{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}]);

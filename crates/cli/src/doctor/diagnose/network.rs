@@ -96,14 +96,13 @@ fn has_port(ports: Option<&[NetworkPolicyPort]>, wanted: i32, wanted_name: &str)
     ports.is_none_or(|ports| ports.is_empty() || ports.iter().any(covers))
 }
 
-pub(super) fn open_ingress(operator: &Operator, shell: &Shell) -> String {
-    let spec = json!({"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": operator.setup.port}]}]});
-    add_policy(operator, shell, "allow-webhook", spec)
-}
-
-pub(super) fn open_for_supervisors(operator: &Operator, shell: &Shell, port: i32) -> String {
-    let spec = json!({"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": port}]}]});
-    add_policy(operator, shell, "allow-supervisors", spec)
+pub(super) fn open_ingress(operator: &Operator, shell: &Shell, name: &str, port: i32) -> String {
+    add_policy(
+        operator,
+        shell,
+        name,
+        json!({"policyTypes": ["Ingress"], "ingress": [{"ports": [{"port": port}]}]}),
+    )
 }
 
 pub(super) fn open_egress(operator: &Operator, shell: &Shell) -> String {

@@ -22,7 +22,7 @@ pub(super) fn check(operator: &Operator, shell: &Shell) -> Option<Finding> {
         }
         if let Some(policy) = network::blocking_supervisors(operator, port) {
             let cause = format!("the NetworkPolicy {policy} closes port {port} to job pods");
-            return fault(cause).cure(network::open_for_supervisors(operator, shell, port));
+            return fault(cause).cure(network::open_ingress(operator, shell, "allow-supervisors", port));
         }
         match &operator.supervisor_dial {
             Some(Ok(())) => PATH.ok(format!("port {port} answers")),

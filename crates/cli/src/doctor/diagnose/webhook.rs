@@ -130,7 +130,7 @@ fn policies(operator: &Operator, shell: &Shell) -> Finding {
     let Some(names) = network::blocking_policy(operator) else {
         return check.ok(format!("none closes port {port}"));
     };
-    let cure = network::open_ingress(operator, shell);
+    let cure = network::open_ingress(operator, shell, "allow-webhook", operator.setup.port);
     match &operator.probe {
         _ if is_answered(operator) => {
             check.ok(format!("{names} selects the pods, and the API server gets through"))

@@ -14,6 +14,14 @@ fn write_set(set: &ReplicaSet) -> BTreeMap<String, String> {
     set.roles().map(|(role, indexes)| (role.clone(), indexes.to_string())).collect()
 }
 
+fn read_hash(stored: &str) -> Option<u64> {
+    u64::from_str_radix(stored, 16).ok()
+}
+
+fn write_hash(hash: Option<u64>) -> String {
+    hash.map(|hash| format!("{hash:016x}")).unwrap_or_default()
+}
+
 fn read_stage(status: &JobStatus, tracking: &Tracking) -> Stage {
     if let Some(verdict) = status.verdict() {
         return Stage::Ended(Ending {
@@ -22,7 +30,7 @@ fn read_stage(status: &JobStatus, tracking: &Tracking) -> Stage {
             time: status.completion_time.or(verdict.last_transition_time),
             stops_pods: tracking.stop_pods,
             elastic_role: Some(tracking.remove_unstarted.clone()).filter(|role| !role.is_empty()),
-            spec_hash: u64::from_str_radix(&tracking.spec_hash, 16).ok(),
+            spec_hash: read_hash(&tracking.spec_hash),
         });
     }
     match status.state() {
@@ -98,7 +106,7 @@ fn read_in_place(stored: &api::InPlace) -> InPlace {
         step: stored.step,
         since: stored.since,
         newcomers: read_set(&stored.newcomers),
-        spec_hash: u64::from_str_radix(&stored.spec_hash, 16).ok(),
+        spec_hash: read_hash(&stored.spec_hash),
     }
 }
 
@@ -107,7 +115,7 @@ fn write_in_place(in_place: &InPlace) -> Option<api::InPlace> {
         step: in_place.step,
         since: in_place.since,
         newcomers: write_set(&in_place.newcomers),
-        spec_hash: in_place.spec_hash.map(|hash| format!("{hash:016x}")).unwrap_or_default(),
+        spec_hash: write_hash(in_place.spec_hash),
     })
 }
 
@@ -188,10 +196,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         paused_seconds: state.timing.paused_seconds,
         stop_pods: ending.is_some_and(|ending| ending.stops_pods),
         remove_unstarted: ending.and_then(|ending| ending.elastic_role.clone()).unwrap_or_default(),
-        spec_hash: ending
-            .and_then(|ending| ending.spec_hash)
-            .map(|hash| format!("{hash:016x}"))
-            .unwrap_or_default(),
+        spec_hash: write_hash(ending.and_then(|ending| ending.spec_hash)),
     };
     JobStatus {
         conditions: stored.conditions.clone(),

@@ -9,7 +9,7 @@ use training_api::ServiceMode;
 use training_api::limits::MAX_NAME_LENGTH;
 use training_api::options::MpiOptions;
 
-use super::{Framework, check_injected_container, check_leader};
+use super::{Framework, check_injected_container, check_injected_volumes, check_leader};
 use crate::build::{Builder, Contents, EnvVar, Presence, WantedObject};
 use crate::model::{Description, Job, Replica, Role};
 use crate::review::Review;
@@ -142,19 +142,7 @@ fn check_injections(job: &Job, role: &Role, review: &mut Review) {
         injected.push((KUBECTL_VOLUME, KUBECTL_DIR));
         check_injected_container(job, role, DELIVERY_CONTAINER, review);
     }
-    let spec = || format!("{}.template.spec", job.path_of(role));
-    for (name, directory) in injected {
-        if let Some(position) = role.pod.volumes.iter().position(|volume| volume.name == name) {
-            let path = format!("{}.volumes[{position}].name", spec());
-            review.duplicate(path, name, "the operator adds a volume of this name; rename yours");
-        }
-        let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
-        if let Some(position) = mounts.position(|mount| mount.mount_path == directory) {
-            let path =
-                format!("{}.containers[{}].volumeMounts[{position}].mountPath", spec(), role.main_position);
-            review.duplicate(path, directory, "the operator mounts a volume here; move yours");
-        }
-    }
+    check_injected_volumes(job, role, &injected, review);
 }
 
 /// Only Intel MPI and MPICH have `-f`, and neither reads Open MPI's form.
