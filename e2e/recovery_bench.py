@@ -1,4 +1,5 @@
 """Measures how long a lost rank stalls examples/pytorch/in-place.yaml on two nodes, under each way to restart it.
+Then it runs that job through five different faults, for the share of its time that it spends training.
 
 With UPSTREAM_BINARY and UPSTREAM_MANIFESTS set, the Go operator runs the same job with `restartPolicy: OnFailure`,
 which is the nearest it has.
@@ -31,6 +32,7 @@ from harness import (
 )
 from harness.faults import await_steps, evict, last_checkpoint, resilient_job, stall, torchrun_rank_pid
 from harness.frameworks import PYTORCH
+from harness.mixed_faults import mixed_job, run_through_faults
 from harness.shell import say, step
 
 PRELOADED, IN_PLACE, RECREATE, UPSTREAM = "In place, preloaded", "In place", "Recreate", "Upstream"
@@ -45,13 +47,13 @@ MEASURES = {
     "cpu": ("The supervisor's share of a core", "%"),
 }
 HEALTHY_SECONDS = 5
+SECONDS_BETWEEN_FAULTS = 60
 WAIT_IMAGE = "e2e.test/wait:1"
 # The Go operator's wait trusts nslookup's exit code, which today's busybox sets if any search domain misses.
 NSLOOKUP = b'#!/bin/sh\nbusybox nslookup "$1" | grep -q ^Name:\n'
 
 
-def job_for(contender: str, namespace: Namespace) -> Object:
-    body = resilient_job(namespace, steps=1_000_000, pause=0.1, name="in-place")
+def job_for(contender: str, body: Object) -> Object:
     policy = body["spec"]["runPolicy"]
     if contender != PRELOADED:
         del policy["supervisor"]
@@ -77,7 +79,8 @@ def note_phases(changes: Iterator[Object], times: dict[str, float]) -> None:
 
 def measure(cluster: Cluster, contender: str, fault: str) -> dict[str, float]:
     namespace = Namespace(cluster)
-    body, times = job_for(contender, namespace), dict[str, float]()
+    body = job_for(contender, resilient_job(namespace, steps=1_000_000, pause=0.1, name="in-place"))
+    times = dict[str, float]()
     changes = namespace.api.watch(namespace.path("pytorchjobs"))
     threading.Thread(target=note_phases, args=[changes, times], daemon=True).start()
     submitted = time.time()
@@ -102,6 +105,27 @@ def measure(cluster: Cluster, contender: str, fault: str) -> dict[str, float]:
     job.delete()
     until("the pods have gone", lambda: not job.pods(), 90)
     return figures
+
+
+def measure_mixed(cluster: Cluster, contender: str) -> dict[str, str]:
+    namespace = Namespace(cluster)
+    job = namespace.submit(job_for(contender, mixed_job(namespace)))
+    costs, length = run_through_faults(job, SECONDS_BETWEEN_FAULTS)
+    lost, spent = sum(costs.values()), job.status().get("timeSpent")
+    namespace.close()
+    return {
+        "**Share of the time spent training**": f"{1 - lost / length:.0%}",
+        **{name: f"{seconds:.1f} s" for name, seconds in costs.items()},
+        "Lost in all, by the program's own clock": f"{lost:.0f} s",
+        "Lost in all, by `status.timeSpent`": f"{spent['stalledSeconds'] + spent['recoveringSeconds']} s" if spent else "",
+    }
+
+
+def print_table(columns: dict[str, dict[str, str]]) -> None:
+    print(f"| | {' | '.join(columns)} |\n| --- |{' --: |' * len(columns)}")
+    for title in next(iter(columns.values()), {}):
+        print(f"| {title} | {' | '.join(column[title] for column in columns.values())} |")
+    print()
 
 
 def own_cold_start() -> float:
@@ -150,6 +174,7 @@ def main() -> None:
         chosen.remove(UPSTREAM)
 
     runs, cold_starts = defaultdict[str, list[dict[str, float]]](list), []
+    mixed = dict[str, dict[str, str]]()
     for deploy, is_upstream in ((deploy_ours, False), (deploy_upstream, True)):
         contenders = [name for name in chosen if (name == UPSTREAM) == is_upstream]
         if not contenders:
@@ -162,16 +187,18 @@ def main() -> None:
                     with step(f"measuring: {name}"):
                         runs[name].append(measure(cluster, name, options.fault))
                     say(f"    {runs[name][-1]['stall']:.2f} s")
+            for name in (name for name in contenders if name in (PRELOADED, UPSTREAM)):
+                with step(f"running through five faults: {name}"):
+                    mixed[name] = measure_mixed(cluster, name)
 
     def cell(name: str, key: str, unit: str) -> str:
         figures = [run[key] for run in runs[name] if key in run]
         return f"{statistics.median(figures):.{2 if unit == 's' else 1}f} {unit}" if figures else ""
 
-    print(f"| | {' | '.join(runs)} |\n| --- |{' --: |' * len(runs)}")
-    for key, (title, unit) in MEASURES.items():
-        print(f"| {title} | {' | '.join(cell(name, key, unit) for name in runs)} |")
+    print_table({name: {title: cell(name, key, unit) for key, (title, unit) in MEASURES.items()} for name in runs})
+    print_table(mixed)
     if cold_starts:
-        print(f"\nThe program's own cold start takes {statistics.median(cold_starts):.2f} s.")
+        print(f"The program's own cold start takes {statistics.median(cold_starts):.2f} s.")
 
 
 if __name__ == "__main__":

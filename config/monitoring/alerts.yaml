@@ -69,12 +69,20 @@ spec:
 
         - alert: TrainingJobsBlocked
           # Waiting for room is what a busy cluster is for; the other reasons need a person.
-          expr: sum by (reason) (training_operator_jobs_blocked{reason!~"Unschedulable|WaitingForPodGroup"}) > 0
+          expr: sum by (reason) (training_operator_jobs_blocked{reason!~"Unschedulable|WaitingForPodGroup|Stalled"}) > 0
           for: 30m
           labels: {severity: info}
           annotations:
             summary: Training jobs are blocked by {{ $labels.reason }}.
             description: Their other pods may hold GPUs. `kubectl train list -A` shows which jobs, and why.
+
+        - alert: TrainingJobsStalled
+          expr: sum(training_operator_jobs_blocked{reason="Stalled"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Training jobs hold their GPUs and make no progress.
+            description: "`kubectl train list -A --sort-by lost` shows which jobs, and `status` the rank that hangs."
 
         - alert: TrainingJobsDisrupted
           expr: sum(increase(training_operator_restarts_total{cause="Disruption"}[1h])) > 10

@@ -15,6 +15,9 @@ from .waiting import until
 MASTER, WORKER = "resilient-master-0", "resilient-worker-0"
 # For a job that pauses 0.1 s in each. No restart is as quick.
 LONGEST_STEP_SECONDS = 0.25
+PROGRAMS = Path(__file__).with_name("programs")
+# What these signals make a rank of `faulty_job` do.
+RAISE, SLEEP, SPIN = signal.SIGUSR1, signal.SIGRTMIN, signal.SIGRTMIN + 1
 
 
 def resilient_job(namespace: Namespace, steps: int, pause: float, name: str = "resilient") -> Object:
@@ -24,6 +27,21 @@ def resilient_job(namespace: Namespace, steps: int, pause: float, name: str = "r
     for pod in pod_specs(body).values():
         pod["containers"][0]["command"] += [f"--steps={steps}", f"--pause={pause}"]
         pod["tolerations"][0]["tolerationSeconds"] = 1
+    return body
+
+
+def add_program(namespace: Namespace, name: str) -> str:
+    """Puts one of the harness's programs beside those of examples/pytorch, and returns its path in the pods."""
+    namespace.patch("configmaps", "pytorch-code", {"data": {name: (PROGRAMS / name).read_text()}})
+    return f"/code/{name}"
+
+
+def faulty_job(namespace: Namespace, steps: int, pause: float = 0.1) -> Object:
+    """examples/pytorch/in-place.yaml, whose ranks fail on a signal."""
+    body = resilient_job(namespace, steps, pause, "in-place")
+    wrapper = add_program(namespace, "faulty.py")
+    for pod in pod_specs(body).values():
+        pod["containers"][0]["command"].insert(1, wrapper)
     return body
 
 

@@ -4,6 +4,7 @@ A framework is installed on this machine and mounted into pods whose image holds
 """
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +16,8 @@ from .cluster import Cluster
 from .jobs import BUSYBOX, LABEL, Object, pod_specs
 from .manifests import operator_binary, parse
 from .namespace import Namespace
-from .shell import ROOT
-from .tools import environment
+from .shell import ROOT, run
+from .tools import cached, environment
 
 RUNTIME = "e2e.test/runtime:1"
 _C_LIBRARY = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
@@ -87,6 +88,43 @@ def example(namespace: Namespace, name: str, framework: Framework) -> Object:
     for claim in claims:
         _bind(namespace, claim)
     return framework.provide(cluster, job)
+
+
+def with_code(namespace: Namespace, job: Object, **files: str) -> Object:
+    """Gives a job's pods these Python files in their working folder."""
+    code = {f"{name}.py": text for name, text in files.items()}
+    name = f"{job['metadata']['name']}-code"
+    namespace.create("configmaps", {"metadata": {"name": name}, "data": code})
+    for pod in pod_specs(job).values():
+        pod.setdefault("volumes", []).append({"name": "code", "configMap": {"name": name}})
+        pod["containers"][0].update(workingDir="/code", volumeMounts=[{"name": "code", "mountPath": "/code"}])
+    return job
+
+
+def manuals_job(namespace: Namespace, page: str) -> Object:
+    """The first job on a page of the manual, with examples/pytorch/train.py as its program."""
+    assert isinstance(namespace.cluster, Cluster)
+    (job,) = parse(re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[0])
+    job = with_code(namespace, job, train=(ROOT / "examples/pytorch/train.py").read_text())
+    return PYTORCH.provide(namespace.cluster, job)
+
+
+def fine_tuning_job(namespace: Namespace, steps: int) -> Object:
+    """examples/transformers/fine-tune.yaml, with its model downloaded beforehand."""
+    model = "distilbert/distilgpt2"
+
+    def download(folder: Path) -> None:
+        files = ["--include=*.json", "--include=merges.txt", "--include=model.safetensors"]
+        run(TRANSFORMERS.install() / "bin/hf", "download", model, *files, f"--cache-dir={folder}")
+
+    hub, job = str(cached("models", [model], download)), example(namespace, "transformers/fine-tune", TRANSFORMERS)
+    for pod in pod_specs(job).values():
+        main = pod["containers"][0]
+        main["command"][-1] = main["command"][-1].replace("--steps=1000", f"--steps={steps}")
+        main["env"] += [{"name": "HF_HUB_CACHE", "value": hub}, {"name": "HF_HUB_OFFLINE", "value": "1"}]
+        main["volumeMounts"].append({"name": "hub", "mountPath": hub})
+        pod["volumes"].append({"name": "hub", "hostPath": {"path": hub}})
+    return job
 
 
 def start_late(job: Object, replica_type: str, seconds: int) -> Object:

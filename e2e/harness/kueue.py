@@ -4,15 +4,21 @@ import base64
 import json
 import subprocess
 from pathlib import Path
+from typing import Any
 
-from .api import path
-from .control_plane import ControlPlane
+from .api import Api, path
+from .cluster import Cluster
+from .control_plane import API_ADDRESS, ControlPlane
 from .jobs import KINDS, Object
 from .manifests import render
+from .namespace import Job, Namespace
 from .network import free_port
 
 API = "kueue.x-k8s.io/v1beta2"
 NAMESPACE = "kueue-system"
+SERVICE = "kueue-webhook-service"
+METADATA = {"name": SERVICE, "namespace": NAMESPACE}
+LABEL = "kueue.x-k8s.io/"
 # Kueue's MPIJob is another project's.
 QUEUED_KINDS = [kind for kind in KINDS if kind != "MPIJob"]
 
@@ -27,8 +33,16 @@ class Kueue:
         self._certificates = plane.folder / "kueue-certificates"
         self._certificates.mkdir()
         # Its visibility server is left out: an APIService that nothing answers stalls the garbage collector.
-        plane.apply(item for item in render(manifests / "default") if item["kind"] != "APIService")
-        plane.services.add(NAMESPACE, "kueue-webhook-service", self._port)
+        left_out = ("APIService", "Deployment")
+        plane.apply(item for item in render(manifests / "default") if item["kind"] not in left_out)
+        self._host = API_ADDRESS if isinstance(plane, Cluster) else "127.0.0.1"
+        if isinstance(plane, Cluster):
+            plane.api.patch(path("services", NAMESPACE, SERVICE), {"spec": {"selector": None}})
+            ports = plane.api.get(path("services", NAMESPACE, SERVICE))["spec"]["ports"]
+            subset = {"addresses": [{"ip": self._host}], "ports": [{"name": ports[0].get("name"), "port": self._port}]}
+            plane.apply([{"apiVersion": "v1", "kind": "Endpoints", "metadata": METADATA, "subsets": [subset]}])
+        else:
+            plane.services.add(NAMESPACE, SERVICE, self._port)
         self._kubeconfig = plane.write_kubeconfig(plane.token(NAMESPACE, "kueue-controller-manager"), NAMESPACE)
 
     def start(self) -> None:
@@ -49,7 +63,7 @@ class Kueue:
             "kind": "Configuration",
             "health": {"healthProbeBindAddress": f"127.0.0.1:{free_port()}"},
             "metrics": {"bindAddress": "0"},
-            "webhook": {"host": "127.0.0.1", "port": self._port, "certDir": str(self._certificates)},
+            "webhook": {"host": self._host, "port": self._port, "certDir": str(self._certificates)},
             "leaderElection": {"leaderElect": False},
             "featureGates": {"VisibilityOnDemand": False},
             "integrations": {"frameworks": [f"kubeflow.org/{kind.lower()}" for kind in QUEUED_KINDS]},
@@ -65,3 +79,30 @@ class Kueue:
                 (self._certificates / name).write_bytes(base64.b64decode(content))
         flavor = {"apiVersion": API, "kind": "ResourceFlavor", "metadata": {"name": "probe"}}
         return self._plane.api.create(path(f"{API}/resourceflavors", dryRun="All"), flavor)
+
+
+def create(api: Api, kind: str, name: str, namespace: str = "", **fields: Any) -> None:
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    body = {"apiVersion": API, "kind": kind, "metadata": {"name": name}, **fields}
+    api.create(path(f"{API}/{plural}", namespace), body)
+
+
+def add_queue(namespace: Namespace, cpus: int | str) -> None:
+    """The queue `team`, on the flavor `pool`, in which a higher priority preempts."""
+    flavors = [{"name": "pool", "resources": [{"name": "cpu", "nominalQuota": cpus}]}]
+    quota = {
+        "namespaceSelector": {},
+        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}],
+    }
+    create(namespace.api, "ClusterQueue", namespace.name, spec=quota)
+    create(namespace.api, "LocalQueue", "team", namespace.name, spec={"clusterQueue": namespace.name})
+
+
+def workload(job: Job) -> tuple[str | None, set[str]]:
+    """The Workload's UID and its true conditions."""
+    for each in job.namespace.items(f"{API}/workloads").values():
+        if each["metadata"]["ownerReferences"][0]["name"] == job.name:
+            conditions = each.get("status", {}).get("conditions", [])
+            return each["metadata"]["uid"], {entry["type"] for entry in conditions if entry["status"] == "True"}
+    return None, set()

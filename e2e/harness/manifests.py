@@ -77,6 +77,14 @@ class OperatorPod:
             self._flags = flags
             self.await_ready()
 
+    def scale(self, replicas: int) -> None:
+        deployment = path("deployments", OPERATOR_NAMESPACE, OPERATOR_NAME)
+        self._cluster.api.patch(deployment, {"spec": {"replicas": replicas}})
+        if replicas:
+            self.await_ready()
+        else:
+            until("the operator is gone", lambda: not self.pods(), 60)
+
     def await_ready(self) -> None:
         until("the operator's pods are all new and ready", self._rolled_out, 180)
 

@@ -98,6 +98,18 @@ tests:
           - value: 1
             labels: ALERTS{alertstate="firing", alertname="TrainingJobsBlocked", reason="ImagePull", severity="info"}
 
+  - name: one job hangs for a moment, and another for good
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="Stalled"}', values: 1x2 0x10 1x60}
+    promql_expr_test:
+      - {eval_time: 10m, expr: *firing, exp_samples: []}
+      - eval_time: 60m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingJobsStalled", severity="warning"}'}
+
   - name: users' programs crash all along, and then nodes begin to go
     interval: 1m
     input_series:

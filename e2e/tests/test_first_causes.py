@@ -6,7 +6,7 @@ import pytest
 
 from harness import free_port, job, pod_specs, until
 from harness.control_plane import API_ADDRESS
-from harness.frameworks import PYTORCH
+from harness.frameworks import PYTORCH, with_code
 from harness.installs import cli
 from harness.manifests import parse
 from harness.shell import ROOT
@@ -80,11 +80,7 @@ raise ValueError("the data set is empty")
 def test_the_manuals_example_stops_when_its_program_gives_up(cluster, node_ns):
     (body,) = parse(re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/failures.md").read_text(), re.DOTALL)[0])
     body["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"] = 2
-    node_ns.create("configmaps", {"metadata": {"name": "code"}, "data": {"train.py": GIVES_UP}})
-    pod = pod_specs(body)["Worker"]
-    pod["volumes"] = [{"name": "code", "configMap": {"name": "code"}}]
-    pod["containers"][0].update(workingDir="/code", volumeMounts=[{"name": "code", "mountPath": "/code"}])
-    owl = node_ns.submit(PYTORCH.provide(cluster, body))
+    owl = node_ns.submit(PYTORCH.provide(cluster, with_code(node_ns, body, train=GIVES_UP)))
     assert not node_ns.api.warnings
     owl.await_condition("Failed", 300)
     assert ([failure["exitCode"] for failure in owl.status()["failures"]], owl.status()["restarts"]) == ([1, 42], 1)

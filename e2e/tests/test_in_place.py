@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import OPERATOR_IMAGE, OPERATOR_NAMESPACE, Namespace, path, pod_specs, until
-from harness.faults import await_steps, evict, resilient_job, torchrun_rank_pid
+from harness.faults import await_steps, evict, faulty_job, torchrun_rank_pid
 from harness.installs import cli
 from harness.results import weights
 
@@ -26,15 +26,9 @@ FAULTS = {
 
 
 def in_place_job(ns, *, pause=0.1, shell=False, preload=True):
-    body = resilient_job(ns, STEPS, pause, "in-place")
-    ns.patch(
-        "configmaps",
-        "pytorch-code",
-        {"data": {"faulty.py": (Path(__file__).parent / "programs/faulty.py").read_text()}},
-    )
+    body = faulty_job(ns, STEPS, pause)
     for pod in pod_specs(body).values():
         main = pod["containers"][0]
-        main["command"].insert(1, "/code/faulty.py")
         if shell:
             main["command"] = ["bash", "-c", f"set -e; cd /tmp; {shlex.join(main['command'])} | cat; exit $PIPESTATUS"]
     if not preload:
@@ -187,15 +181,10 @@ def kill_leader(cluster, operator_pod):
     os.kill(cluster.container_pid(OPERATOR_NAMESPACE, leader), signal.SIGKILL)
 
 
-def scale_operator(cluster, operator_pod, replicas):
-    cluster.api.patch(path("deployments", OPERATOR_NAMESPACE, "training-operator"), {"spec": {"replicas": replicas}})
-    operator_pod.await_ready() if replicas else until("the operator is gone", lambda: not operator_pod.pods(), 60)
-
-
 @full
 @pytest.mark.parametrize("replicas", [1, 2], ids=["restarts", "fails-over"])
 def test_the_operator_is_killed_in_mid_restart(cluster, operator_pod, node_ns, undisturbed_weights, replicas):
-    scale_operator(cluster, operator_pod, replicas)
+    operator_pod.scale(replicas)
     try:
         job = train(node_ns, in_place_job(node_ns))
         pods, frozen = job.uids(), cluster.container_pid(node_ns.name, MASTER)
@@ -209,18 +198,18 @@ def test_the_operator_is_killed_in_mid_restart(cluster, operator_pod, node_ns, u
         ends_well(job, undisturbed_weights, restarts=1)
         assert not replaced(job, pods) and len(job.status()["failures"]) == 1
     finally:
-        scale_operator(cluster, operator_pod, 1)
+        operator_pod.scale(1)
 
 
 @full
 def test_training_goes_on_while_the_operator_changes_its_keys(cluster, operator_pod, node_ns, undisturbed_weights):
     job = train(node_ns, in_place_job(node_ns, pause=0.5))
     pods = job.uids()
-    scale_operator(cluster, operator_pod, 0)
+    operator_pod.scale(0)
     for secret in ("training-operator-webhook-cert", "training-operator-supervisor-key"):
         cluster.api.delete(path("secrets", OPERATOR_NAMESPACE, secret))
     await_steps(job, 3)
-    scale_operator(cluster, operator_pod, 1)
+    operator_pod.scale(1)
     await_steps(job, 3)
     strike(job, 0, "raises")
     assert await_attempt(job, 1)["rank"] == 0

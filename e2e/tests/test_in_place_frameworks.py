@@ -1,15 +1,25 @@
 """Every kind survives a killed rank in place, with its real framework. So does a program that is not Python."""
 
 import os
-import re
 import signal
 
 import pytest
 
-from harness import ROOT, Namespace, job, pod_specs, until
+from harness import Namespace, job, pod_specs, until
 from harness.faults import program_pid
-from harness.frameworks import JAX, OPEN_MPI_5, PADDLE, PYTORCH, RUNTIME, TENSORFLOW, XGBOOST, example, runtime
-from harness.manifests import parse
+from harness.frameworks import (
+    JAX,
+    OPEN_MPI_5,
+    PADDLE,
+    PYTORCH,
+    RUNTIME,
+    TENSORFLOW,
+    XGBOOST,
+    example,
+    manuals_job,
+    runtime,
+    with_code,
+)
 from harness.results import results, weights
 from harness.supervisors import IN_PLACE
 
@@ -100,14 +110,10 @@ if attempt == "0":
 
 
 def test_in_an_elastic_job_torchruns_own_restarts_come_first(cluster, node_ns):
-    node_ns.create("configmaps", {"metadata": {"name": "code"}, "data": {"train.py": ELASTIC}})
-    container = {"command": ["torchrun", "/code/train.py"], "volumeMounts": [{"name": "code", "mountPath": "/code"}]}
-    pod = {"volumes": [{"name": "code", "configMap": {"name": "code"}}]}
+    container = {"command": ["torchrun", "train.py"]}
     elastic = {"minReplicas": 1, "maxReplicas": 1, "maxRestarts": 1}
-    body = job(
-        "PyTorchJob", {"Worker": 1}, run=IN_PLACE, container=container, pod=pod, elasticPolicy=elastic, nprocPerNode="1"
-    )
-    owl = node_ns.submit(PYTORCH.provide(cluster, body))
+    body = job("PyTorchJob", {"Worker": 1}, run=IN_PLACE, container=container, elasticPolicy=elastic, nprocPerNode="1")
+    owl = node_ns.submit(PYTORCH.provide(cluster, with_code(node_ns, body, train=ELASTIC)))
     pods = owl.await_pods(1)["owl-worker-0"]["metadata"]["uid"]
     owl.await_condition("Succeeded", 300)
     rounds = [line for line in node_ns.logs("owl-worker-0").splitlines() if line.startswith("attempt")]
@@ -127,16 +133,9 @@ def test_an_mpi_launcher_runs_under_the_supervisor(node_ns):
     assert supervised == [f"{owl.name}-launcher"] and len(results(owl, *supervised)) > 1
 
 
-def test_the_manuals_example(cluster, node_ns):
-    (body,) = parse(re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/supervisor.md").read_text(), re.DOTALL)[0])
-    node_ns.create(
-        "configmaps",
-        {"metadata": {"name": "code"}, "data": {"train.py": (ROOT / "examples/pytorch/train.py").read_text()}},
-    )
-    pod = pod_specs(body)["Worker"]
-    pod["volumes"] = [{"name": "code", "configMap": {"name": "code"}}]
-    pod["containers"][0].update(workingDir="/code", volumeMounts=[{"name": "code", "mountPath": "/code"}])
-    owl = node_ns.submit(PYTORCH.provide(cluster, body))
+@pytest.mark.parametrize("page", ["supervisor.md", "progress.md", "checkpoints.md"])
+def test_the_manuals_example(node_ns, page):
+    owl = node_ns.submit(manuals_job(node_ns, page))
     assert not node_ns.api.warnings
     owl.await_condition("Succeeded", 300)
     assert len(weights(owl)) == 4 and not any("training-supervisor" in node_ns.logs(pod) for pod in owl.pods())

@@ -2,12 +2,11 @@
 
 import pytest
 
-from harness import ApiError, Namespace, Operator, install, job, path, stays, until
+from harness import ApiError, Namespace, Operator, install, job, stays, until
 from harness.jobs import SHAPES
-from harness.kueue import API, QUEUED_KINDS, Kueue
+from harness.kueue import LABEL, QUEUED_KINDS, Kueue, add_queue, create, workload
 
 pytestmark = pytest.mark.full
-LABEL = "kueue.x-k8s.io/"
 
 
 @pytest.fixture(scope="module")
@@ -34,21 +33,8 @@ def ns(kueue, operator, own_control_plane):
     if kueue.process.poll() is not None:
         kueue.start()
     ns = Namespace(own_control_plane)
-    flavors = [{"name": "pool", "resources": [{"name": "cpu", "nominalQuota": 3}]}]
-    quota = {
-        "namespaceSelector": {},
-        "preemption": {"withinClusterQueue": "LowerPriority"},
-        "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}],
-    }
-    create(ns.api, "ClusterQueue", ns.name, spec=quota)
-    create(ns.api, "LocalQueue", "team", ns.name, spec={"clusterQueue": ns.name})
+    add_queue(ns, cpus=3)
     return ns
-
-
-def create(api, kind, name, namespace="", **fields):
-    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
-    body = {"apiVersion": API, "kind": kind, "metadata": {"name": name}, **fields}
-    api.create(path(f"{API}/{plural}", namespace), body)
 
 
 def queued(kind="PyTorchJob", name="owl", priority=None, **options):
@@ -57,15 +43,6 @@ def queued(kind="PyTorchJob", name="owl", priority=None, **options):
         {f"{LABEL}priority-class": priority} if priority else {}
     )
     return body
-
-
-def workload(handle):
-    """The Workload's UID and its true conditions."""
-    for each in handle.namespace.items(f"{API}/workloads").values():
-        if each["metadata"]["ownerReferences"][0]["name"] == handle.name:
-            conditions = each.get("status", {}).get("conditions", [])
-            return each["metadata"]["uid"], {entry["type"] for entry in conditions if entry["status"] == "True"}
-    return None, set()
 
 
 def waits(handle):

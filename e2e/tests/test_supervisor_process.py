@@ -19,26 +19,90 @@ def alone(tmp_path_factory):
     home = tmp_path_factory.mktemp("alone")
     program = install(home)
 
-    def start(*command, **options):
+    def start(*command, flags=(), **options):
         (home / "message").write_text("")
-        flags = ["--operator=127.0.0.1:1", "--kind=JAXJob", "--job=j", "--job-uid=u", "--epoch=0", "--attempt=0"]
+        usual = ["--operator=127.0.0.1:1", "--kind=JAXJob", "--job=j", "--job-uid=u", "--epoch=0", "--attempt=0"]
         files = [f"--identity={home}", f"--termination-message={home / 'message'}"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        return subprocess.Popen([program, "agent", "supervise", *flags, *files, "--", *command], **pipes)
+        return subprocess.Popen([program, "agent", "supervise", *usual, *flags, *files, "--", *command], **pipes)
 
     start.message = (home / "message").read_text
     return start
 
 
-def test_output_and_input_are_the_containers_own_files(alone, tmp_path):
-    """So no speed of writing, and no stalled reader, can make the supervisor matter."""
-    script = "stat -L -c %i /proc/$$/fd/0 /proc/$$/fd/1 /proc/$$/fd/2 > files; cat; printf 'no newline\\r' >&2"
-    process = alone("sh", "-c", script, stdin=subprocess.PIPE, cwd=tmp_path)
-    pipes = [os.fstat(pipe.fileno()).st_ino for pipe in (process.stdin, process.stdout, process.stderr)]
+def test_output_and_input_pass_unchanged(alone):
+    process = alone("sh", "-c", "cat; printf 'no newline\\r' >&2", stdin=subprocess.PIPE)
     data = os.urandom(20 << 20)
     assert process.communicate(data) == (data, b"no newline\r") and process.returncode == 0
-    # The shell's own output is the file while it runs `stat`.
-    assert [int(inode) for inode in (tmp_path / "files").read_text().split()][::2] == pipes[::2]
+
+
+def test_output_to_one_file_keeps_its_order_and_is_not_held_back(alone):
+    script = "for n in 1 2 3 4; do printf $n; printf - >&2; done; cat"
+    process = alone("sh", "-c", script, stdin=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert process.stdout.read(8) == b"1-2-3-4-"
+    assert process.communicate() == (b"", None)
+
+
+def test_a_terminal_stays_one(alone):
+    ours, containers = os.openpty()
+    assert alone("sh", "-c", "test -t 1 && test -t 2 && echo yes", stdout=containers, stderr=containers).wait(20) == 0
+    assert os.read(ours, 100) == b"yes\r\n"
+
+
+POSTS = """
+import json, os, urllib.error, urllib.request
+token = open(os.environ["KUBEFLOW_TRAINER_SERVER_TOKEN"]).read()
+metric = {"name": "loss", "value": "1"}
+for token, status in [
+    (token, {"progressPercentage": 4, "metrics": None, "lastUpdatedTime": "2026-01-01T00:00:00.1+00:00", "new": 1}),
+    ("guess", {}),
+    (token, {"progressPercentage": "half"}),
+    (token, {"metrics": [metric] * 257}),
+    (token, {"padding": "x" * 66_000}),
+]:
+    body, headers = json.dumps({"trainerStatus": status}).encode(), {"Authorization": f"Bearer {token}"}
+    request = urllib.request.Request(os.environ["KUBEFLOW_TRAINER_SERVER_URL"], body, headers)
+    try:
+        print(urllib.request.urlopen(request).status)
+    except urllib.error.HTTPError as refusal:
+        print(refusal.code)
+"""
+
+
+def test_a_post_is_answered_without_an_operator_and_past_a_proxy(alone):
+    env = {"PATH": os.environ["PATH"], "HTTP_PROXY": f"http://127.0.0.1:{free_port()}"}
+    answers, errors = alone(sys.executable, "-c", POSTS, env=env).communicate()
+    assert answers.split() == [b"200", b"401", b"400", b"413", b"413"], errors
+
+
+SAVER = """
+import signal, sys, time
+def save(*_):
+    time.sleep(float(sys.argv[1]))
+    sys.exit(print("saved"))
+signal.signal(signal.SIGUSR1, save)
+print("ready", flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(("seconds", "said"), [(1, b"saved\n"), (600, b"")], ids=["in-time", "too-slow"])
+def test_a_stop_has_the_program_save_past_its_shell_and_is_no_success(alone, seconds, said):
+    script = f'"$0" -c "$1" {seconds}; sleep 1; echo the shell went on'
+    process = alone("sh", "-c", script, sys.executable, SAVER, flags=["--save-timeout=3", "--save-signal=SIGUSR1"])
+    assert process.stdout.readline() == b"ready\n"
+    process.terminate()
+    assert (process.communicate(timeout=30)[0], process.returncode) == (said, 143)
+    assert "was told to stop before it had finished" in alone.message()
+
+
+def test_a_program_that_reuses_our_files_number_gets_no_stack_in_its_own(alone, tmp_path):
+    script = "import os, sys; os.closerange(3, 99); f = open('checkpoint', 'w'); print(f.fileno(), flush=True); input()"
+    process = alone(sys.executable, "-c", script, stdin=subprocess.PIPE, cwd=tmp_path)
+    assert process.stdout.readline() == b"3\n"
+    (stack,) = json.loads(subprocess.check_output([process.args[0], "agent", "stacks"]))
+    process.communicate(b"\n")
+    assert (stack["frames"], (tmp_path / "checkpoint").read_text()) == ([], "")
 
 
 def test_a_signal_reaches_the_program_while_its_log_is_stalled(alone):
@@ -126,7 +190,8 @@ def test_a_preloaded_start_differs_from_a_cold_one_only_in_its_imports(run_local
     assert [start["warm"] for start in cold + warm] == [False, False, True, True]
     assert pod.log().count("importing heavy") == 1 and warm[0]["random"] != warm[1]["random"]
     for start in cold + warm:
-        start["facts"]["env"] = {name: it for name, it in start["facts"]["env"].items() if "SUPERVISOR" not in name}
+        variables = start["facts"]["env"].items()
+        start["facts"]["env"] = {name: it for name, it in variables if "SUPERVISOR" not in name and "URL" not in name}
     assert [start["facts"] for start in warm] == [start["facts"] for start in cold]
     assert [start["facts"]["env"]["TRAINING_ATTEMPT"] for start in warm] == ["0", "1"]
     assert owl.status()["failures"][0]["message"] == "the program was killed by signal 9"

@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import socket
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -19,9 +20,10 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--pause", type=float, default=0, help="seconds to idle in each step, as if the model were large")
 parser.add_argument("--checkpoint", type=Path, help="a file on storage that every rank can read")
+parser.add_argument("--patience", type=int, default=1800, help="seconds for which a rank waits for the others")
 options = parser.parse_args()
 
-dist.init_process_group("gloo")
+dist.init_process_group("gloo", timeout=timedelta(seconds=options.patience))
 rank, ranks = dist.get_rank(), dist.get_world_size()
 
 torch.manual_seed(0)

@@ -12,6 +12,10 @@ mod run_policy;
 mod spec;
 mod status;
 pub mod supervision;
+mod supervisor_policy;
+mod time_spent;
+mod tracking;
+mod trainer_status;
 
 pub use crd::{additions_schema, crd};
 pub use job::{Job, JobMeta};
@@ -19,3 +23,7 @@ pub use kind::{API_VERSION, GROUP, Kind, VERSION};
 pub use run_policy::*;
 pub use spec::{CommonSpec, PodTemplate, Quantity, ReplicaSpec};
 pub use status::*;
+pub use supervisor_policy::*;
+pub use time_spent::{Activity, TimeSpent};
+pub use tracking::*;
+pub use trainer_status::{Metric, TrainerStatus, brief_duration};

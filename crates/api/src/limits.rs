@@ -18,3 +18,7 @@ pub const MAX_REVIEWED_VALUES: usize = 100_000;
 pub const MAX_NAME_LENGTH: usize = 63;
 /// Modules in `supervisor.preload`.
 pub const MAX_PRELOADED: usize = 32;
+/// Characters in `supervisor.stall.progressPattern`.
+pub const MAX_PATTERN_LENGTH: usize = 500;
+/// The memory that it may take once it is compiled.
+pub const MAX_PATTERN_BYTES: usize = 1 << 20;

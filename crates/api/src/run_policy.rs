@@ -6,8 +6,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Quantity;
-use crate::limits::{MAX_EXIT_CODES, MAX_PRELOADED, MAX_RULES};
+use crate::limits::{MAX_EXIT_CODES, MAX_RULES};
+use crate::{Quantity, Supervisor};
 
 pub const MANAGED_BY_US: &str = "kubeflow.org/training-operator";
 pub const MANAGED_BY_MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
@@ -78,13 +78,6 @@ pub struct RunPolicyAdditions {
     pub supervisor: Option<Supervisor>,
 }
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-pub struct Supervisor {
-    /// Python modules that stay imported for the next attempt, as in torch and torch._dynamo.
-    #[schemars(length(max = MAX_PRELOADED), inner(length(max = 200)))]
-    pub preload: Option<Vec<String>>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum RunningWhen {
     Leader,
@@ -124,6 +117,18 @@ pub struct FailurePolicy {
     /// Removes a pod by force this long after its deletion was asked for, if its node is gone or not ready.
     #[schemars(range(min = 0))]
     pub force_delete_after_seconds: Option<i64>,
+    /// Gives up a pod this long after Kubernetes has marked its node as not ready.
+    #[schemars(range(min = 0))]
+    pub node_lost_after_seconds: Option<i64>,
+    /// Whether new pods Prefer (default) or Require other nodes than those in status.avoidedNodes, or Never do.
+    pub avoid_nodes: Option<AvoidNodes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum AvoidNodes {
+    Prefer,
+    Require,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

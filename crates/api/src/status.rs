@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ServiceMode;
+use crate::{TimeSpent, Tracking, TrainerStatus};
 
 /// The condition types. We add none: some clients fail on one that they do not know.
 pub mod condition {
@@ -19,7 +19,7 @@ pub mod condition {
     pub const FAILED: &str = "Failed";
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -69,6 +69,18 @@ pub struct JobStatus {
     /// The first cause of each of the last 10 restarts or failures, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
+    /// The nodes that new pods keep away from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub avoided_nodes: Vec<AvoidedNode>,
+    /// What the program last reported of its progress. It is written at most every 30 seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trainer_status: Option<Box<TrainerStatus>>,
+    /// That in one line, as in 40%, 1h30m left, loss 0.31.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<String>,
+    /// Where the job's time has gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_spent: Option<Box<TimeSpent>>,
     /// The operator's own notes, which let it carry on after a restart. Not for clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracking: Option<Box<Tracking>>,
@@ -114,6 +126,10 @@ impl JobStatus {
         self.ready.clone_from(&known.ready);
         self.blocked.clone_from(&known.blocked);
         self.failures.clone_from(&known.failures);
+        self.avoided_nodes.clone_from(&known.avoided_nodes);
+        self.trainer_status.clone_from(&known.trainer_status);
+        self.progress.clone_from(&known.progress);
+        self.time_spent.clone_from(&known.time_spent);
         self.tracking.clone_from(&known.tracking);
     }
 }
@@ -183,7 +199,7 @@ pub struct ReplicaStatus {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Blocked {
-    /// The cause in a word, such as QuotaExceeded, ImagePull, Unschedulable, CrashLoop or NodeSilent.
+    /// The cause in a word, such as QuotaExceeded, ImagePull, Unschedulable, CrashLoop or Stalled.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// Names the pod and quotes the cause.
@@ -219,7 +235,7 @@ pub struct Failure {
     /// That rank's exit code, or else that container's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
-    /// The cause in a word, such as Error, OOMKilled, Evicted or PodDeleted.
+    /// The cause in a word, such as Error, OOMKilled, Evicted, NodeLost or Stalled.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// The cause in full: the program's exception, or else the end of its log.
@@ -231,105 +247,13 @@ pub struct Failure {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Tracking {
-    /// Advances on suspension and when all pods are recreated. Pods of earlier epochs are removed.
-    pub epoch: i32,
-    /// The number in the default rendezvous id of this epoch's pods.
-    #[serde(skip_serializing_if = "is_default")]
-    pub rendezvous: i32,
-    /// The epoch of pods that carry none, which upstream's operator made.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unstamped_epoch: i32,
-    /// The Service mode that the job started with.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_mode: Option<ServiceMode>,
-    /// For each replica type, the indexes that have a pod. One that is missing has been lost.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub created: BTreeMap<String, String>,
-    /// The UIDs of pods that are accounted for and are being removed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub retired: Vec<String>,
-    /// The UIDs of pods that are being replaced for a changed template, unless they start first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub outdated: Vec<String>,
-    /// When the latest restart of the whole job began.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
-    pub attempt_start_time: Option<Timestamp>,
-    /// Whether every replica of this epoch has started.
-    #[serde(skip_serializing_if = "is_default")]
-    pub all_started: bool,
-    /// No pod is created before this time.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
-    pub restart_time: Option<Timestamp>,
-    /// Restarts in quick succession, which lengthen the delay.
-    #[serde(skip_serializing_if = "is_default")]
-    pub quick_restarts: i32,
-    /// For each replica type, the indexes that were replaced since the delay last changed.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub replaced: BTreeMap<String, String>,
-    /// How restarts in place stand in this epoch.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub in_place: Option<InPlace>,
-    /// How the epoch before this one ended, while its pods can still report.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub previous_epoch: Option<PreviousEpoch>,
-    /// Since when a failure has waited for reports that could change its outcome.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
-    pub awaiting_reports_since: Option<Timestamp>,
-    /// Since when the deadlines have stood still.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Time>")]
-    pub paused_since: Option<Timestamp>,
-    /// How long they stood still before that, since startTime.
-    #[serde(skip_serializing_if = "is_default")]
-    pub paused_seconds: i64,
-    /// Whether the job ended in a way that stops its pods.
-    #[serde(skip_serializing_if = "is_default")]
-    pub stop_pods: bool,
-    /// The replica type whose pods go unless they have started, once an elastic job has succeeded.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub remove_unstarted: String,
-    /// A hash of what ran, once the job has ended.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub spec_hash: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
-pub struct PreviousEpoch {
-    /// For each replica type, the indexes that succeeded in it.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub succeeded: BTreeMap<String, String>,
-    /// Whether the last entry of failures ended it, as opposed to a suspension.
-    pub failed: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct InPlace {
-    /// What the supervisors are to do.
-    pub step: InPlaceStep,
-    /// When that step began.
-    #[serde(skip_serializing_if = "Option::is_none")]
+pub struct AvoidedNode {
+    /// The node's name.
+    pub name: String,
+    /// NodeLost or RepeatedFailures.
+    pub reason: String,
+    /// When it is no longer avoided.
     #[schemars(with = "Option<Time>")]
-    pub since: Option<Timestamp>,
-    /// For each replica type, the indexes that got a new pod for this attempt.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub newcomers: BTreeMap<String, String>,
-    /// A hash of the spec that this epoch's pods started from.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub spec_hash: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum InPlaceStep {
-    #[default]
-    Training,
-    Stopping,
-    Starting,
-    Leaving,
+    pub until: Timestamp,
 }

@@ -2,7 +2,7 @@
 
 use crate::cluster::Target;
 use crate::job::JobName;
-use crate::{doctor, list, logs, render, status, validate, wait};
+use crate::{doctor, list, logs, render, stacks, status, validate, wait};
 
 #[derive(clap::Parser)]
 #[command(name = "training-operator", version, about = "Check, watch and steer training jobs")]
@@ -25,6 +25,8 @@ pub(crate) enum Command {
     Status(status::Args),
     /// Print the logs of a job's ranks
     Logs(logs::Args),
+    /// Print where each rank of a running job is, with equal stacks grouped
+    Stacks(stacks::Args),
     /// Wait for a job to end, and exit with its outcome
     Wait(wait::Args),
     /// Remove a job's pods until it is resumed

@@ -131,6 +131,10 @@ impl Job {
         format!("{active}/{}", self.outline.roles.iter().map(|role| u64::from(role.replicas)).sum::<u64>())
     }
 
+    pub(crate) fn seconds_lost(&self, now: Timestamp) -> Option<i64> {
+        self.status.time_spent.as_ref().map(|spent| spent.lost_seconds(now))
+    }
+
     fn pod_selector(&self) -> String {
         format!(
             "{}={},{}={}",

@@ -9,6 +9,7 @@ mod list;
 mod logs;
 mod manifest;
 mod render;
+mod stacks;
 mod status;
 mod suspend;
 mod terminal;
@@ -71,6 +72,7 @@ fn run(cli: &Cli, program: &str) -> anyhow::Result<ExitCode> {
         Command::List(args) => block_on(list::run(args, target)),
         Command::Status(args) => block_on(status::run(args, target)),
         Command::Logs(args) => block_on(logs::run(args, target)),
+        Command::Stacks(args) => block_on(stacks::run(args, target)),
         Command::Wait(args) => block_on(wait::run(args, target)),
         Command::Suspend(job) => block_on(suspend::run(job, true, target)),
         Command::Resume(job) => block_on(suspend::run(job, false, target)),

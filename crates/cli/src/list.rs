@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::json;
-use training_api::{Kind, condition};
+use training_api::{Kind, brief_duration, condition};
 
 use crate::cluster::{self, Cluster, Target, refusal_code};
 use crate::job::Job;
@@ -24,12 +24,26 @@ pub(crate) struct Args {
     /// Print the jobs themselves, as a List
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// The order of the jobs
+    #[arg(long, value_name = "KEY", default_value = "name")]
+    sort_by: Order,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Order {
+    Name,
+    /// The most time lost to stalls and failures first
+    Lost,
 }
 
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let mut jobs = fetch(&cluster, args).await?;
     jobs.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any(), job.kind));
+    let now = Timestamp::now();
+    if args.sort_by == Order::Lost {
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.seconds_lost(now)));
+    }
     if let Some(format) = args.output {
         let items: Vec<_> = jobs.iter().map(|job| &job.object).collect();
         format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
@@ -41,7 +55,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         };
         terminal::remark(&format!("No jobs in {}.\n", terminal::clean(&place)));
     } else {
-        terminal::print(&table(&jobs, args.all_namespaces, Timestamp::now()))?;
+        terminal::print(&table(&jobs, args.all_namespaces, now))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -86,12 +100,32 @@ fn table(jobs: &[Job], with_namespace: bool, now: Timestamp) -> String {
             (PLAIN, job.status.attempt.unwrap_or(0).to_string()),
             (PLAIN, job.restarts().iter().sum::<usize>().to_string()),
             (PLAIN, job.age(now)),
+            (PLAIN, lost(job, now)),
             (BAD, cause(job)),
+            (PLAIN, job.status.progress.clone().unwrap_or_default()),
         ];
         row[skip..].to_vec()
     };
-    let heading = ["NAMESPACE", "NAME", "KIND", "STATE", "RUNNING", "ATTEMPT", "RESTARTS", "AGE", "CAUSE"];
+    let heading = [
+        "NAMESPACE",
+        "NAME",
+        "KIND",
+        "STATE",
+        "RUNNING",
+        "ATTEMPT",
+        "RESTARTS",
+        "AGE",
+        "LOST",
+        "CAUSE",
+        "PROGRESS",
+    ];
     terminal::table(&heading[skip..], jobs.iter().map(row).collect())
+}
+
+/// A plus marks a lower bound.
+fn lost(job: &Job, now: Timestamp) -> String {
+    let Some(spent) = &job.status.time_spent else { return "-".into() };
+    brief_duration(spent.lost_seconds(now)) + if spent.lower_bound { "+" } else { "" }
 }
 
 /// Why the job is blocked or has failed, in a word.

@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::reader::Reader;
 use crate::cluster::{Target, object_name};
+use crate::job::JobName;
 use crate::job::follow::Follower;
-use crate::job::ranks::{Rank, containers, ranks};
-use crate::job::{Job, JobName};
+use crate::job::ranks::{Rank, containers, main_container, ranks};
 use crate::terminal::{self, BUSY, clean, paint};
 
 const COLOURS: [AnsiColor; 5] =
@@ -140,13 +140,6 @@ fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
         anyhow::bail!("{job} has no container {name}; it has {}", Vec::from_iter(names).join(", "));
     }
     Ok(())
-}
-
-/// The template may have changed since the pod was made.
-fn main_container<'a>(job: &Job, rank: &Rank<'a>) -> Option<&'a str> {
-    let containers = &rank.pod?.spec.as_ref()?.containers;
-    let main = job.role(&rank.replica_type).and_then(|(_, role)| role.main_container.as_ref());
-    Some(&containers.iter().find(|container| Some(&container.name) == main).or(containers.first())?.name)
 }
 
 fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) -> Vec<Source> {

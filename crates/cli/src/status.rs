@@ -1,22 +1,27 @@
 //! `status`: where a job stands and why, on one screen.
 
+mod last_output;
+mod progress;
 mod screen;
 
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
-use self::screen::screen;
-use crate::cluster::Target;
+use self::last_output::LastOutput;
+use self::screen::{choose, screen};
+use crate::cluster::{Cluster, Target};
 use crate::job::JobName;
 use crate::job::follow::Follower;
 use crate::job::ranks::ranks;
 use crate::terminal::{self, Format};
 
 const RANKS_SHOWN: usize = 16;
+/// While watching, the logs are asked no more often.
+const LAST_OUTPUT_INTERVAL: Duration = Duration::from_secs(5);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(clap::Args)]
@@ -39,7 +44,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let job = args.job.find(&cluster).await?;
     let room = if args.all_ranks { usize::MAX } else { RANKS_SHOWN };
     if args.watch {
-        watch(Follower::with_pods(&cluster, job).await?, room).await?;
+        watch(&cluster, Follower::with_pods(&cluster, job).await?, room).await?;
         return Ok(ExitCode::SUCCESS);
     }
     let pods = job.pods(&cluster).await?;
@@ -55,24 +60,29 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
     } else {
         let ranks = pods.as_ref().map(|pods| ranks(&job, pods)).unwrap_or_default();
-        terminal::print(&screen(&job, &ranks, room, Timestamp::now()))?;
+        let last_output = last_output::read(&cluster, &job, &choose(&ranks, room)[0]).await;
+        terminal::print(&screen(&job, &ranks, room, &last_output, Timestamp::now()))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn watch(mut follower: Follower, room: usize) -> anyhow::Result<()> {
-    let mut shown = String::new();
+async fn watch(cluster: &Cluster, mut follower: Follower, room: usize) -> anyhow::Result<()> {
+    let (mut shown, mut last_output, mut next_read) = (String::new(), LastOutput::new(), Instant::now());
     loop {
         let job = &follower.job;
         let ranks = if follower.has_pods_in_view { ranks(job, follower.pods()) } else { Vec::new() };
+        if Instant::now() >= next_read {
+            last_output = last_output::read(cluster, job, &choose(&ranks, room)[0]).await;
+            next_read = Instant::now() + LAST_OUTPUT_INTERVAL;
+        }
         if terminal::is_interactive() {
             terminal::steer(CLEAR_SCREEN)?;
-            terminal::print(&screen(job, &ranks, room, Timestamp::now()))?;
+            terminal::print(&screen(job, &ranks, room, &last_output, Timestamp::now()))?;
         } else {
             // Drawn at a fixed time, so that the clock alone adds no screen to a file.
-            let timeless = screen(job, &ranks, room, Timestamp::UNIX_EPOCH);
+            let timeless = screen(job, &ranks, room, &LastOutput::new(), Timestamp::UNIX_EPOCH);
             if timeless != shown {
-                terminal::print(&(screen(job, &ranks, room, Timestamp::now()) + "\n"))?;
+                terminal::print(&(screen(job, &ranks, room, &last_output, Timestamp::now()) + "\n"))?;
                 shown = timeless;
             }
         }

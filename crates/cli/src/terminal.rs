@@ -132,12 +132,7 @@ pub(crate) fn table(heading: &[&str], rows: Vec<Vec<(Style, String)>>) -> String
 
 /// The time between two moments, in its two largest units.
 pub(crate) fn span(from: Timestamp, to: Timestamp) -> String {
-    match (to.as_second() - from.as_second()).max(0) {
-        s @ ..60 => format!("{s}s"),
-        s @ ..3600 => format!("{}m{}s", s / 60, s % 60),
-        s @ ..86400 => format!("{}h{}m", s / 3600, s % 3600 / 60),
-        s => format!("{}d{}h", s / 86400, s % 86400 / 3600),
-    }
+    training_api::brief_duration(to.as_second() - from.as_second())
 }
 
 /// `1 job`, `2 jobs`.

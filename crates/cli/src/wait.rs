@@ -85,6 +85,9 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
 fn progress(job: &Job) -> String {
     let (style, state) = job.state();
     let mut line = format!("{job} {}, {} running", paint(style, state), job.running());
+    if let Some(progress) = &job.status.progress {
+        line += &format!(", {}", terminal::clean(progress));
+    }
     if let restarts @ 1.. = job.restarts().iter().sum() {
         line += &format!(", {}", count(restarts, "restart"));
     }

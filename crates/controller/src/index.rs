@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use training_api::supervision::Order;
 use training_api::{GROUP, Kind, VERSION};
-use training_plan::{LogRequest, Tracker};
+use training_plan::{LogRequest, OwnerId, Tracker};
 
 use crate::job::{JobKey, JobRef};
 use crate::metrics::Metrics;
@@ -73,6 +73,8 @@ pub(crate) struct Entry {
     pub(crate) is_reading_pod_events: bool,
     /// What the last pass asks of the job's supervisors. Absent until it has had one.
     pub(crate) orders: Option<watch::Sender<Option<Order>>>,
+    /// The seconds of each activity that the metrics have, and the job that they are of.
+    pub(crate) time_counted: Option<(OwnerId, [i64; 5])>,
     wakes: mpsc::UnboundedSender<ObjectRef<JobName>>,
 }
 
@@ -153,6 +155,10 @@ impl Index {
         self.entries.values().map(Box::as_ref)
     }
 
+    pub(crate) fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.entries.values_mut().map(Box::as_mut)
+    }
+
     /// The way to make any change that may add or remove a job or its last object. `None` for a kind that is off.
     pub(crate) fn update<T>(&mut self, key: &JobKey, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         let kind = self.kinds.get_mut(&key.kind)?;
@@ -167,6 +173,7 @@ impl Index {
                 tally: None,
                 is_reading_pod_events: false,
                 orders: None,
+                time_counted: None,
                 wakes: kind.wakes.clone(),
             })
         });

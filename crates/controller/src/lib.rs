@@ -15,6 +15,7 @@ mod job;
 mod logs;
 mod metrics;
 mod pod_events;
+mod progress;
 mod reconcile;
 mod repair;
 mod slots;
@@ -45,6 +46,7 @@ pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime
         }
         tasks.spawn(supervisors::run(context.clone()));
         feeds::start(&context, &mut tasks);
+        tasks.spawn(progress::follow(context.clone()));
         tasks.spawn(upkeep::update_gauges(context.clone()));
         tasks.spawn(upkeep::forget_deleted_namespaces(context.clone()));
         context.stop.clone().drop_guard()

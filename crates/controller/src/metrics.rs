@@ -10,7 +10,7 @@ use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
 };
-use training_api::{JobStatus, Kind, condition};
+use training_api::{Activity, JobStatus, Kind, condition};
 use training_plan::Transition;
 
 use crate::job::JobKey;
@@ -41,6 +41,7 @@ pub struct Series {
     failed: IntCounterVec,
     restarted: IntCounterVec,
     deleted: IntCounterVec,
+    time_spent: IntCounterVec,
     jobs: IntGaugeVec,
     blocked: IntGaugeVec,
     restarts: IntCounterVec,
@@ -106,11 +107,12 @@ impl Metrics {
             failed: counter("training_operator_jobs_failed_total", "Jobs that failed.", job)?,
             restarted: counter("training_operator_jobs_restarted_total", "Restarts of a pod or of a whole job.", job)?,
             deleted: counter("training_operator_jobs_deleted_total", "Jobs deleted when their time to live ran out.", job)?,
+            time_spent: counter("training_operator_job_seconds_total", "The time of jobs, by what they did with it.", &["job_namespace", "activity"])?,
             jobs: gauge("training_operator_jobs", "Jobs by state.", &["framework", "state"])?,
-            blocked: gauge("training_operator_jobs_blocked", "Jobs whose pods cannot run, by reason.", &["framework", "reason"])?,
+            blocked: gauge("training_operator_jobs_blocked", "Jobs that something holds up, by reason.", &["framework", "reason"])?,
             restarts: counter("training_operator_restarts_total", "Restarts by cause.", &["framework", "cause"])?,
             startup: histogram("training_operator_job_startup_seconds", "Time from a job's start until all its replicas have started.", &["framework"], JOB_BUCKETS)?,
-            restart_duration: histogram("training_operator_restart_duration_seconds", "Time from a restart until the job runs again.", &["framework"], JOB_BUCKETS)?,
+            restart_duration: histogram("training_operator_restart_duration_seconds", "Time from the decision to restart until the pods run again.", &["framework"], JOB_BUCKETS)?,
             kind_available: gauge("training_operator_kind_available", "1 while jobs of this kind can be watched.", &["kind"])?,
             events_dropped: add(registry, IntCounter::new("training_operator_events_dropped_total", "Events that could not be written.")?)?,
             supervisors_connected: add(registry, IntGauge::new("training_operator_supervisors_connected", "Pods whose supervisors are connected.")?)?,
@@ -217,6 +219,14 @@ impl Metrics {
                 let _ = counter.remove_label_values(&[namespace, kind.framework()]);
             }
         }
+        for activity in Activity::ALL {
+            let _ = self.time_spent.remove_label_values(&[namespace, activity.name()]);
+        }
+    }
+
+    pub(crate) fn count_time(&self, job: &JobKey, activity: Activity, seconds: u64) {
+        self.namespaces.lock().insert(job.namespace.clone());
+        self.time_spent.with_label_values(&[&*job.namespace, activity.name()]).inc_by(seconds);
     }
 
     pub(crate) fn count_deletion(&self, job: &JobKey) {
@@ -230,7 +240,10 @@ impl Metrics {
             histogram.with_label_values(&[framework]).observe(seconds.max(0.0))
         };
         match transition {
-            Transition::Created => count(&self.created),
+            Transition::Created => {
+                count(&self.created);
+                Activity::ALL.into_iter().for_each(|activity| self.count_time(job, activity, 0));
+            }
             Transition::Succeeded => count(&self.successful),
             Transition::Failed => count(&self.failed),
             Transition::Restarted { cause } => {

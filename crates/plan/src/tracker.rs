@@ -20,6 +20,8 @@ use crate::plan::{StatusChange, plan};
 const ROUTINE_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 /// A new job's first status waits this long for its first write's turn, so that a burst of jobs gets pods first.
 const WAIT_FOR_FIRST_TURN: SignedDuration = SignedDuration::from_secs(10);
+/// What the program posts is stored at most this often.
+const PROGRESS_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct Tracker {
     kind: Kind,
@@ -36,6 +38,7 @@ pub struct Tracker {
     last_stored: Option<Timestamp>,
     /// Since when the stored status has been out of date.
     stale_since: Option<Timestamp>,
+    progress_stored: Timestamp,
 }
 
 /// What is left to do after a pass. Its other writes come from [`Tracker::next_write`].
@@ -57,6 +60,7 @@ pub struct StatusWrite {
     held_actions: Option<Actions>,
     /// The UIDs of the departed pods that the status accounts for.
     departed: Vec<Box<str>>,
+    carries_progress: bool,
 }
 
 /// Resource versions are integers that grow; any other form is taken to be newer.
@@ -78,6 +82,7 @@ impl Tracker {
             notices: Vec::new(),
             last_stored: None,
             stale_since: None,
+            progress_stored: Timestamp::MIN,
         }
     }
 
@@ -152,6 +157,19 @@ impl Tracker {
         self.unsent.is_empty() && self.in_flight == 0
     }
 
+    /// When the program's progress was last stored, if there is more and it may be stored now.
+    pub fn progress_awaits_turn(&self, now: Timestamp) -> Option<Timestamp> {
+        let is_waiting =
+            self.observed.has_new_progress && !self.observed.is_progress_due && self.job.is_some();
+        (is_waiting && now.duration_since(self.progress_stored) >= PROGRESS_INTERVAL)
+            .then_some(self.progress_stored)
+    }
+
+    /// The next pass stores it.
+    pub fn give_progress_its_turn(&mut self) {
+        (self.observed.has_new_progress, self.observed.is_progress_due) = (false, true);
+    }
+
     /// Plans the job. No other pass may come before the step's status is stored or given up.
     pub fn pass(&mut self, cluster: &Cluster, now: Timestamp) -> Step {
         self.unsent = Actions::default();
@@ -178,7 +196,7 @@ impl Tracker {
         let departed = self.observed.departed().iter().filter(|_| !plan.keeps_departed);
         let departed: Vec<_> = departed.map(|pod| pod.uid.clone()).collect();
         let Some(change) = plan.status else {
-            self.stale_since = None;
+            (self.stale_since, self.observed.is_progress_due) = (None, false);
             if !departed.is_empty() {
                 // Without them the notes on them can go too.
                 self.observed.forget_departed(|_| true);
@@ -188,7 +206,15 @@ impl Tracker {
         };
         let due = self.routine_status_due(now);
         if change.must_precede_actions || !change.events.is_empty() || due <= now {
-            step.store = Some(Box::new(StatusWrite { uid, version, change, held_actions, departed }));
+            let carries_progress = self.observed.is_progress_due;
+            step.store = Some(Box::new(StatusWrite {
+                uid,
+                version,
+                change,
+                held_actions,
+                departed,
+                carries_progress,
+            }));
         } else {
             step.wake_at = Some(step.wake_at.map_or(due, |time| time.min(due)));
         }
@@ -211,6 +237,9 @@ impl Tracker {
             return;
         }
         (self.last_stored, self.stale_since) = (Some(now), None);
+        if write.carries_progress {
+            (self.progress_stored, self.observed.is_progress_due) = (now, false);
+        }
         let departed: HashSet<_> = write.departed.iter().collect();
         self.observed.forget_departed(|pod| departed.contains(&pod.uid));
         // What a CRD has no room for lives on in memory.

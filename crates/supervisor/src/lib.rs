@@ -2,23 +2,30 @@
 //!
 //! ```text
 //! the operator ◀── link ──▶ run ──▶ processes ──▶ the command ──▶ its ranks
-//!                          ▲ │                                       │
-//!                   conduct, ranks ◀───────── notes ◀──── hooks in Python
+//!                          ▲ ▲                                     │ │ │
+//!                          │ conduct, ranks ◀──── notes ◀── hooks ─┘ │ │
+//!                          watch: progress ◀───── output, trainer ◀──┘ │
+//!                                 examination ◀── stacks ◀─────────────┘
 //! ```
-//!
-//! The program writes straight to the container's output, so nothing here can slow it.
 
 mod conduct;
+mod examination;
 mod install;
 mod link;
 mod lookup;
 mod memory;
 mod notes;
+mod output;
 mod port;
 mod processes;
 mod program;
+mod progress;
 mod ranks;
 mod run;
+mod save;
+mod stacks;
+mod trainer;
+mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -26,6 +33,8 @@ use std::path::PathBuf;
 pub use conduct::{Conduct, Next};
 pub use install::install;
 pub use lookup::print_addresses;
+pub use notes::print_stacks;
+pub use progress::Progress;
 pub use run::supervise;
 
 /// The exit codes of a process that SIGKILL and SIGTERM ended.
@@ -64,6 +73,15 @@ pub struct Args {
     /// A Python module to keep imported for the next attempt
     #[arg(long, value_name = "MODULE")]
     preload: Vec<String>,
+    /// Only the lines of output that match this count as progress
+    #[arg(long, value_name = "REGEX")]
+    progress_pattern: Option<String>,
+    /// Before the program is stopped, give its ranks this long to save
+    #[arg(long, value_name = "SECONDS")]
+    save_timeout: Option<u32>,
+    /// The signal on which they save
+    #[arg(long, value_name = "NAME", default_value = "SIGTERM", value_parser = save::signal_named)]
+    save_signal: rustix::process::Signal,
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     termination_message: PathBuf,
     /// The folder with the pod's token and the operator's certificate
@@ -71,4 +89,10 @@ pub struct Args {
     identity: PathBuf,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+}
+
+/// The folder that the supervisor was installed in.
+fn home() -> anyhow::Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    Ok(program.parent().ok_or_else(|| anyhow::anyhow!("the supervisor is in no folder"))?.to_owned())
 }

@@ -30,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_IN_AN_OUTAGE: Duration = Duration::from_secs(4);
 const ADDRESS_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A report, and when its age was taken.
+/// A report, and when its ages were taken.
 pub(crate) type Dated = (Report, Instant);
 
 pub(crate) struct Link {
@@ -123,6 +123,7 @@ impl Link {
                     let (mut report, taken) = self.reports.borrow_and_update().clone();
                     let since = taken.elapsed().as_millis().try_into().unwrap_or(u32::MAX);
                     report.failure_age_millis = report.failure_age_millis.saturating_add(since);
+                    report.pulse.iter_mut().flat_map(|pulse| pulse.ages()).for_each(|age| *age += u64::from(since));
                     message = line(&report);
                 }
                 reply = timeout_at(deadline, stream.next()) => {

@@ -3,7 +3,7 @@
 //! A note is one connection with fields that end in a zero byte. Its sender waits until we close it.
 
 use std::fs::Permissions;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::ranks::Rank;
 
+const SOCKET: &str = "notes";
 const MAX_BYTES: u64 = 256 * 1024;
 
 pub(crate) enum Note {
@@ -35,6 +36,13 @@ pub(crate) enum Note {
     Warm {
         pid: i32,
     },
+    /// This Python writes its stack to the file of that number when it is asked.
+    ShowsStack {
+        pid: i32,
+        file: i32,
+    },
+    /// From [`print_stacks`], which reads them from the connection.
+    WantsStacks,
 }
 
 fn parse(text: &str) -> Option<Note> {
@@ -56,13 +64,15 @@ fn parse(text: &str) -> Option<Note> {
         }
         ["ended", ..] => Note::Ended { pid, exit_code: number(2).filter(|code| (0..=255).contains(code))? },
         ["warm", _] => Note::Warm { pid },
+        ["shows-stack", ..] => Note::ShowsStack { pid, file: number(2)? },
+        ["stacks", _] => Note::WantsStacks,
         _ => return None,
     })
 }
 
 /// One thread reads them all, which keeps them in order.
 pub(crate) fn listen(home: &Path) -> std::io::Result<mpsc::Receiver<(Note, UnixStream)>> {
-    let path = home.join("notes");
+    let path = home.join(SOCKET);
     // A container that the kubelet restarts finds its last one.
     let _ = std::fs::remove_file(&path);
     let listener = UnixListener::bind(&path)?;
@@ -80,4 +90,13 @@ pub(crate) fn listen(home: &Path) -> std::io::Result<mpsc::Receiver<(Note, UnixS
         }
     })?;
     Ok(receiver)
+}
+
+/// For `kubectl exec`: prints as JSON what this container's supervisor finds.
+pub fn print_stacks() -> anyhow::Result<()> {
+    let mut connection = UnixStream::connect(crate::home()?.join(SOCKET))?;
+    write!(connection, "stacks\0{}\0", std::process::id())?;
+    connection.shutdown(std::net::Shutdown::Write)?;
+    std::io::copy(&mut connection, &mut std::io::stdout())?;
+    Ok(())
 }

@@ -1,11 +1,11 @@
-//! Reaps the supervisor's children, and ends all its descendants.
+//! The supervisor's descendants: finding, reaping and ending them.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use procfs::process::Stat;
+use procfs::process::{Process, Stat};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 
 /// Between SIGTERM and SIGKILL. After a crash the ranks cannot save together, so more would only delay the restart.
@@ -53,6 +53,21 @@ fn has_ended(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
+/// The descendants that have not ended, parents first.
+pub(crate) fn alive() -> Vec<Stat> {
+    descendants().into_iter().filter(|it| !has_ended(it)).collect()
+}
+
+pub(crate) fn is_alive(pid: i32) -> bool {
+    Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| !has_ended(&stat))
+}
+
+/// What the descendants have read and written, through calls or through files that they have mapped.
+pub(crate) fn bytes_transferred() -> u64 {
+    let counters = descendants().into_iter().flat_map(|stat| Process::new(stat.pid)?.io());
+    counters.map(|io| io.rchar.max(io.read_bytes) + io.wchar.max(io.write_bytes)).sum()
+}
+
 /// The pids and exit codes of descendants that have ended, and whose parents have yet to notice.
 pub(crate) fn unnoticed_exits() -> impl Iterator<Item = (i32, i32)> {
     let ended = descendants().into_iter().filter(|stat| stat.state == 'Z');
@@ -75,7 +90,7 @@ impl Sweep {
     /// Signals what is left. Returns the time until the next look, or nothing once only `spared` remain.
     pub(crate) fn advance(&mut self, spared: &HashSet<i32>) -> Option<Duration> {
         let alive = || {
-            let alive = descendants().into_iter().filter(|it| !has_ended(it) && !spared.contains(&it.pid));
+            let alive = alive().into_iter().filter(|it| !spared.contains(&it.pid));
             Some(Vec::from_iter(alive)).filter(|alive| !alive.is_empty())
         };
         let taken = self.began.elapsed();

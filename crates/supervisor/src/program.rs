@@ -2,26 +2,40 @@
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use training_api::supervision::{Cause, ProcessFailure};
 
+use crate::output::Output;
 use crate::{Args, install};
 
 /// The hooks in Python read these two.
 const PARENT: &str = "TRAINING_SUPERVISOR_PARENT";
 const PRELOAD: &str = "TRAINING_SUPERVISOR_PRELOAD";
+const TORCHRUNS_GRACE: &str = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
+
+/// What every attempt's command is given.
+pub(crate) struct Surroundings {
+    pub(crate) home: PathBuf,
+    pub(crate) output: Output,
+    pub(crate) variables: Vec<(&'static str, String)>,
+}
 
 /// Returns its pid.
-pub(crate) fn start(args: &Args, home: &Path, attempt: i32) -> Result<i32, ProcessFailure> {
+pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> Result<i32, ProcessFailure> {
+    let Surroundings { home, output, variables } = surroundings;
     let mut python_path = OsString::from(home.join(install::HOOKS));
     if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
         python_path.extend([":".into(), own]);
     }
     let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]).env("PYTHONPATH", python_path);
+    command.args(&args.command[1..]).env("PYTHONPATH", python_path).envs(variables.iter().cloned());
+    // Elastic torchrun stops its ranks by itself when a peer that has saved leaves.
+    if let Some(seconds) = args.save_timeout.filter(|_| std::env::var_os(TORCHRUNS_GRACE).is_none()) {
+        command.env(TORCHRUNS_GRACE, seconds.to_string());
+    }
     command.env(PARENT, format!("supervisor {}", std::process::id()));
     if args.in_place {
         command.env("TRAINING_ATTEMPT", attempt.to_string()).env(PRELOAD, args.preload.join(","));
@@ -32,7 +46,8 @@ pub(crate) fn start(args: &Args, home: &Path, attempt: i32) -> Result<i32, Proce
             command.env("PET_RDZV_ID", format!("{id}-attempt-{attempt}"));
         }
     }
-    command.spawn().map(|child| child.id() as i32).map_err(|error| ProcessFailure {
+    let started = output.connect(&mut command).and_then(|()| command.spawn());
+    started.map(|child| child.id() as i32).map_err(|error| ProcessFailure {
         cause: Cause::Error,
         rank: None,
         exit_code: if error.kind() == ErrorKind::NotFound { 127 } else { 126 },

@@ -46,6 +46,10 @@ impl Ranks {
         self.by_pid.insert(pid, rank);
     }
 
+    pub(crate) fn pids(&self) -> impl Iterator<Item = i32> {
+        self.by_pid.keys().copied()
+    }
+
     pub(crate) fn launcher_pids(&self) -> impl Iterator<Item = i32> {
         self.by_pid.values().map(|rank| rank.launcher_pid)
     }

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -13,23 +13,38 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
-use training_api::supervision::{ATTEMPT_MARK, Cause, Newcomer, ProcessFailure, Report};
+use training_api::supervision::{ATTEMPT_MARK, Cause, Newcomer, PULSE_SECONDS, ProcessFailure, Report};
 
 use crate::link::{Dated, Link};
 use crate::notes::{self, Note};
+use crate::output::Output;
 use crate::processes::{self, Sweep};
+use crate::program::Surroundings;
 use crate::ranks::Ranks;
-use crate::{Args, Conduct, KILLED, Next, lookup, memory, port, program};
+use crate::save::Savers;
+use crate::watch::Watch;
+use crate::{Args, Conduct, KILLED, Next, lookup, memory, port, program, trainer};
+
+/// How often the signs of progress are looked at.
+const TICK: Duration = Duration::from_secs(1);
+/// Less than torchrun takes to see that its ranks have exited, so that a shell goes on to no further command.
+const LOOK_AT_SAVERS: Duration = Duration::from_millis(20);
+/// The longest waits for a log that is slow to take the program's last output.
+const DRAIN_BEFORE_START: Duration = Duration::from_millis(200);
+const DRAIN_BEFORE_EXIT: Duration = Duration::from_secs(5);
+/// For the program's last report to leave.
+const LAST_REPORT: Duration = Duration::from_millis(50);
 
 struct Supervisor {
     args: Args,
-    home: PathBuf,
-    born: Instant,
+    surroundings: Surroundings,
+    watch: Arc<Watch>,
     conduct: Conduct,
     attempt: Attempt,
     newcomers: Vec<Newcomer>,
     /// Why there is no connection to the operator, if there is none.
     link_trouble: Option<String>,
+    last_sent: Duration,
 }
 
 /// What starts afresh with each attempt.
@@ -44,45 +59,50 @@ struct Attempt {
     warm: HashSet<i32>,
     sweep: Option<Sweep>,
     memory_kills_before: u64,
-    port_lingers: bool,
+    savers: Option<Savers>,
 }
 
 pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
-    let home = std::env::current_exe()?.parent().context("the supervisor is in no folder")?.to_owned();
+    let home = crate::home()?;
     processes::adopt_orphans().context("cannot adopt orphans")?;
     let mut signals = catch_signals().context("cannot catch signals")?;
     let mut notes = notes::listen(&home).with_context(|| format!("cannot listen in {}", home.display()))?;
+    let watch = Watch::start(args.hide_exceptions).context("cannot watch for progress")?;
+    let save_timeout = args.save_timeout.map(|seconds| Duration::from_secs(seconds.into()));
     let mut supervisor = Supervisor {
-        conduct: Conduct::new(args.in_place, args.epoch, args.attempt),
+        conduct: Conduct::new(args.in_place, args.epoch, args.attempt).with_save_timeout(save_timeout),
+        surroundings: surroundings(&args, home, &watch).await?,
         args,
-        home,
-        born: Instant::now(),
+        watch,
         attempt: Attempt::default(),
         newcomers: Vec::new(),
         link_trouble: None,
+        last_sent: Duration::ZERO,
     };
     supervisor.start(supervisor.args.attempt);
 
-    let (reports, unsent) = watch::channel((supervisor.conduct.report(Duration::ZERO), Instant::now()));
+    let (reports, unsent) = watch::channel((supervisor.report(), Instant::now()));
     let (heard, mut orders) = mpsc::channel(4);
     tokio::spawn(Link::new(supervisor.args.clone(), unsent, heard).keep_up());
     let mut starting: Option<(i32, LocalBoxFuture<()>)> = None;
     loop {
-        let next_look = supervisor.stop_if_due();
+        let next_look = supervisor.save_if_due().into_iter().chain(supervisor.stop_if_due()).min();
         supervisor.publish(&reports);
-        let now = supervisor.born.elapsed();
+        let now = supervisor.watch.now();
         match supervisor.conduct.next(now) {
             Next::Exit => return Ok(supervisor.exit().await),
             Next::Start(attempt) if starting.as_ref().is_some_and(|(known, _)| *known == attempt) => {}
             Next::Start(attempt) => {
                 let newcomers = supervisor.newcomers.clone();
+                let drained = supervisor.surroundings.output.drained(DRAIN_BEFORE_START);
                 let ready = async move {
+                    drained.await;
                     lookup::await_newcomers(newcomers).await;
                     program::say(format!("{ATTEMPT_MARK}{attempt}")).await;
                 };
                 starting = Some((attempt, ready.boxed_local()));
             }
-            Next::Wait | Next::Stop => starting = None,
+            Next::Wait | Next::Save | Next::Stop => starting = None,
         }
         let pause = next_look.or(supervisor.conduct.next_deadline(now).map(|deadline| deadline - now));
         tokio::select! {
@@ -91,7 +111,8 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
             Some(order) = orders.recv() => {
                 supervisor.link_trouble = order.as_ref().err().cloned();
                 if let Ok(order) = order {
-                    supervisor.conduct.hear(&order, supervisor.born.elapsed());
+                    supervisor.conduct.hear(&order, supervisor.watch.now());
+                    supervisor.watch.progress.lock().hear(&order);
                     supervisor.newcomers = order.newcomers;
                 }
             }
@@ -101,9 +122,28 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
                     supervisor.start(attempt);
                 }
             }
-            Some(()) = OptionFuture::from(pause.map(sleep)) => {}
+            () = sleep(pause.unwrap_or(TICK).min(TICK)) => {}
         }
     }
+}
+
+/// Both the program's output and its posts go to the watch.
+async fn surroundings(
+    args: &Args,
+    home: std::path::PathBuf,
+    watch: &Arc<Watch>,
+) -> anyhow::Result<Surroundings> {
+    let pattern = args.progress_pattern.as_deref().map(regex::bytes::Regex::new).transpose()?;
+    let (of_output, of_posts) = (watch.clone(), watch.clone());
+    let output =
+        Output::relay(pattern, move |evidence| of_output.progress.lock().advance(evidence, of_output.now()))
+            .context("cannot pass the program's output on")?;
+    let serving =
+        trainer::serve(&home, move |status| of_posts.progress.lock().post(status, of_posts.now())).await;
+    if let Err(error) = &serving {
+        program::say(format!("training-supervisor: the program cannot report its progress: {error}")).await;
+    }
+    Ok(Surroundings { home, output, variables: serving.unwrap_or_default() })
 }
 
 fn catch_signals() -> std::io::Result<impl Stream<Item = Signal> + Unpin> {
@@ -119,11 +159,13 @@ impl Supervisor {
     fn start(&mut self, attempt: i32) {
         self.conduct.started(attempt);
         self.attempt = Attempt { memory_kills_before: memory::kills_so_far(), ..Attempt::default() };
-        match program::start(&self.args, &self.home, attempt) {
+        self.watch.stacks.clear();
+        self.watch.progress.lock().begin(attempt > 0 || self.args.epoch > 0, self.watch.now());
+        match program::start(&self.args, &self.surroundings, attempt) {
             Ok(pid) => self.attempt.command_pid = Some(pid),
             Err(failure) => {
                 let code = failure.exit_code;
-                self.fail((failure, self.born.elapsed()));
+                self.fail((failure, self.watch.now()));
                 self.conduct.command_ended(code);
             }
         }
@@ -148,7 +190,11 @@ impl Supervisor {
     fn take_signal(&mut self, signal: Signal) {
         if signal != Signal::Child {
             if matches!(signal, Signal::Term | Signal::Int) {
-                self.conduct.terminate();
+                self.conduct.terminate(self.watch.now());
+                // The ranks get theirs when the other pods' do.
+                if self.args.save_timeout.is_some() {
+                    return;
+                }
             }
             return self.attempt.command_pid.into_iter().for_each(|pid| processes::signal(pid, signal));
         }
@@ -156,7 +202,7 @@ impl Supervisor {
             self.attempt.warm.remove(&pid);
             if self.attempt.command_pid.take_if(|command| *command == pid).is_some() {
                 if code != 0 {
-                    self.fail(self.attempt.ranks.failure_of_command(code, self.born.elapsed()));
+                    self.fail(self.attempt.ranks.failure_of_command(code, self.watch.now()));
                 }
                 self.conduct.command_ended(code);
             }
@@ -164,11 +210,12 @@ impl Supervisor {
     }
 
     fn take_note(&mut self, note: Note, sender: UnixStream) {
-        let (ranks, now) = (&mut self.attempt.ranks, self.born.elapsed());
+        let (ranks, now) = (&mut self.attempt.ranks, self.watch.now());
         match note {
             Note::RankStarted { pid, mut rank } => {
                 rank.is_fatal &= !self.args.launcher_restarts;
                 ranks.started(pid, rank);
+                self.watch.stacks.number(pid, rank.number);
             }
             Note::Raised { pid, is_command, brief, whole } => {
                 ranks.raised(pid, is_command, &brief, &whole, now)
@@ -177,13 +224,34 @@ impl Supervisor {
                 self.attempt.held.extend(ranks.ended(pid, exit_code, now).then_some(sender))
             }
             Note::Warm { pid } => _ = self.attempt.warm.insert(pid),
+            Note::ShowsStack { pid, file } => self.watch.stacks.add(pid, file),
+            Note::WantsStacks => {
+                let watch = self.watch.clone();
+                tokio::task::spawn_blocking(move || {
+                    serde_json::to_writer(std::io::BufWriter::new(sender), &watch.stacks.sample())
+                });
+            }
         }
         self.fail_if_lost();
     }
 
+    /// Returns the time until processes that are saving should be looked at again.
+    fn save_if_due(&mut self) -> Option<Duration> {
+        let (Attempt { savers, ranks, warm, .. }, now) = (&mut self.attempt, self.watch.now());
+        if self.conduct.next(now) == Next::Save {
+            self.conduct.asked_to_save(now);
+            self.watch.progress.lock().end();
+            *savers = Some(Savers::ask(self.args.save_signal, ranks.pids(), warm));
+        }
+        if savers.take_if(Savers::have_ended).is_some() {
+            self.conduct.saved();
+        }
+        savers.as_ref().map(|_| LOOK_AT_SAVERS)
+    }
+
     /// Returns the time until processes that are ending should be looked at again.
     fn stop_if_due(&mut self) -> Option<Duration> {
-        let (now, mut next_look) = (self.born.elapsed(), None);
+        let (now, mut next_look) = (self.watch.now(), None);
         if self.conduct.next(now) == Next::Stop {
             if self.conduct.is_undisturbed() {
                 // A launcher looks at its ranks only now and then, and one of them may be the cause.
@@ -192,12 +260,11 @@ impl Supervisor {
                 self.fail_if_lost();
                 self.take_signal(Signal::Child);
             }
-            self.conduct.stopping();
+            self.conduct.stopping(now);
             let Attempt { sweep, ranks, warm, .. } = &mut self.attempt;
             next_look = sweep.get_or_insert_with(|| Sweep::new(ranks.launcher_pids())).advance(warm);
             if next_look.is_none() {
-                self.attempt.port_lingers = self.args.port.is_some_and(port::lingers);
-                self.conduct.stopped();
+                self.conduct.stopped(self.args.port.is_some_and(port::lingers));
             }
         }
         if !self.attempt.held.is_empty() && !self.conduct.holds_launcher(now) {
@@ -207,18 +274,34 @@ impl Supervisor {
         next_look
     }
 
-    fn publish(&self, reports: &watch::Sender<Dated>) {
-        let report =
-            Report { port_lingers: self.attempt.port_lingers, ..self.conduct.report(self.born.elapsed()) };
-        reports.send_if_modified(|known| {
-            let is_news =
-                Report { failure_age_millis: known.0.failure_age_millis, ..report.clone() } != known.0;
+    fn report(&self) -> Report {
+        let (mut progress, now) = (self.watch.progress.lock(), self.watch.now());
+        if self.conduct.is_attempt_lost() {
+            progress.end();
+        }
+        Report { pulse: Some(Box::new(progress.pulse(now))), ..self.conduct.report(now) }
+    }
+
+    /// Changes go at once, and mere progress now and then.
+    fn publish(&mut self, reports: &watch::Sender<Dated>) {
+        let (report, now) = (self.report(), self.watch.now());
+        let is_examined = report.pulse.as_ref().is_some_and(|pulse| pulse.examination.is_some());
+        let has_more = is_examined || self.watch.progress.lock().last_progress() > self.last_sent;
+        let is_due = has_more && now >= self.last_sent + Duration::from_secs(PULSE_SECONDS);
+        if reports.send_if_modified(|known| {
+            let is_news = report.is_news_after(&known.0);
             *known = (report, Instant::now());
-            is_news
-        });
+            is_news || is_due
+        }) {
+            self.last_sent = now;
+        }
     }
 
     async fn exit(&self) -> ExitCode {
+        self.surroundings.output.drained(DRAIN_BEFORE_EXIT).await;
+        if self.report().pulse.is_some_and(|pulse| pulse.trainer.is_some()) {
+            sleep(LAST_REPORT).await;
+        }
         let (code, failure) = self.conduct.outcome();
         if let Some(failure) = failure {
             program::leave_termination_message(

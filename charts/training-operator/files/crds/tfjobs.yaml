@@ -28,6 +28,10 @@ spec:
     - jsonPath: .status.blocked.reason
       name: Blocked
       type: string
+    - jsonPath: .status.progress
+      name: Progress
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -79,10 +83,24 @@ spec:
                       Decides what a failed pod does to the job, in place of each replica's
                       restartPolicy.
                     properties:
+                      avoidNodes:
+                        description: >-
+                          Whether new pods Prefer (default) or Require other nodes than those in
+                          status.avoidedNodes, or Never do.
+                        enum:
+                        - Prefer
+                        - Require
+                        - Never
+                        type: string
                       forceDeleteAfterSeconds:
                         description: >-
                           Removes a pod by force this long after its deletion was asked for, if its node
                           is gone or not ready.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      nodeLostAfterSeconds:
+                        description: Gives up a pod this long after Kubernetes has marked its node as not ready.
                         format: int64
                         minimum: 0
                         type: integer
@@ -253,6 +271,34 @@ spec:
                       Runs the program under the supervisor, which sees each rank. An empty object
                       turns it on.
                     properties:
+                      checkpoint:
+                        description: >-
+                          Has every rank save before a suspension, an eviction or the deadline. An empty
+                          object turns it on.
+                        properties:
+                          beforeDeadlineSeconds:
+                            description: >-
+                              How long before activeDeadlineSeconds they are asked. Defaults to
+                              timeoutSeconds, at most half the deadline.
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          signal:
+                            description: The signal on which the program saves and exits. Defaults to SIGTERM.
+                            enum:
+                            - SIGTERM
+                            - SIGINT
+                            - SIGHUP
+                            - SIGQUIT
+                            - SIGUSR1
+                            - SIGUSR2
+                            type: string
+                          timeoutSeconds:
+                            description: How long the ranks may take for that. Defaults to 120.
+                            format: int32
+                            minimum: 1
+                            type: integer
+                        type: object
                       preload:
                         description: >-
                           Python modules that stay imported for the next attempt, as in torch and
@@ -262,6 +308,37 @@ spec:
                           type: string
                         maxItems: 32
                         type: array
+                      stall:
+                        description: When a job that makes no progress counts as stalled, and what happens then.
+                        properties:
+                          action:
+                            description: >-
+                              Report (default) names the stall in status.blocked. Restart makes it a failure
+                              with the reason Stalled.
+                            enum:
+                            - Report
+                            - Restart
+                            type: string
+                          afterSeconds:
+                            description: >-
+                              The longest time without progress. Defaults to 600, or five times the longest
+                              gap so far if that is more.
+                            format: int32
+                            minimum: 1
+                            type: integer
+                          progressPattern:
+                            description: >-
+                              A regular expression for the lines of output that count as progress. By default
+                              any output does.
+                            maxLength: 500
+                            minLength: 1
+                            type: string
+                          startupSeconds:
+                            description: The longest time until an attempt's first progress. Defaults to 1800.
+                            format: int32
+                            minimum: 1
+                            type: integer
+                        type: object
                     type: object
                   suspend:
                     default: false
@@ -4404,6 +4481,25 @@ spec:
                   TRAINING_ATTEMPT.
                 format: int32
                 type: integer
+              avoidedNodes:
+                description: The nodes that new pods keep away from.
+                items:
+                  properties:
+                    name:
+                      default: ""
+                      description: The node's name.
+                      type: string
+                    reason:
+                      default: ""
+                      description: NodeLost or RepeatedFailures.
+                      type: string
+                    until:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When it is no longer avoided.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               blocked:
                 description: What holds the job up, while that lasts.
                 properties:
@@ -4413,7 +4509,7 @@ spec:
                   reason:
                     description: >-
                       The cause in a word, such as QuotaExceeded, ImagePull, Unschedulable, CrashLoop
-                      or NodeSilent.
+                      or Stalled.
                     type: string
                   since:
                     description: When this reason began.
@@ -4494,7 +4590,7 @@ spec:
                       format: int32
                       type: integer
                     reason:
-                      description: The cause in a word, such as Error, OOMKilled, Evicted or PodDeleted.
+                      description: The cause in a word, such as Error, OOMKilled, Evicted, NodeLost or Stalled.
                       type: string
                     time:
                       description: When it happened.
@@ -4510,6 +4606,9 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              progress:
+                description: That in one line, as in 40%, 1h30m left, loss 0.31.
+                type: string
               ready:
                 description: Ready pods out of those wanted, as in 3/4.
                 type: string
@@ -4586,6 +4685,54 @@ spec:
                 description: When the job started or last resumed.
                 format: date-time
                 type: string
+              timeSpent:
+                description: Where the job's time has gone.
+                properties:
+                  activity:
+                    description: "What the job does now: Queued, Starting, Training, Stalled or Recovering. Absent once it has ended."
+                    enum:
+                    - Queued
+                    - Starting
+                    - Training
+                    - Stalled
+                    - Recovering
+                    type: string
+                  lowerBound:
+                    description: >-
+                      The operator cannot see the program's steps, so more time may have been lost
+                      than the figures say.
+                    type: boolean
+                  queuedSeconds:
+                    default: 0
+                    description: Suspended, or waiting for room before it has trained.
+                    format: int64
+                    type: integer
+                  recoveringSeconds:
+                    default: 0
+                    description: From a failure until it trains again.
+                    format: int64
+                    type: integer
+                  since:
+                    default: "1970-01-01T00:00:00Z"
+                    description: When that began. The figures above add up to the job's age at this time.
+                    format: date-time
+                    type: string
+                  stalledSeconds:
+                    default: 0
+                    description: From the last progress before a stall until the next, or until the restart.
+                    format: int64
+                    type: integer
+                  startingSeconds:
+                    default: 0
+                    description: From then until it trains.
+                    format: int64
+                    type: integer
+                  trainingSeconds:
+                    default: 0
+                    description: Making progress, as far as the operator can see.
+                    format: int64
+                    type: integer
+                type: object
               tracking:
                 description: >-
                   The operator's own notes, which let it carry on after a restart. Not for
@@ -4619,6 +4766,10 @@ spec:
                   inPlace:
                     description: How restarts in place stand in this epoch.
                     properties:
+                      idleAttempts:
+                        description: The attempts in a row that have ended without any progress.
+                        format: int32
+                        type: integer
                       newcomers:
                         additionalProperties:
                           type: string
@@ -4698,6 +4849,25 @@ spec:
                     items:
                       type: string
                     type: array
+                  saving:
+                    description: Present from when the ranks are asked to save until their attempt is over.
+                    properties:
+                      attempt:
+                        default: 0
+                        description: The attempt that they ran.
+                        format: int32
+                        type: integer
+                      epoch:
+                        default: 0
+                        description: The epoch of the pods that were asked.
+                        format: int32
+                        type: integer
+                      since:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When they were asked.
+                        format: date-time
+                        type: string
+                    type: object
                   serviceMode:
                     description: The Service mode that the job started with.
                     enum:
@@ -4707,11 +4877,85 @@ spec:
                   specHash:
                     description: A hash of what ran, once the job has ended.
                     type: string
+                  stall:
+                    description: The stall that stands, as it would be recorded if it ended the attempt.
+                    properties:
+                      attempt:
+                        default: 0
+                        description: The attempt that it happened in, from 0.
+                        format: int32
+                        type: integer
+                      container:
+                        description: The container that failed, if one did.
+                        type: string
+                      counted:
+                        description: Whether it spent one of the restarts that backoffLimit allows.
+                        type: boolean
+                      exitCode:
+                        description: That rank's exit code, or else that container's.
+                        format: int32
+                        type: integer
+                      message:
+                        description: "The cause in full: the program's exception, or else the end of its log."
+                        type: string
+                      node:
+                        description: That pod's node.
+                        type: string
+                      pod:
+                        description: The pod that failed first.
+                        type: string
+                      rank:
+                        description: >-
+                          The rank of the process that failed, if a supervisor saw a launcher such as
+                          torchrun start it.
+                        format: int32
+                        type: integer
+                      reason:
+                        description: The cause in a word, such as Error, OOMKilled, Evicted, NodeLost or Stalled.
+                        type: string
+                      time:
+                        description: When it happened.
+                        format: date-time
+                        type: string
+                    type: object
                   stopPods:
                     description: Whether the job ended in a way that stops its pods.
                     type: boolean
                   unstampedEpoch:
                     description: The epoch of pods that carry none, which upstream's operator made.
+                    format: int32
+                    type: integer
+                type: object
+              trainerStatus:
+                description: >-
+                  What the program last reported of its progress. It is written at most every 30
+                  seconds.
+                properties:
+                  estimatedRemainingSeconds:
+                    description: The program's own estimate, as of lastUpdatedTime.
+                    format: int64
+                    type: integer
+                  lastUpdatedTime:
+                    description: When the program reported this.
+                    format: date-time
+                    type: string
+                  metrics:
+                    description: Up to 32 of its latest metrics.
+                    items:
+                      properties:
+                        name:
+                          description: As in loss.
+                          type: string
+                        value:
+                          description: As in 0.31.
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    type: array
+                  progressPercentage:
+                    description: From 0 to 100.
                     format: int32
                     type: integer
                 type: object

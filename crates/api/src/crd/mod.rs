@@ -50,6 +50,7 @@ fn columns(kind: Kind) -> Vec<Value> {
         column("Ready", "string", ".status.ready"),
         column("Restarts", "integer", ".status.restarts"),
         column("Blocked", "string", ".status.blocked.reason"),
+        json!({"name": "Progress", "type": "string", "jsonPath": ".status.progress", "priority": 1}),
     ];
     if kind == Kind::Mpi {
         columns.swap(0, 1);

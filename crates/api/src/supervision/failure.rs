@@ -36,6 +36,8 @@ pub enum Cause {
     LostPeer,
     /// The supervisor stopped it for a restart, and then lost the operator.
     Stopped,
+    /// It was asked to save and exit. Only a termination message has this.
+    Interrupted,
 }
 
 impl Cause {
@@ -82,6 +84,7 @@ impl ProcessFailure {
             Cause::Abort => format!("{subject} aborted"),
             Cause::LostPeer => format!("{subject} lost a peer"),
             Cause::Stopped => format!("{subject} was stopped for a restart"),
+            Cause::Interrupted => format!("{subject} was told to stop before it had finished"),
         }
     }
 
@@ -94,8 +97,8 @@ impl ProcessFailure {
         let (first, exception) = message.split_once('\n').unwrap_or((message, ""));
         let (attempt, headline) = first.strip_prefix("attempt ")?.split_once(": ")?;
         let rank = headline.strip_prefix("rank ").and_then(|rest| rest.split(' ').next()?.parse().ok());
-        let causes =
-            [Cause::OutOfMemory, Cause::Signal, Cause::Error, Cause::Abort, Cause::LostPeer, Cause::Stopped];
+        use Cause::*;
+        let causes = [OutOfMemory, Signal, Error, Abort, LostPeer, Stopped, Interrupted];
         let candidates =
             causes.map(|cause| ProcessFailure { cause, rank, exit_code, exception: String::new() });
         let failure = candidates.into_iter().find(|failure| failure.headline() == headline)?;
@@ -117,6 +120,12 @@ mod tests {
             ("attempt 2: rank 1 aborted\n", 134, Cause::Abort, Some(1)),
             ("attempt 2: rank 1 lost a peer\nRuntimeError", 1, Cause::LostPeer, Some(1)),
             ("attempt 2: the program was stopped for a restart\n", 143, Cause::Stopped, None),
+            (
+                "attempt 2: the program was told to stop before it had finished\n",
+                143,
+                Cause::Interrupted,
+                None,
+            ),
         ] {
             let (attempt, failure) = ProcessFailure::from_termination_message(message, exit_code).unwrap();
             assert_eq!((attempt, failure.cause, failure.rank), (2, cause, rank));

@@ -36,6 +36,13 @@ pub(crate) fn ranks<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -> V
     slots.into_iter().map(rank).collect()
 }
 
+/// The template may have changed since the pod was made.
+pub(crate) fn main_container<'a>(job: &Job, rank: &Rank<'a>) -> Option<&'a str> {
+    let containers = &rank.pod?.spec.as_ref()?.containers;
+    let main = job.role(&rank.replica_type).and_then(|(_, role)| role.main_container.as_ref());
+    Some(&containers.iter().find(|container| Some(&container.name) == main).or(containers.first())?.name)
+}
+
 /// Init containers first.
 pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     pod.status
@@ -45,6 +52,10 @@ pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
 }
 
 impl Rank<'_> {
+    pub(crate) fn is_running(&self) -> bool {
+        self.pod.and_then(|pod| pod.status.as_ref()?.phase.as_deref()) == Some("Running")
+    }
+
     pub(crate) fn restarts(&self) -> i64 {
         self.pod.into_iter().flat_map(containers).map(|container| i64::from(container.restart_count)).sum()
     }

@@ -6,19 +6,27 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use training_api::{MANAGED_BY_US, condition};
 
+use super::last_output::LastOutput;
+use super::progress;
 use crate::job::ranks::Rank;
 use crate::job::{Job, UNSEEN};
 use crate::terminal::{self, BAD, BOLD, BUSY, FAINT, PLAIN, clean, count, paint, span};
 
 const MESSAGE_LINES_SHOWN: usize = 8;
 
-pub(super) fn screen(job: &Job, ranks: &[Rank], room: usize, now: Timestamp) -> String {
+pub(super) fn screen(
+    job: &Job,
+    ranks: &[Rank],
+    room: usize,
+    last_output: &LastOutput,
+    now: Timestamp,
+) -> String {
     let edit = job.outline.unapplied_edit.as_ref().map(|edit| paint(BUSY, format!("Edited: {edit}.")) + "\n");
     let parts = [
-        Some(headline(job, now)),
+        Some(headline(job, now) + &progress::lines(&job.status, now)),
         edit,
         obstacle(job, now),
-        rank_table(ranks, room, now),
+        rank_table(ranks, room, last_output, now),
         failures(job, now),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
@@ -87,40 +95,46 @@ fn quoted(message: &str) -> String {
         .collect()
 }
 
-fn rank_table(ranks: &[Rank], room: usize, now: Timestamp) -> Option<String> {
+fn tally<'a>(ranks: impl IntoIterator<Item = &'a Rank<'a>>) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    ranks.into_iter().for_each(|rank| *counts.entry(rank.state().1).or_default() += 1);
+    counts
+}
+
+/// The ranks to show and the rest. Where there is no room for all, those in the rarest states tell the most.
+pub(super) fn choose<'a>(ranks: &'a [Rank<'a>], room: usize) -> [Vec<&'a Rank<'a>>; 2] {
+    let (counts, mut order) = (tally(ranks), Vec::from_iter(0..ranks.len()));
+    order
+        .sort_by_cached_key(|&index| (index != 0, counts[&ranks[index].state().1], -ranks[index].restarts()));
+    let (shown, hidden) = order.split_at_mut(room.min(ranks.len()));
+    shown.sort_unstable();
+    [shown, hidden].map(|indexes| indexes.iter().map(|&index| &ranks[index]).collect())
+}
+
+fn rank_table(ranks: &[Rank], room: usize, last_output: &LastOutput, now: Timestamp) -> Option<String> {
     if ranks.iter().all(|rank| rank.pod.is_none()) {
         return None;
     }
-    let states: Vec<_> = ranks.iter().map(Rank::state).collect();
-    let tally = |indexes: &[usize]| {
-        let mut counts = BTreeMap::<&str, usize>::new();
-        indexes.iter().for_each(|&index| *counts.entry(&states[index].1).or_default() += 1);
-        counts
-    };
-    // Where there is no room for all, the ranks in the rarest states tell the most.
-    let mut order: Vec<usize> = (0..ranks.len()).collect();
-    let counts = tally(&order);
-    order.sort_by_key(|&index| (index != 0, counts[states[index].1.as_str()], -ranks[index].restarts()));
-    let (shown, hidden) = order.split_at_mut(room.min(ranks.len()));
-    shown.sort_unstable();
-
-    let row = |&index: &usize| {
-        let rank = &ranks[index];
+    let [shown, hidden] = choose(ranks, room);
+    let heading = ["RANK", "STATE", "NODE", "RESTARTS", "AGE", "LAST OUTPUT"];
+    let columns = heading.len() - usize::from(last_output.is_empty());
+    let row = |rank: &&Rank| {
         let node = rank.pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone());
         let age = rank.pod.and_then(|pod| pod.creation_timestamp()).map(|created| span(created.0, now));
         let restarts = rank.pod.map(|_| rank.restarts().to_string());
         let cell = |style, text: Option<String>| (style, text.unwrap_or("-".into()));
         let alarm = if rank.restarts() > 0 { BUSY } else { PLAIN };
-        vec![
+        let cells = [
             (PLAIN, rank.name.clone()),
-            states[index].clone(),
+            rank.state(),
             cell(PLAIN, node),
             cell(alarm, restarts),
             cell(PLAIN, age),
-        ]
+            cell(PLAIN, last_output.get(&rank.name).map(|time| format!("{} ago", span(*time, now)))),
+        ];
+        cells[..columns].to_vec()
     };
-    let mut text =
-        terminal::table(&["RANK", "STATE", "NODE", "RESTARTS", "AGE"], shown.iter().map(row).collect());
+    let mut text = terminal::table(&heading[..columns], shown.iter().map(row).collect());
     if !hidden.is_empty() {
         let rest: Vec<String> =
             tally(hidden).iter().map(|(state, number)| format!("{number} {state}")).collect();
@@ -178,7 +192,13 @@ mod tests {
         let spec = json!({"pytorchReplicaSpecs": {"Worker": {"replicas": workers}, "Master": {}}, "runPolicy": {"backoffLimit": 5}});
         let object = json!({"metadata": {"name": "owl", "namespace": "lab"}, "spec": spec, "status": status});
         let job = Job::new(Kind::PyTorch, serde_json::from_value(object).unwrap()).unwrap();
-        terminal::uncoloured(&screen(&job, &ranks(&job, pods), 3, "2026-01-01T00:01:30Z".parse().unwrap()))
+        terminal::uncoloured(&screen(
+            &job,
+            &ranks(&job, pods),
+            3,
+            &LastOutput::new(),
+            "2026-01-01T00:01:30Z".parse().unwrap(),
+        ))
     }
 
     #[test]

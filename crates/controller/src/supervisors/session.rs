@@ -20,6 +20,8 @@ use super::{Port, Stranger};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const HEARTBEAT: Duration = Duration::from_secs(HEARTBEAT_SECONDS);
+/// A pod that does not acknowledge a heartbeat for this long is cut off. Linux alone would wait a quarter of an hour.
+const UNACKNOWLEDGED_MILLIS: u32 = 20_000;
 /// Past a burst of this many, reports are read at this interval, and the rest wait in their sender.
 const REPORT_BURST: u32 = 16;
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -42,6 +44,7 @@ impl Sessions {
 pub(super) async fn serve(stream: TcpStream, stranger: Stranger) {
     let port = stranger.0.clone();
     let _ = stream.set_nodelay(true);
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, UNACKNOWLEDGED_MILLIS);
     let Ok(Ok(stream)) = timeout(GREETING_TIMEOUT, Box::pin(port.tls.accept(stream))).await else { return };
     let mut lines =
         FramedRead::with_capacity(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES), 256);

@@ -54,6 +54,14 @@ fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut 
         let path = format!("{}.restartPolicy", job.path_of(role));
         review.warn(path, "has no effect, since failurePolicy decides every failure; remove it");
     }
+    if failure_policy.node_lost_after_seconds.is_some() && failure_policy.force_delete_after_seconds.is_none()
+    {
+        let path = format!("{}.nodeLostAfterSeconds", job.policy.path_of("failurePolicy"));
+        review.warn(
+            path,
+            "a pod on a lost node stays until that node answers; set forceDeleteAfterSeconds too",
+        );
+    }
     job.roles.iter().for_each(|role| check_container_restarts(job, role, review));
     // The schema refuses more rules, and each costs a look at every container.
     for (position, rule) in failure_policy.rules.iter().flatten().take(MAX_RULES).enumerate() {

@@ -1,5 +1,7 @@
 //! Rules on jobs that ask for the supervisor.
 
+use regex::bytes::RegexBuilder;
+use training_api::limits::{MAX_PATTERN_BYTES, MAX_PATTERN_LENGTH};
 use training_api::supervision::{HOME, IDENTITY};
 
 use crate::build::Settings;
@@ -31,7 +33,11 @@ pub(super) fn check(job: &Job, review: &mut Review) {
             path(job),
             "the launcher starts the workers' processes, so they cannot restart in place; use Recreate",
         );
-    } else if policy.restarts_in_place() && !policy.can_restart_whole_job() {
+    } else if policy.restarts_in_place()
+        && !policy.can_restart_whole_job()
+        && !policy.restarts_on_stall()
+        && policy.checkpoint().is_none()
+    {
         review.warn(path(job), "has no effect, since nothing restarts the whole job; remove restartScope");
     }
     let preload = format!("{}.preload", policy.path_of("supervisor"));
@@ -45,10 +51,42 @@ pub(super) fn check(job: &Job, review: &mut Review) {
     if !policy.preload().is_empty() && !policy.restarts_in_place() {
         review.warn(preload, "saves time only with failurePolicy.restartStrategy: InPlace");
     }
+    check_pattern(job, review);
+    check_checkpoint(job, review);
     for (_, role) in job.roles.iter().enumerate().filter(|(position, _)| job.supervises(*position)) {
         check_command(job, role, review);
         check_injected_container(job, role, NAME, review);
         check_injected_volumes(job, role, &[(NAME, HOME), (IDENTITY_VOLUME, IDENTITY)], review);
+    }
+}
+
+fn check_pattern(job: &Job, review: &mut Review) {
+    // The schema refuses a longer one, which would take time to compile.
+    let Some(pattern) = job.policy.progress_pattern().filter(|it| it.chars().count() <= MAX_PATTERN_LENGTH)
+    else {
+        return;
+    };
+    let path = format!("{}.stall.progressPattern", job.policy.path_of("supervisor"));
+    if pattern.contains('\0') {
+        review.invalid(path, pattern, "write a zero byte as \\x00");
+    } else if let Err(error) = RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build() {
+        let error = error.to_string();
+        let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        review.invalid(path, pattern, format!("{why}; write a regular expression, as in 'step \\d+'"));
+    }
+}
+
+fn check_checkpoint(job: &Job, review: &mut Review) {
+    let Some(before) = job.policy.checkpoint().and_then(|it| it.before_deadline_seconds) else { return };
+    let path = format!("{}.checkpoint.beforeDeadlineSeconds", job.policy.path_of("supervisor"));
+    match job.policy.run.active_deadline_seconds {
+        None => review.warn(path, "has no effect without activeDeadlineSeconds"),
+        Some(deadline) if i64::from(before) >= deadline => {
+            let detail =
+                format!("leaves no time to train; make it less than activeDeadlineSeconds, {deadline}");
+            review.invalid(path, before, detail).only_for_admission();
+        }
+        Some(_) => {}
     }
 }
 

@@ -1,5 +1,6 @@
 //! Builds the objects of a valid job.
 
+mod affinity;
 mod env;
 mod gang;
 pub(crate) mod identity;
@@ -64,6 +65,7 @@ pub(crate) struct Builder {
     pub(crate) attempt: i32,
     /// What supervisors know the operator by, once it has a certificate.
     pub(crate) operator_certificate: Arc<str>,
+    pub(crate) avoided_nodes: Vec<String>,
 }
 
 impl Builder {
@@ -80,6 +82,7 @@ impl Builder {
             rendezvous: 0,
             attempt: 0,
             operator_certificate,
+            avoided_nodes: Vec::new(),
         }
     }
 

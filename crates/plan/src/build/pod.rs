@@ -33,6 +33,8 @@ impl Builder {
         if let Some(gang) = self.settings.gang.as_ref().filter(|_| role.pod.scheduler_name.is_empty()) {
             json::set(&mut spec, &["schedulerName"], gang.scheduler_name().into());
         }
+        self.avoid_nodes(&mut spec, role);
+        self.leave_time_to_save(&mut spec, role);
         self.contents.finish_pod(self, replica, &mut spec);
         pod["spec"] = spec;
         if self.job.supervises(replica.role) {

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 use training_api::label;
-use training_api::supervision::{AUDIENCE, CERTIFICATE_FILE, HOME, IDENTITY, TOKEN_FILE};
+use training_api::supervision::{
+    AUDIENCE, CERTIFICATE_FILE, HOME, IDENTITY, SAVE_MARGIN_SECONDS, TOKEN_FILE,
+};
 
 use super::{Builder, init};
 use crate::json;
@@ -11,6 +13,7 @@ use crate::model::Role;
 /// The name of the init container, and of the volume that it fills.
 pub(crate) const NAME: &str = "training-supervisor";
 pub(crate) const IDENTITY_VOLUME: &str = "training-supervisor-identity";
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 impl Builder {
     pub(super) fn add_supervisor(&self, pod: &mut Value, role: &Role) {
@@ -46,6 +49,15 @@ impl Builder {
             .splice(0..0, self.supervisor_command(role).into_iter().map(Value::from));
     }
 
+    /// Also for a pod without a supervisor, since the ranks of an MPIJob run there.
+    pub(super) fn leave_time_to_save(&self, spec: &mut Value, role: &Role) {
+        if let Some(checkpoint) = self.job.policy.checkpoint() {
+            let own = role.pod.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
+            let seconds = own.max(checkpoint.timeout() + SAVE_MARGIN_SECONDS);
+            json::set(spec, &["terminationGracePeriodSeconds"], seconds.into());
+        }
+    }
+
     fn supervisor_command(&self, role: &Role) -> Vec<String> {
         let (job, main) = (&self.job, role.main_container());
         let mut command = vec![
@@ -68,6 +80,13 @@ impl Builder {
         let port = u16::try_from(job.port(role)).ok().filter(|_| job.policy.restarts_in_place());
         command.extend(port.map(|port| format!("--port={port}")));
         command.extend(job.policy.preload().iter().map(|module| format!("--preload={module}")));
+        // The kubelet would fill in `$(NAME)`.
+        let pattern = job.policy.progress_pattern().map(|pattern| pattern.replace('$', "$$"));
+        command.extend(pattern.map(|pattern| format!("--progress-pattern={pattern}")));
+        if let Some(checkpoint) = job.policy.checkpoint() {
+            command.push(format!("--save-timeout={}", checkpoint.timeout()));
+            command.extend(checkpoint.signal.map(|signal| format!("--save-signal={signal:?}")));
+        }
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
         command.extend(path.map(|path| format!("--termination-message={path}")));
         command.push("--".into());

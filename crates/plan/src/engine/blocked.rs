@@ -2,6 +2,7 @@
 
 use training_api::resources::Resource;
 
+use super::incident::STALLED;
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::{News, backoff, crash_loop, in_place, slow_start};
@@ -46,6 +47,7 @@ pub(super) fn explain(pass: &mut Pass, replicas: &ReplicaTable, invalidity: Opti
         .or_else(|| silent_node(replicas))
         .or_else(|| in_place::explain(pass, replicas))
         .or_else(|| worst_complaint(&complaints))
+        .or_else(|| Some((STALLED, pass.state.stall.as_ref()?.message.clone())))
         .or_else(|| false_start(pass, replicas))
         .or_else(|| slow_start::explain(pass, replicas))
         .or_else(|| ended_worker(pass, replicas))

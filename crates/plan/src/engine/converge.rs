@@ -8,9 +8,9 @@ use serde_json::Value;
 use training_api::ServiceMode;
 use training_api::resources::Resource;
 
-use super::backoff;
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
+use super::{backoff, checkpoint};
 use crate::action::{Action, Batch, Source, Verb};
 use crate::build::identity::repair_patch;
 use crate::build::{Builder, Contents, WantedObject};
@@ -35,7 +35,12 @@ pub(super) fn remove_and_repair(pass: &mut Pass, replicas: &ReplicaTable) {
 
 pub(super) fn remove_pod(pass: &mut Pass, pod: &Pod, version: Option<Box<str>>) {
     let uid = pod.uid.clone();
-    let Some(asked) = pod.deletion else { return pass.act_on_pod(pod, Verb::Delete { uid, version }) };
+    let Some(asked) = pod.deletion else {
+        if !checkpoint::spares(pass, pod) {
+            pass.act_on_pod(pod, Verb::Delete { uid, version });
+        }
+        return;
+    };
     let limit = pass.job.policy.on_failure().and_then(|policy| policy.force_delete_after_seconds);
     if !pod.node.is_empty() && limit.is_some_and(|seconds| pass.is_past(asked, seconds)) {
         pass.act_on_pod(pod, Verb::ForceDelete { uid, node: pod.node.clone() });
@@ -57,6 +62,7 @@ pub(super) fn create(pass: &mut Pass, contents: Arc<dyn Contents>, replicas: &Re
             .as_ref()
             .map(|it| it.certificate.clone())
             .unwrap_or_default(),
+        avoided_nodes: pass.state.avoided_nodes.iter().map(|node| node.name.clone()).collect(),
     });
     let is_queued = pass.why_queued().is_some();
     let wanted =

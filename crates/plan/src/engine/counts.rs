@@ -14,6 +14,14 @@ fn count_live(counts: &mut Counts, pod: &Pod) {
     counts.pending += i32::from(pod.phase == Phase::Pending);
 }
 
+/// Kueue gives a job's quota away as soon as none of its pods is active.
+fn count_leaving(counts: &mut Counts, pod: &Pod, is_saving: bool) {
+    match is_saving && pod.phase == Phase::Running {
+        true => counts.active += 1,
+        false => counts.terminating += 1,
+    }
+}
+
 fn results_only(counts: Counts) -> Counts {
     Counts { succeeded: counts.succeeded, failed: counts.failed, ..Counts::default() }
 }
@@ -39,7 +47,9 @@ pub(super) fn record(pass: &mut Pass, replicas: &ReplicaTable) {
             }
         }
         let is_of_role = |(replica, _): &&(Option<Replica>, _)| replica.is_some_and(|it| it.role == position);
-        counts.terminating = replicas.leaving.iter().filter(is_of_role).count() as i32;
+        for (_, pod) in replicas.leaving.iter().filter(is_of_role) {
+            count_leaving(&mut counts, pod, pass.is_saving);
+        }
         if counts.succeeded > before.get(&role.name).map_or(0, |before| before.succeeded) {
             let indexes = state.epoch.succeeded.of(&role.name).clone();
             pass.news.push(News::ReplicasSucceeded { role: position, indexes });
@@ -96,7 +106,7 @@ pub(super) fn follow_leftovers(pass: &mut Pass, are_leaving: bool) {
         };
         for pod in pass.pods.iter().filter(|pod| pod.name.strip_prefix(&prefix).is_some_and(is_index)) {
             match are_leaving || pod.deletion.is_some() {
-                true => counts.terminating += 1,
+                true => count_leaving(counts, pod, pass.is_saving),
                 false => count_live(counts, pod),
             }
         }

@@ -34,14 +34,20 @@ pub(super) fn follow_clock(pass: &mut Pass, replicas: &ReplicaTable) {
 }
 
 pub(super) fn check_active(pass: &mut Pass) -> Option<Verdict> {
+    let seconds = pass.job.policy.run.active_deadline_seconds?;
+    has_run_for(pass, seconds)
+        .then(|| Verdict::LimitReached(format!("it ran past its deadline of {seconds} s")))
+}
+
+/// By the clock of the active deadline.
+pub(super) fn has_run_for(pass: &mut Pass, seconds: i64) -> bool {
     let timing = &pass.state.timing;
-    let (start, seconds) = timing.start.zip(pass.job.policy.run.active_deadline_seconds)?;
     let allowed = seconds.saturating_add(timing.paused_seconds);
-    let is_past = match timing.paused_since {
-        Some(since) => since.duration_since(start).as_secs() >= allowed,
-        None => pass.is_past(start, allowed),
-    };
-    is_past.then(|| Verdict::LimitReached(format!("it ran past its deadline of {seconds} s")))
+    match (timing.start, timing.paused_since) {
+        (None, _) => false,
+        (Some(start), Some(since)) => since.duration_since(start).as_secs() >= allowed,
+        (Some(start), None) => pass.is_past(start, allowed),
+    }
 }
 
 /// A late attempt fails the job, unless failures restart the whole job and its budget allows one.

@@ -1,6 +1,7 @@
 //! What a pass comes to.
 
 use jiff::{SignedDuration, Timestamp};
+use training_api::AvoidedNode;
 use training_api::supervision::Order;
 
 use super::MissingPods;
@@ -46,6 +47,9 @@ pub(crate) enum News {
         reason: &'static str,
         message: String,
     },
+    /// The ranks are asked to save, for this reason.
+    Saving(String),
+    Avoiding(AvoidedNode),
     Suspended,
     Resumed,
     Ended(Verdict),

@@ -111,6 +111,7 @@ pub(super) fn restart_job<'a>(
 
 pub(super) fn begin_attempt(pass: &mut Pass, replicas: &ReplicaTable) {
     pass.state.attempt = pass.state.attempt.saturating_add(1);
+    pass.state.stall = None;
     backoff::delay_job(pass, replicas);
     pass.state.timing.attempt_start = pass.state.backoff.no_pods_before;
 }

@@ -14,9 +14,13 @@ const OUT_OF_MEMORY: &str = "OOMKilled";
 const LOST_PEER: &str = "LostPeer";
 pub(super) const OPERATOR_UNREACHABLE: &str = "OperatorUnreachable";
 pub(super) const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
+pub(super) const STALLED: &str = "Stalled";
+pub(super) const NODE_LOST: &str = "NodeLost";
+/// The ranks saved and exited for something that then did not happen.
+pub(super) const SAVED_IN_VAIN: &str = "StopCalledOff";
 /// The values of [`Incident::category`], and the one cause that is no incident.
-pub(crate) const RESTART_CAUSES: [&str; 5] =
-    ["Error", OUT_OF_MEMORY, DELETED, "Disruption", STARTUP_DEADLINE];
+pub(crate) const RESTART_CAUSES: [&str; 6] =
+    ["Error", OUT_OF_MEMORY, DELETED, "Disruption", STALLED, STARTUP_DEADLINE];
 /// A kubelet stamps its own disruption once the pod has stopped, which is up to a grace period after it began.
 const USUAL_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(30);
 
@@ -32,6 +36,8 @@ pub(super) struct Incident {
     pub(super) is_provisional: bool,
     /// Only the pod's supervisor has told of it, and the pod can run another attempt.
     pub(super) is_pod_alive: bool,
+    /// No rank trains on, so a restart is one of the whole job.
+    pub(super) stops_all_ranks: bool,
     /// How the program ended. Absent if the cluster ended it, which sorts before every other cause.
     pub(super) cause: Option<Cause>,
     pub(super) exits: Vec<FailedContainer>,
@@ -115,12 +121,30 @@ impl Incident {
             is_disruption: true,
             is_provisional: false,
             is_pod_alive: false,
+            stops_all_ranks: false,
             cause: None,
             exits: Vec::new(),
             conditions: Vec::new(),
             failure: failure(pass, name, DELETED),
             log: None,
         }
+    }
+
+    /// For something that ends the attempt although every pod is sound. `failure` names one of them.
+    pub(super) fn of_whole_job(pass: &Pass, failure: Failure) -> Option<Incident> {
+        let replica = pass.job.wanted_replica(&failure.pod).or(pass.job.replicas().next())?;
+        let role = &pass.job.roles[replica.role];
+        let container =
+            role.main_container().map(|main| main.name.clone()).filter(|it| role.shares_log_of(it));
+        Some(Incident {
+            is_disruption: false,
+            is_pod_alive: true,
+            stops_all_ranks: true,
+            cause: Some(Cause::Error),
+            log: container.map(|container| Log { container, last_words: String::new(), preface: None }),
+            failure,
+            ..Incident::lost(pass, replica, "")
+        })
     }
 
     /// For a live pod whose supervisor reports a failure of the present attempt.
@@ -164,7 +188,7 @@ impl Incident {
                 headline =
                     format!("the cause is unknown: {headline}, and no rank told of a failure of its own");
             }
-            Cause::Signal | Cause::Error | Cause::Abort => {}
+            Cause::Signal | Cause::Error | Cause::Abort | Cause::Interrupted => {}
         }
         (self.cause, failure.rank) = (Some(process.cause), process.rank);
         failure.message = format!("{headline}\n{}", text::tail(&process.exception)).trim().into();
@@ -220,6 +244,7 @@ impl Incident {
             is_disruption,
             is_provisional: is_present && !pod.is_finished() && !is_disruption,
             is_pod_alive: false,
+            stops_all_ranks: false,
             cause: own_exit
                 .map(|exit| if is_out_of_memory { Cause::OutOfMemory } else { Cause::of(exit.code, "") }),
             exits: exits.collect(),
@@ -249,6 +274,7 @@ impl Incident {
         match (&*self.failure.reason, self.failure.exit_code) {
             (DELETED, _) => DELETED,
             (OUT_OF_MEMORY, _) => OUT_OF_MEMORY,
+            (STALLED, _) => STALLED,
             (_, Some(_)) if !self.is_disruption => "Error",
             _ => "Disruption",
         }
@@ -283,6 +309,8 @@ pub(crate) fn summary(failure: &Failure) -> String {
         }
         Some(code) => format!("pod {pod} failed: container {container} exited with code {code} ({reason})"),
         None if reason == DELETED => format!("pod {pod} was deleted"),
+        None if reason == STALLED => format!("pod {pod} stalled: {}", failure.message),
+        None if reason == SAVED_IN_VAIN => failure.message.clone(),
         None => format!("pod {pod} failed ({reason})"),
     }
 }

@@ -3,6 +3,7 @@
 
 mod backoff;
 mod blocked;
+mod checkpoint;
 mod cleanup;
 mod converge;
 mod counts;
@@ -15,12 +16,16 @@ mod in_place;
 mod incident;
 mod late_reports;
 mod membership;
+mod nodes;
 mod pass;
+mod progress;
 mod replicas;
 mod rules;
 mod slow_start;
+mod stall;
 mod supervisors;
 mod suspend;
+mod time_spent;
 mod verdict;
 
 use std::sync::Arc;
@@ -55,6 +60,7 @@ pub(crate) fn decide(
         return pass.into_decision();
     }
     pass.begin();
+    checkpoint::review(&mut pass);
     let late_verdict = late_reports::review_previous_epoch(&mut pass);
     late_reports::review_replaced_pods(&mut pass);
     let mut replicas = ReplicaTable::take(&mut pass, validity.is_ok());
@@ -65,6 +71,8 @@ pub(crate) fn decide(
     } else {
         carry_on(&mut pass, &replicas, validity);
     }
+    progress::record(&mut pass);
+    time_spent::record(&mut pass, &replicas);
     pass.into_decision()
 }
 
@@ -73,6 +81,7 @@ fn carry_on(pass: &mut Pass, replicas: &ReplicaTable, validity: Validity) {
     counts::record(pass, replicas);
     counts::follow_stage(pass, replicas);
     edits::follow_running(pass, replicas);
+    nodes::follow(pass, replicas);
     converge::remove_and_repair(pass, replicas);
     supervisors::renew_trust(pass, replicas);
     if let Ok(contents) = &validity {

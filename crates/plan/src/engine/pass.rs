@@ -15,6 +15,8 @@ use crate::build::{Cluster, shared_service_name};
 use crate::model::{Epoch, Event, Job, Origin, PreviousEpoch, ReplicaSet, State};
 use crate::observed::{Object, Observed, OwnerId, Pod, Refusal};
 
+const RECONNECT_SECONDS: i64 = 30;
+
 pub(super) struct Pass<'a> {
     pub(super) job: &'a Arc<Job>,
     pub(super) observed: &'a Observed,
@@ -32,6 +34,8 @@ pub(super) struct Pass<'a> {
     pub(super) must_record: bool,
     /// A failure is known and its outcome is not decided yet.
     pub(super) is_undecided: bool,
+    /// Some ranks have been asked to save, and may not be done.
+    pub(super) is_saving: bool,
     /// The names of pods that went while no operator watched.
     pub(super) lost: Vec<String>,
     /// Every single write that is needed, including those that the ledger holds back.
@@ -72,6 +76,7 @@ impl<'a> Pass<'a> {
             state,
             must_record: false,
             is_undecided: false,
+            is_saving: false,
             lost: Vec::new(),
             actions: Vec::new(),
             batches: Vec::new(),
@@ -176,6 +181,12 @@ impl<'a> Pass<'a> {
             Err(_) => {}
         }
         false
+    }
+
+    /// Whether supervisors have had time to reach this operator.
+    pub(super) fn could_all_connect(&mut self) -> bool {
+        let since = self.cluster.listener.as_ref().map(|listener| listener.since);
+        since.is_none_or(|since| self.is_past(since, RECONNECT_SECONDS))
     }
 
     pub(super) fn wake_by(&mut self, time: Timestamp) {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use training_api::InPlaceStep;
 
 use super::incident::{self, Incident};
+use super::nodes;
 use super::pass::Pass;
 use crate::build::Presence;
 use crate::model::{IndexSet, Job, Origin, Replica, ReplicaSet};
@@ -148,7 +149,9 @@ impl<'a> ReplicaTable<'a> {
             // That operator may have deleted it, and left no note of that.
             pass.retire(pod);
             return true;
-        } else if let Some(incident) = Incident::of(pass, replica, pod, is_present) {
+        } else if let Some(incident) =
+            Incident::of(pass, replica, pod, is_present).or_else(|| nodes::give_up(pass, replica, pod))
+        {
             self.incidents.push(incident);
             *standing = Standing::Failed(is_present.then_some(pod));
         } else if is_valid && !pod.started && is_outdated {

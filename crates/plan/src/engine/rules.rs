@@ -3,7 +3,7 @@
 use training_api::{ExitCodeOperator, FailureAction, FailureRule, OnPodCondition, RestartScope};
 
 use super::Limit;
-use super::incident::Incident;
+use super::incident::{Incident, SAVED_IN_VAIN, STALLED};
 use crate::model::{Job, RestartPolicy, Role};
 
 #[derive(Clone, Copy)]
@@ -25,12 +25,20 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
     let role = &job.roles[incident.replica.role];
     let restart = |scope, spends_budget| match job.policy.spent_limit(restarts).filter(|_| spends_budget) {
         Some(limit) => Reaction::Fail(Some(Limit::Backoff(limit))),
+        None if incident.stops_all_ranks => {
+            Reaction::Restart(Restart { scope: RestartScope::Job, spends_budget })
+        }
         None => Reaction::Restart(Restart { scope, spends_budget }),
     };
+    if incident.failure.reason == SAVED_IN_VAIN {
+        return restart(RestartScope::Job, false);
+    }
     let Some(policy) = job.policy.on_failure() else {
         let is_permanent =
             !incident.is_disruption && incident.failure.exit_code.is_some_and(|code| code < 128);
         return match role.restart_policy {
+            _ if incident.failure.reason == STALLED => restart(RestartScope::Job, true),
+            _ if role.is_expendable && incident.stops_all_ranks => restart(RestartScope::Job, true),
             _ if role.is_expendable => Reaction::Tolerate,
             RestartPolicy::Never => Reaction::Fail(None),
             RestartPolicy::ExitCode if is_permanent => Reaction::Fail(None),
@@ -47,6 +55,11 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
         FailureAction::RestartJob => restart(RestartScope::Job, spends_budget),
         FailureAction::RestartPod => restart(RestartScope::Pod, spends_budget),
     }
+}
+
+/// Such a failure stays in the table, pass after pass, while the job trains on.
+pub(super) fn is_tolerated(job: &Job, incident: &Incident) -> bool {
+    matches!(react(job, incident, 0), Reaction::Tolerate)
 }
 
 /// A rule without a matcher applies to every failure of its replica types.

@@ -1,10 +1,11 @@
 //! What the supervisors of a job are told, and whom they trust.
 
 use training_api::InPlaceStep;
-use training_api::supervision::{Newcomer, Order, Step};
+use training_api::supervision::{Newcomer, Order, Savers, Step};
 
 use super::pass::Pass;
 use super::replicas::ReplicaTable;
+use super::stall;
 use crate::action::Verb;
 use crate::build::supervisor::trust_patch;
 use crate::fingerprint;
@@ -36,7 +37,15 @@ pub(super) fn order(pass: &Pass) -> Option<Order> {
         let address = pass.observed.pod(&name)?.supervision.as_ref()?.address?;
         Some(Newcomer { name, address })
     });
-    Some(Order { epoch: state.epoch.number, attempt, step, newcomers: newcomers.collect() })
+    Some(Order {
+        epoch: state.epoch.number,
+        attempt,
+        step,
+        newcomers: newcomers.collect(),
+        quiet_seconds: stall::quiet_seconds(&job.policy).try_into().ok(),
+        examine: false,
+        save: state.saving.as_ref().map(|saving| Savers { epoch: saving.epoch, attempt: saving.attempt }),
+    })
 }
 
 /// Gives the operator's certificate to pods that were made before it, or that have lost it.

@@ -4,7 +4,7 @@ use training_api::resources::Resource;
 
 use super::pass::Pass;
 use super::replicas::ReplicaTable;
-use super::{News, converge, counts};
+use super::{News, checkpoint, converge, counts};
 use crate::model::{Backoff, Stage, Timing};
 
 pub(super) fn tear_down(pass: &mut Pass, replicas: &ReplicaTable) {
@@ -14,20 +14,24 @@ pub(super) fn tear_down(pass: &mut Pass, replicas: &ReplicaTable) {
         || !epoch.created.is_empty()
         || !epoch.succeeded.is_empty();
     if has_run {
+        checkpoint::ask_before_suspension(pass, replicas);
         pass.advance_epoch(succeeded, false);
     }
     if std::mem::replace(&mut pass.state.stage, Stage::Suspended) != Stage::Suspended {
         pass.news.push(News::Suspended);
     }
     (pass.state.blocked, pass.state.unapplied_edit, pass.state.container_restarts) = (None, None, 0);
+    pass.state.stall = None;
     counts::follow_leftovers(pass, true);
 
     for pod in pass.pods.clone() {
         converge::remove_pod(pass, pod, None);
     }
-    pass.delete_objects(|object| {
-        object.resource == Resource::Service || object.resource.facts().lasts_only_while_running
-    });
+    if !pass.is_saving {
+        pass.delete_objects(|object| {
+            object.resource == Resource::Service || object.resource.facts().lasts_only_while_running
+        });
+    }
 }
 
 /// Both deadlines and the delay between restarts start afresh.

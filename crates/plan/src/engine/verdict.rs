@@ -1,11 +1,13 @@
 //! Ends a job: one verdict, by a fixed precedence. Clean-up follows from the stored verdict in a later pass.
 
+use std::ops::ControlFlow;
+
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::Reaction;
 use super::{
-    News, Validity, Verdict, backoff, counts, crash_loop, deadline, edits, failures, in_place, late_reports,
-    suspend,
+    News, Validity, Verdict, backoff, checkpoint, counts, crash_loop, deadline, edits, failures, in_place,
+    late_reports, stall, suspend,
 };
 use crate::model::{Ending, Epoch, Needs, Stage, State, Timing};
 
@@ -44,15 +46,27 @@ pub(super) fn judge<'a>(
     let verdict = when_none_can_run(pass, replicas)
         .or_else(|| deadline::check_active(pass))
         .or_else(|| crash_loop::check_limit(pass, replicas))
-        .or_else(|| match in_place::is_in_charge(pass) {
-            true => in_place::follow(pass, replicas),
-            false if late_reports::are_awaited(pass, replicas, &reactions) => None,
-            false => failures::handle(pass, replicas, &reactions),
-        })
+        .or_else(|| follow_failures(pass, replicas))
         .or_else(|| if pass.is_undecided { None } else { deadline::check_startup(pass, replicas) });
     // A restart begins a wait for the old pods.
     deadline::follow_clock(pass, replicas);
     verdict
+}
+
+/// Ranks that can still save do so before anything is done about a failure.
+fn follow_failures<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -> Option<Verdict> {
+    stall::follow(pass, replicas);
+    if let ControlFlow::Break(verdict) = checkpoint::follow(pass, replicas) {
+        return verdict;
+    }
+    if in_place::is_in_charge(pass) {
+        return in_place::follow(pass, replicas);
+    }
+    let reactions = failures::assess(pass, &replicas.incidents);
+    match late_reports::are_awaited(pass, replicas, &reactions) {
+        true => None,
+        false => failures::handle(pass, replicas, &reactions),
+    }
 }
 
 /// Failures of the replicas that decide may be tolerated, but only while one of them is left.
@@ -111,6 +125,8 @@ pub(super) fn end(pass: &mut Pass, replicas: &ReplicaTable, verdict: Verdict) {
         restarts: old.restarts,
         container_restarts: old.container_restarts,
         failures: old.failures,
+        trainer_status: old.trainer_status,
+        time_spent: old.time_spent,
         ..State::default()
     };
     pass.is_undecided = false;

@@ -1,10 +1,12 @@
 //! A job's run policy.
 
 use training_api::{
-    FailureAction, FailurePolicy, RestartScope, RestartStrategy, RunPolicy, RunPolicyAdditions, label,
+    AvoidNodes, CheckpointPolicy, FailureAction, FailurePolicy, RestartScope, RestartStrategy, RunPolicy,
+    RunPolicyAdditions, StallAction, StallPolicy, label,
 };
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
+const DEFAULT_STARTUP_SECONDS: i32 = 1800;
 
 /// Whatever cannot be read is left at its default, so that even an invalid job suspends and expires.
 #[derive(Debug, Default)]
@@ -76,6 +78,31 @@ impl Policy {
 
     pub(crate) fn preload(&self) -> &[String] {
         self.additions.supervisor.as_ref().and_then(|it| it.preload.as_deref()).unwrap_or_default()
+    }
+
+    pub(crate) fn stall(&self) -> Option<&StallPolicy> {
+        self.additions.supervisor.as_ref()?.stall.as_ref()
+    }
+
+    pub(crate) fn progress_pattern(&self) -> Option<&str> {
+        self.stall()?.progress_pattern.as_deref()
+    }
+
+    /// The allowance before an attempt's first progress.
+    pub(crate) fn startup_seconds(&self) -> i64 {
+        self.stall().and_then(|stall| stall.startup_seconds).unwrap_or(DEFAULT_STARTUP_SECONDS).into()
+    }
+
+    pub(crate) fn restarts_on_stall(&self) -> bool {
+        self.stall().is_some_and(|stall| stall.action == Some(StallAction::Restart))
+    }
+
+    pub(crate) fn checkpoint(&self) -> Option<&CheckpointPolicy> {
+        self.additions.supervisor.as_ref()?.checkpoint.as_ref()
+    }
+
+    pub(crate) fn avoid_nodes(&self) -> AvoidNodes {
+        self.on_failure().map_or(AvoidNodes::Never, |policy| policy.avoid_nodes.unwrap_or(AvoidNodes::Prefer))
     }
 
     pub(crate) fn can_restart_whole_job(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use training_api::{InPlaceStep, ServiceMode};
+use training_api::{AvoidedNode, InPlaceStep, Saving, ServiceMode, TimeSpent, TrainerStatus};
 
 use super::ReplicaSet;
 
@@ -32,6 +32,12 @@ pub(crate) struct State {
     pub(crate) blocked: Option<Blocked>,
     pub(crate) service_mode: Option<ServiceMode>,
     pub(crate) unapplied_edit: Option<String>,
+    /// The stall that stands, as it would be recorded if it ended the attempt.
+    pub(crate) stall: Option<Failure>,
+    pub(crate) saving: Option<Saving>,
+    pub(crate) avoided_nodes: Vec<AvoidedNode>,
+    pub(crate) trainer_status: Option<Box<TrainerStatus>>,
+    pub(crate) time_spent: Option<Box<TimeSpent>>,
 }
 
 /// Who wrote the stored status.
@@ -91,6 +97,8 @@ pub(crate) struct InPlace {
     pub(crate) since: Option<Timestamp>,
     /// The replicas that got a new pod for this attempt.
     pub(crate) newcomers: ReplicaSet,
+    /// The attempts in a row that have ended without any progress.
+    pub(crate) idle_attempts: i32,
     /// A hash of the spec that the pods started from.
     pub(crate) spec_hash: Option<u64>,
 }

@@ -20,6 +20,8 @@ pub(crate) struct PodView {
     pub(crate) volumes: Vec<VolumeView>,
     pub(crate) restart_policy: String,
     pub(crate) host_network: bool,
+    pub(crate) node_name: String,
+    pub(crate) termination_grace_period_seconds: Option<i64>,
     pub(crate) dns_policy: String,
     pub(crate) scheduler_name: String,
     pub(crate) priority_class_name: String,

@@ -15,6 +15,7 @@ pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
 pub use metadata::{Metadata, OwnerId, OwnerReference};
 pub(crate) use pod::KUBELET_DISRUPTIONS;
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
+pub(crate) use supervision::PulseTimes;
 pub use supervision::Supervision;
 use training_api::resources::Resource;
 use training_api::supervision::Report;
@@ -64,6 +65,10 @@ pub struct Observed {
     objects: Vec<Object>,
     pub pod_event: Option<Box<PodEvent>>,
     pub(crate) ledger: Ledger,
+    /// A program has posted its progress since that last had its turn to be stored.
+    pub(crate) has_new_progress: bool,
+    /// It has its turn now.
+    pub(crate) is_progress_due: bool,
 }
 
 impl Observed {
@@ -148,6 +153,8 @@ impl Observed {
     /// Takes a report of a pod's supervisor, or without one the end of its connection.
     pub fn heard_from(&mut self, name: &str, uid: &str, report: Option<Report>, now: Timestamp) -> bool {
         let position = self.pod_position(name).ok().filter(|found| &*self.pods[*found].uid == uid);
+        let pulse = report.as_ref().and_then(|report| report.pulse.as_ref());
+        self.has_new_progress |= pulse.is_some_and(|pulse| pulse.trainer.is_some());
         position
             .is_some_and(|position| self.pods[position].supervision.get_or_insert_default().hear(report, now))
     }

@@ -1,9 +1,9 @@
 //! The compact record of a pod, and what its history says about how it ended.
 
 use jiff::{SignedDuration, Timestamp};
-use training_api::supervision::{self, Report};
+use training_api::supervision::{self, Pulse, Report};
 
-use super::{OwnerId, Supervision};
+use super::{OwnerId, PulseTimes, Supervision};
 
 /// Times have whole seconds and come from two machines. A smaller gap proves no order.
 const CLOCK_MARGIN: SignedDuration = SignedDuration::from_secs(2);
@@ -49,6 +49,8 @@ pub struct Pod {
     pub restarts_containers: bool,
     /// Kubernetes has marked it unready because its node is.
     pub is_node_silent: bool,
+    /// When it did so.
+    pub node_silent_since: Option<Timestamp>,
     /// When it got its node, while the kubelet has yet to start any of its containers.
     pub creating_since: Option<Timestamp>,
     /// When the last of its regular containers exited, if all did so with 0.
@@ -137,6 +139,10 @@ impl Pod {
     /// The last thing that its supervisor said.
     pub(crate) fn report(&self) -> Option<&Report> {
         self.supervision.as_ref()?.report.as_ref()
+    }
+
+    pub(crate) fn pulse(&self) -> Option<(&Pulse, PulseTimes)> {
+        Some((self.report()?.pulse.as_deref()?, self.supervision.as_ref()?.pulse_times))
     }
 
     pub(crate) fn is_supervisor_connected(&self) -> bool {

@@ -109,6 +109,9 @@ impl PodObject {
         let PodObject { metadata, spec, status } = &self;
         let grace = metadata.deletion_grace_period_seconds;
         let hash = |text: &str| u64::from_str_radix(text, 16).ok();
+        // A kubelet always gives a reason, and marks the containers first.
+        let silence = (self.condition("Ready", "False"))
+            .filter(|ready| ready.reason.is_empty() && self.condition("ContainersReady", "True").is_some());
         let mut pod = Pod {
             name: metadata.name.as_str().into(),
             uid: metadata.uid.as_str().into(),
@@ -129,9 +132,8 @@ impl PodObject {
                 || status.container_statuses.iter().any(ContainerStatus::has_started),
             stopping: spec.active_deadline_seconds == Some(1),
             restarts_containers: spec.restart_policy != "Never",
-            // A kubelet always gives a reason, and marks the containers first.
-            is_node_silent: self.condition("Ready", "False").is_some_and(|ready| ready.reason.is_empty())
-                && self.condition("ContainersReady", "True").is_some(),
+            is_node_silent: silence.is_some(),
+            node_silent_since: silence.and_then(|ready| ready.last_transition_time),
             creating_since: self.creating_since().filter(|_| phase == Phase::Pending),
             completed: self.completed(),
             supervision: (metadata.annotations.operator_certificate.as_deref())

@@ -3,77 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use training_api::supervision::{self, Cause, ProcessFailure, Report, Step};
+use training_api::supervision::{self, Cause, Report, Step};
 use training_api::{Kind, label};
-use training_plan::{Container, Exit, Listener, Phase, Settings, Supervision, review};
+use training_plan::{Container, Exit, Listener, Phase, Supervision, review};
 
 use crate::fixture::*;
-
-const MASTER: &str = "j-master-0";
-const FIRST: &str = "j-worker-0";
-const SECOND: &str = "j-worker-1";
-
-fn with_agent() -> Settings {
-    Settings { agent_image: Some("agent:1".into()), ..Settings::default() }
-}
-
-fn with_command(mut spec: Spec) -> Spec {
-    let roles = spec.object["spec"][spec.kind.replica_map()].as_object_mut().into_iter().flatten();
-    roles.for_each(|(_, role)| {
-        role["template"]["spec"]["containers"][0]["command"] = json!(["torchrun", "a.py"])
-    });
-    spec
-}
-
-fn in_place() -> Spec {
-    with_command(torch()).with("run.failurePolicy.restartStrategy", "InPlace")
-}
-
-fn failure(cause: Cause, rank: i32, exit_code: i32) -> Option<ProcessFailure> {
-    Some(ProcessFailure { cause, rank: Some(rank), exit_code, exception: String::new() })
-}
-
-fn start(spec: Spec) -> Scene {
-    let mut scene = spec.submit(with_agent());
-    scene.run_all();
-    scene.pods().iter().for_each(|pod| scene.tell(pod, supervision::Phase::Running, None));
-    scene.writes();
-    scene
-}
-
-impl Scene {
-    fn order(&self) -> (Step, i32) {
-        self.plan().order.map(|order| (order.step, order.attempt)).expect("the job has supervisors")
-    }
-
-    /// The pod's supervisor has heard the present order, and reports on the stored attempt.
-    fn tell(&mut self, pod: &str, phase: supervision::Phase, failure: Option<ProcessFailure>) {
-        let (attempt, heard) = (self.status.attempt.unwrap_or(0), self.order().1);
-        let (report, uid) =
-            (Report { attempt, heard, phase, failure, ..Report::default() }, self.pod(pod).uid);
-        self.tracker.observed.heard_from(pod, &uid, Some(report), self.now);
-        self.settle();
-    }
-
-    /// Each pod reports its failure, and then that it has stopped.
-    fn fail_and_stop(&mut self, pods: &[(&str, Option<ProcessFailure>)]) {
-        for phase in [supervision::Phase::Running, supervision::Phase::Stopped] {
-            pods.iter().for_each(|(pod, failure)| self.tell(pod, phase, failure.clone()));
-        }
-    }
-
-    fn blamed(&self) -> (&str, Option<i32>, &str) {
-        self.status
-            .failures
-            .last()
-            .map(|last| (&*last.pod, last.rank, &*last.reason))
-            .expect("a failure is on record")
-    }
-
-    fn deleted(&mut self) -> Vec<String> {
-        self.writes().iter().filter_map(|line| Some(line.strip_prefix("delete Pod ")?.to_string())).collect()
-    }
-}
+use crate::supervised::*;
 
 #[test]
 fn only_a_job_that_asks_gets_the_supervisor() {
@@ -134,6 +69,33 @@ fn admission_names_the_field_and_the_cure() {
             in_place().with("run.supervisor.preload", json!(["torch", "a; b"])),
             "supervisor.preload[1]: Invalid",
             "",
+        ),
+        (
+            in_place().with("run.supervisor.stall.progressPattern", "step (\\d+"),
+            "unclosed group; write a",
+            "",
+        ),
+        (
+            in_place().with("run.supervisor.stall.progressPattern", "(\\pL{99}){99}"),
+            "progressPattern: Invalid",
+            "",
+        ),
+        (
+            in_place().with("run.supervisor.checkpoint.beforeDeadlineSeconds", 60),
+            "",
+            "without activeDeadlineSeconds",
+        ),
+        (
+            in_place()
+                .with("run.supervisor.checkpoint.beforeDeadlineSeconds", 60)
+                .with("run.activeDeadlineSeconds", 60),
+            "leaves no time to train",
+            "",
+        ),
+        (
+            in_place().with("run.failurePolicy.nodeLostAfterSeconds", 20),
+            "",
+            "set forceDeleteAfterSeconds too",
         ),
         (
             in_place().with("R.Master.pod.volumes", json!([{"name": "training-supervisor"}])),
@@ -252,7 +214,7 @@ fn memory_replaces_one_pod_and_an_edit_or_a_crash_loop_replaces_all() {
     edited.edit("R.Master.main.image", "train:2");
     assert_eq!(fail(&mut edited, Cause::Signal), 3);
 
-    let mut looping = start(in_place());
+    let mut looping = start(in_place().with("run.failurePolicy.avoidNodes", "Never"));
     let replaced = [(); 4].map(|()| {
         let replaced = fail(&mut looping, Cause::Signal);
         looping.wait(10);

@@ -1,6 +1,7 @@
 //! Table and property tests of the planner, through its public functions.
 
 mod admission;
+mod checkpoints;
 mod ending;
 mod failures;
 mod fixture;
@@ -10,7 +11,11 @@ mod in_place;
 mod injected;
 mod late_reports;
 mod mpi;
+mod nodes;
 mod obstacles;
 mod pod_records;
 mod pods;
+mod progress;
 mod running;
+mod stalls;
+mod supervised;

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use training_api::resources::Resource;
-use training_api::{Failure, JobStatus, condition};
+use training_api::{Failure, JobStatus, TimeSpent, condition};
 use training_plan::{StatusChange, Transition};
 
 use crate::history::Life;
@@ -85,12 +85,25 @@ pub(crate) fn pod_delete(world: &mut World, pod: &Pod, has_version: bool) {
     life.was_given_up = true;
 }
 
+/// No second is counted twice or dropped, and only a job that has ended has no activity.
+fn time_adds_up(old: &JobStatus, new: &JobStatus) {
+    let spent = new.time_spent.as_ref().expect("time adds up: it is missing");
+    let birth = |spent: &TimeSpent| spent.since.as_second() - spent.totals(spent.since).iter().sum::<i64>();
+    assert!(
+        old.time_spent.as_ref().is_none_or(|old| birth(old) == birth(spent))
+            && spent.activity.is_none() == new.verdict().is_some(),
+        "time adds up: {:?} became {spent:?}",
+        old.time_spent
+    );
+}
+
 pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
     let (old, new) = (&world.job.status.clone(), &change.status);
     one_verdict(old, new);
     if old.verdict().is_some() {
         return;
     }
+    time_adds_up(old, new);
     if world.spec.restarts_in_place() {
         world.history.is_erased = false;
         return crate::in_place::checks::status_write(world, old, new);

@@ -34,6 +34,7 @@ pub(crate) struct Pod {
     pub(crate) is_foreign: bool,
     /// The attempt that its supervisor starts with, if it has one.
     pub(crate) first_attempt: Option<i32>,
+    pub(crate) save_seconds: Option<u64>,
     pub(crate) supervisor: Option<Supervisor>,
     /// Its termination message.
     pub(crate) last_words: String,
@@ -52,6 +53,7 @@ impl Pod {
             is_node_lost: false,
             is_foreign: false,
             first_attempt: None,
+            save_seconds: None,
             supervisor: None,
             last_words: String::new(),
         }

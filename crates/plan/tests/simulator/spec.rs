@@ -62,6 +62,10 @@ impl Spec {
         policy["failurePolicy"]["restartStrategy"] = "InPlace".into();
         (policy["activeDeadlineSeconds"], policy["backoffLimit"]) =
             (Value::Null, pick(rng, &[3, 20, 20]).into());
+        policy["supervisor"] = json!({
+            "checkpoint": rng.bool().then(|| json!({"timeoutSeconds": 20})),
+            "stall": {"afterSeconds": 30, "action": "Restart"},
+        });
         spec
     }
 

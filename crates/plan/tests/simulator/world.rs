@@ -255,11 +255,13 @@ impl World {
             }
             (Verb::Create(recipe), None) => {
                 let body = recipe.build();
-                let mut words = body["spec"]["containers"][0]["command"].as_array().into_iter().flatten();
-                let first_attempt =
-                    words.find_map(|word| word.as_str()?.strip_prefix("--attempt=")?.parse().ok());
+                let flag = |name: &str| -> Option<u16> {
+                    let mut words = body["spec"]["containers"][0]["command"].as_array().into_iter().flatten();
+                    words.find_map(|word| word.as_str()?.strip_prefix(name)?.parse().ok())
+                };
                 self.add_pod(Pod {
-                    first_attempt,
+                    first_attempt: flag("--attempt=").map(i32::from),
+                    save_seconds: flag("--save-timeout=").map(u64::from),
                     ..Pod::new(serde_json::from_value(body).expect("our pods can be read"))
                 })
             }

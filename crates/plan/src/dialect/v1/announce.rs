@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use training_api::condition::{CREATED, FAILED, RESTARTING, RUNNING, SUCCEEDED, SUSPENDED};
-use training_api::{Condition, Kind};
+use training_api::{AvoidedNode, Condition, Kind};
 
 use super::conditions::Conditions;
 use crate::build::Settings;
@@ -27,7 +27,7 @@ pub enum Transition {
 }
 
 impl Transition {
-    pub const RESTART_CAUSES: [&str; 5] = crate::engine::RESTART_CAUSES;
+    pub const RESTART_CAUSES: [&str; 6] = crate::engine::RESTART_CAUSES;
 }
 
 struct Announcer<'a> {
@@ -120,6 +120,14 @@ impl Announcer<'_> {
                 self.events.push(Event::warning(self.reason("FailedValidation"), message));
             }
             News::Blocked { reason, message } => self.events.push(Event::warning(reason, message)),
+            News::Saving(why) => {
+                self.events
+                    .push(Event::normal("SavingCheckpoint", format!("Asking every rank to save: {why}")));
+            }
+            News::Avoiding(AvoidedNode { name, reason, until }) => {
+                let message = format!("New pods keep away from node {name} until {until} ({reason})");
+                self.events.push(Event::warning("AvoidingNode", message));
+            }
             News::Suspended => {
                 let suspended = self.state(SUSPENDED);
                 self.conditions.remove(RESTARTING);

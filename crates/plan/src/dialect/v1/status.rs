@@ -98,6 +98,11 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
             .map(|api::Blocked { reason, message, since }| Blocked { reason, message, since }),
         service_mode: tracking.service_mode,
         unapplied_edit: status.unapplied_edit.clone(),
+        stall: tracking.stall.as_deref().cloned().map(read_failure),
+        saving: tracking.saving.clone(),
+        avoided_nodes: status.avoided_nodes.clone(),
+        trainer_status: status.trainer_status.clone(),
+        time_spent: status.time_spent.clone(),
     }
 }
 
@@ -106,6 +111,7 @@ fn read_in_place(stored: &api::InPlace) -> InPlace {
         step: stored.step,
         since: stored.since,
         newcomers: read_set(&stored.newcomers),
+        idle_attempts: stored.idle_attempts,
         spec_hash: read_hash(&stored.spec_hash),
     }
 }
@@ -115,6 +121,7 @@ fn write_in_place(in_place: &InPlace) -> Option<api::InPlace> {
         step: in_place.step,
         since: in_place.since,
         newcomers: write_set(&in_place.newcomers),
+        idle_attempts: in_place.idle_attempts,
         spec_hash: write_hash(in_place.spec_hash),
     })
 }
@@ -192,6 +199,8 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         }),
         awaiting_reports_since: state.epoch.awaiting_reports_since,
         in_place: write_in_place(&state.epoch.in_place),
+        stall: state.stall.map(|stall| Box::new(write_failure(stall))),
+        saving: state.saving,
         paused_since: state.timing.paused_since,
         paused_seconds: state.timing.paused_seconds,
         stop_pods: ending.is_some_and(|ending| ending.stops_pods),
@@ -215,6 +224,10 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         blocked: (state.blocked)
             .map(|Blocked { reason, message, since }| Box::new(api::Blocked { reason, message, since })),
         failures: state.failures.into_iter().map(write_failure).collect(),
+        avoided_nodes: state.avoided_nodes,
+        progress: state.trainer_status.as_ref().map(|status| status.summary()),
+        trainer_status: state.trainer_status,
+        time_spent: state.time_spent,
         tracking: is_ours.then(|| Box::new(tracking)),
     }
 }

@@ -1,19 +1,19 @@
 //! From an attempt that has stopped to the next: the rules, the pods to replace, and the start.
 
 use training_api::InPlaceStep;
-use training_api::supervision::Cause;
+use training_api::supervision::{Cause, Evidence};
 
 use super::{is_for_one_pod, step, stopping, take_step};
 use crate::engine::incident::{self, Incident, OPERATOR_UNREACHABLE};
 use crate::engine::pass::Pass;
 use crate::engine::replicas::{ReplicaTable, Standing};
 use crate::engine::rules::Reaction;
-use crate::engine::{Verdict, backoff, failures};
+use crate::engine::{Verdict, backoff, failures, nodes, progress};
 use crate::model::{Event, Failure, Replica};
 use crate::observed::Pod;
 
-/// After this many attempts in a row that failed within a minute, something in the pods may be the cause.
-const QUICK_FAILURES_BEFORE_RECREATING: i32 = 3;
+/// After this many attempts in a row without progress, something in the pods may be the cause.
+const IDLE_ATTEMPTS_BEFORE_RECREATING: i32 = 3;
 
 /// Applies the rules once, to the first cause that concerns the whole job.
 pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -> Option<Verdict> {
@@ -51,8 +51,9 @@ pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
     };
 
     let unfit = unfit_replicas(pass, replicas, &incidents);
+    let evidence = progress::of_attempt(pass, replicas).map(|(pulse, _)| pulse.evidence).max();
     failures::begin_attempt(pass, replicas);
-    if must_recreate(pass, replicas, unfit.len()) {
+    if keeps_failing_idle(pass, evidence) || must_recreate(pass, replicas, unfit.len()) {
         failures::recreate_pods(pass, replicas, &failure, category);
         return None;
     }
@@ -65,7 +66,8 @@ pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
     None
 }
 
-/// Those whose pods are dead, have run out of memory, cannot listen again yet, or are not known to have stopped.
+/// Those whose pods are dead, have run out of memory, cannot listen again yet, are on a node that is to be avoided,
+/// or are not known to have stopped.
 fn unfit_replicas(pass: &mut Pass, replicas: &ReplicaTable, incidents: &[Incident]) -> Vec<Replica> {
     if let Some((_, pod)) = replicas.live().find(|(_, pod)| pod.started && pod.report().is_none()) {
         let message = format!(
@@ -75,8 +77,12 @@ fn unfit_replicas(pass: &mut Pass, replicas: &ReplicaTable, incidents: &[Inciden
         pass.notices.push(Event::warning("SupervisorUnreachable", message));
     }
     let out_of_memory = Vec::from_iter(incidents.iter().filter(|it| it.cause == Some(Cause::OutOfMemory)));
-    let can_run_again =
-        |pod: &Pod| stopping::has_stopped(pass, pod) && pod.report().is_some_and(|it| !it.port_lingers);
+    let blamed = nodes::newly_avoided(pass);
+    let can_run_again = |pod: &Pod| {
+        stopping::has_stopped(pass, pod)
+            && pod.report().is_some_and(|it| !it.port_lingers)
+            && !blamed.iter().any(|node| *node.name == *pod.node)
+    };
     let is_fit = |replica: &Replica| {
         matches!(replicas.standing(*replica), Standing::Live(pod) if can_run_again(pod))
             && !out_of_memory.iter().any(|incident| incident.replica == *replica)
@@ -89,7 +95,15 @@ fn must_recreate(pass: &Pass, replicas: &ReplicaTable, unfit: usize) -> bool {
         || replicas.all().any(|standing| matches!(standing, Standing::Succeeded))
         // Old pods and new ones would run different programs, or disagree on the job's size.
         || pass.state.epoch.in_place.spec_hash != Some(pass.job.spec_hash())
-        || pass.state.backoff.quick_restarts >= QUICK_FAILURES_BEFORE_RECREATING
+}
+
+/// Mere output may be a launcher's greeting, so an attempt that has only that is judged by how soon it failed.
+fn keeps_failing_idle(pass: &mut Pass, evidence: Option<Evidence>) -> bool {
+    let needed = if progress::expects_steps(pass) { Evidence::Steps } else { Evidence::Output };
+    let idle = &mut pass.state.epoch.in_place.idle_attempts;
+    *idle = if evidence.is_some_and(|it| it < needed) { idle.saturating_add(1) } else { 0 };
+    let quick = if evidence == Some(Evidence::Steps) { 0 } else { pass.state.backoff.quick_restarts };
+    quick.max(*idle) >= IDLE_ATTEMPTS_BEFORE_RECREATING
 }
 
 /// Gives a replica a new pod for this attempt.

@@ -8,7 +8,7 @@ use crate::engine::pass::Pass;
 use crate::engine::replicas::ReplicaTable;
 use crate::observed::Pod;
 
-/// For a supervisor that is connected, and for any supervisor to find a new operator.
+/// For a supervisor that is connected.
 pub(super) const LONGEST_WAIT_SECONDS: i64 = 30;
 /// For a supervisor that is not connected, and for a kubelet to say why.
 const SHORT_WAIT_SECONDS: i64 = 5;
@@ -21,8 +21,7 @@ pub(super) fn has_stopped(pass: &Pass, pod: &Pod) -> bool {
 /// Whether the present step has lasted this long, and supervisors have had time to reach this operator.
 pub(super) fn has_waited(pass: &mut Pass, seconds: i64) -> bool {
     let since = pass.state.epoch.in_place.since.unwrap_or(pass.stamp);
-    let listening = pass.cluster.listener.as_ref().map(|listener| listener.since);
-    pass.is_past(since, seconds) && listening.is_none_or(|since| pass.is_past(since, LONGEST_WAIT_SECONDS))
+    pass.is_past(since, seconds) && pass.could_all_connect()
 }
 
 fn awaited<'a>(pass: &Pass, replicas: &ReplicaTable<'a>) -> impl Iterator<Item = &'a Pod> {

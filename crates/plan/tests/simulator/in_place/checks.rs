@@ -1,8 +1,8 @@
 //! The invariants of a job that restarts in place. They speak of processes, where the others speak of pods.
 
-use training_api::{JobStatus, condition};
+use training_api::{JobStatus, ReplicaStatus, condition};
 
-use super::supervisor::living;
+use super::supervisor::{Supervisor, living};
 use crate::world::World;
 
 /// What really happened to the programs: pods by name, each with an attempt.
@@ -10,6 +10,7 @@ use crate::world::World;
 pub(crate) struct Attempts {
     pub(crate) failed: Vec<(String, i32)>,
     pub(crate) finished: Vec<(String, i32)>,
+    pub(crate) hung: Vec<i32>,
     pub(crate) starts_in_place: usize,
     pub(crate) is_operator_cut_off: bool,
     /// No fault of this seed keeps a report from the operator for long.
@@ -37,6 +38,7 @@ pub(crate) fn process_start(world: &World, name: &str, attempt: i32) {
 }
 
 pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) {
+    quota_kept(world, new);
     if new.holds(condition::SUCCEEDED).is_some() {
         let (finished, deciders) =
             (&world.attempts.finished, world.spec.deciders(world.history.wanted.is_some()));
@@ -47,6 +49,11 @@ pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) 
             "true success: {finished:?}"
         );
     }
+    let stall = new.tracking.as_ref().and_then(|tracking| tracking.stall.as_ref());
+    assert!(
+        stall.is_none_or(|stall| world.attempts.hung.contains(&stall.attempt)) || may_be_stale(world),
+        "no false alarm: {stall:?}"
+    );
     let Some(failure) = new.failures.last().filter(|_| new.failures != old.failures && !may_be_stale(world))
     else {
         return;
@@ -66,7 +73,7 @@ pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) 
     };
     let is_real = world.attempts.failed.contains(&(failure.pod.clone(), failure.attempt))
         || world.history.lives.iter().any(is_harmed)
-        || failure.reason == "StartupDeadlineExceeded";
+        || ["StartupDeadlineExceeded", "Stalled"].contains(&&*failure.reason);
     assert!(
         is_real || spent == 0 && new.verdict().is_none(),
         "counted once: nothing happened to account for {failure:?}"
@@ -76,6 +83,25 @@ pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) 
     assert!(
         failure.reason != "LostPeer" || !world.attempts.are_links_sound || !has_other_cause,
         "first cause: a victim is blamed in {failure:?}"
+    );
+}
+
+/// Kueue gives the quota away when no pod is active.
+fn quota_kept(world: &World, new: &JobStatus) {
+    let saving = new.tracking.as_ref().and_then(|tracking| tracking.saving.as_ref());
+    let Some(saving) = saving.filter(|_| new.state() == condition::SUSPENDED && !may_be_stale(world)) else {
+        return;
+    };
+    let is_in_time = crate::operator::clock(world).duration_since(saving.since).as_secs() < 20;
+    let is_heard = |it: &Supervisor| it.link.as_ref().is_some_and(|link| link.reports.is_empty());
+    let saver = living(world).find(|(pod, it)| pod.epoch() == saving.epoch && it.is_saving() && is_heard(it));
+    let is_counted = |counts: &ReplicaStatus| counts.active > 0;
+    assert!(
+        saver.is_none()
+            || !is_in_time
+            || !world.watches[0].pods.is_empty()
+            || new.replica_statuses.values().any(|it| is_counted(it)),
+        "quota kept: {saver:?} saves under {new:?}"
     );
 }
 
@@ -93,6 +119,8 @@ pub(crate) fn settled(world: &World) {
             let succeeded: i32 = status.replica_statuses.values().map(|counts| counts.succeeded).sum();
             check(state == condition::RUNNING && status.blocked.is_none(), "the state is wrong");
             check(attempts.len() + succeeded as usize == world.spec.pod_names().len(), "a rank is missing");
+            let hangs = |(attempt, runs): &(i32, bool)| *runs && world.attempts.hung.contains(attempt);
+            check(!attempts.iter().any(hangs) || may_be_stale(world), "a hang went unnoticed");
             let is_present = |(attempt, _): &(i32, bool)| Some(*attempt) == status.attempt;
             check(attempts.iter().all(is_present) || may_be_stale(world), "a rank is in another attempt");
         }

@@ -14,6 +14,7 @@ pub(super) enum Fault {
     /// A peer notices first, and the culprit says why seconds later.
     FailRankSlowly,
     FinishRank,
+    Hang,
     DropConnection,
     RepeatMessage,
     CutOperatorOff,
@@ -41,7 +42,7 @@ pub(super) fn choose_menu(rng: &mut Rng) -> Vec<Fault> {
     use Fault::*;
     use common::Fault::*;
     let common = [Fail, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, Quota, Suspend, Scale, EditImage, Crash, Crash, Relist, SecondOperator, EraseStatus];
-    let others = [FailRankSlowly, FinishRank, DropConnection, RepeatMessage, CutOperatorOff, CutOffInMidRestart, LongWait];
+    let others = [FailRankSlowly, FinishRank, Hang, DropConnection, RepeatMessage, CutOperatorOff, CutOffInMidRestart, LongWait];
     let mut menu = vec![FailRank];
     menu.extend(others.into_iter().filter(|_| rng.u8(..3) == 0));
     menu.extend(common.into_iter().filter(|_| rng.u8(..7) == 0).map(Common));
@@ -78,6 +79,7 @@ pub(super) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operat
             world.attempts.is_operator_cut_off = false;
         }
         (Fault::FinishRank, [name, ..]) => supervisor::finish(world, name),
+        (Fault::Hang, [_, ..]) => world.attempts.hung.extend(world.job.status.attempt),
         (Fault::DropConnection | Fault::RepeatMessage, _) => disturb_link(fault, world, operators, rng),
         (Fault::CutOperatorOff, _) => world.attempts.is_operator_cut_off ^= true,
         (Fault::LongWait, _) => (0..12).for_each(|_| super::pass_time(world, operators, rng, 8000)),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use training_api::supervision::{Order, Phase, Report, Step};
-use training_supervisor::{Conduct, Next};
+use training_api::supervision::{Evidence, Examination, Motion, Order, Phase, Report, SaveState, Step};
+use training_supervisor::{Conduct, Next, Progress};
 
 use super::checks;
 use crate::kubelet;
@@ -17,6 +17,7 @@ use crate::world::World;
 #[derive(Clone, Debug)]
 pub(crate) struct Supervisor {
     pub(crate) conduct: Conduct,
+    progress: Progress,
     born: Timestamp,
     is_told_to_end: bool,
     pub(crate) link: Option<Link>,
@@ -35,12 +36,37 @@ pub(crate) struct Link {
 
 impl Supervisor {
     pub(crate) fn new(pod: &Pod, attempt: i32, now: Timestamp) -> Supervisor {
-        let conduct = Conduct::new(true, pod.epoch(), attempt);
-        Supervisor { conduct, born: now, is_told_to_end: false, link: None, past_orders: Vec::new() }
+        let conduct = Conduct::new(true, pod.epoch(), attempt)
+            .with_save_timeout(pod.save_seconds.map(Duration::from_secs));
+        Supervisor {
+            conduct,
+            progress: Progress::default(),
+            born: now,
+            is_told_to_end: false,
+            link: None,
+            past_orders: Vec::new(),
+        }
     }
 
     pub(crate) fn age(&self, now: Timestamp) -> Duration {
         now.duration_since(self.born).unsigned_abs()
+    }
+
+    pub(crate) fn is_saving(&self) -> bool {
+        let report = self.conduct.report(Duration::ZERO);
+        report.phase == Phase::Running && report.save == Some(SaveState::Asked)
+    }
+
+    /// A program that does not hang has always just made a step.
+    fn report(&mut self, age: Duration, hangs: bool) -> Report {
+        if self.conduct.is_attempt_lost() {
+            self.progress.end();
+        }
+        if !hangs || self.progress.pulse(age).evidence == Evidence::None {
+            self.progress.advance(Evidence::Steps, age);
+        }
+        self.progress.examined(Examination { motion: Motion::Still, places: Vec::new() }, age);
+        Report { pulse: Some(Box::new(self.progress.pulse(age))), ..self.conduct.report(age) }
     }
 
     /// The attempt of which it has processes.
@@ -76,9 +102,16 @@ fn act(world: &mut World, name: &str, rng: &mut Rng) -> bool {
     let Some(pod) = world.pods.get_mut(name).filter(|pod| pod.exit.is_none()) else { return false };
     let is_told = (pod.deletion().is_some() || pod.is_stopping()) && !pod.is_node_lost;
     let Some(supervisor) = &mut pod.supervisor else { return false };
+    let (is_saving, can_save) = (supervisor.is_saving(), pod.save_seconds.is_some());
     let (age, conduct) = (supervisor.age(now), &mut supervisor.conduct);
+    let hangs = world.attempts.hung.contains(&conduct.attempt());
     match conduct.next(age) {
-        _ if is_told && !std::mem::replace(&mut supervisor.is_told_to_end, true) => conduct.terminate(),
+        _ if is_told && !std::mem::replace(&mut supervisor.is_told_to_end, true) => conduct.terminate(age),
+        // Some saves take all their time.
+        Next::Wait if is_saving && (hangs || name.ends_with('2')) => return false,
+        Next::Wait if is_saving && rng.bool() => conduct.command_ended(0),
+        Next::Wait if is_saving => conduct.saved(),
+        Next::Wait if is_told && can_save => return false,
         Next::Wait if is_told => conduct.command_ended([0, 143][rng.usize(..2)]),
         Next::Wait if conduct.is_undisturbed() && conduct.report(age).failure.is_some() => {
             if conduct.holds_launcher(age) {
@@ -88,10 +121,15 @@ fn act(world: &mut World, name: &str, rng: &mut Rng) -> bool {
         }
         Next::Wait if conduct.is_undisturbed() && is_training_over => finish(world, name),
         Next::Wait => return false,
-        Next::Stop if conduct.is_undisturbed() => conduct.stopping(),
-        Next::Stop => conduct.stopped(),
+        Next::Stop if conduct.is_undisturbed() => conduct.stopping(age),
+        Next::Stop => {
+            conduct.stopping(age);
+            conduct.stopped(false);
+        }
+        Next::Save => conduct.asked_to_save(age),
         Next::Start(attempt) => {
             conduct.started(attempt);
+            supervisor.progress.begin(true, age);
             world.attempts.starts_in_place += 1;
             checks::process_start(world, name, attempt);
         }
@@ -121,6 +159,7 @@ fn talk(world: &mut World, operators: &mut [Operator], name: &str, rng: &mut Rng
     let has_exited = pod.exit.is_some();
     let Some(supervisor) = &mut pod.supervisor else { return false };
     let age = supervisor.age(now);
+    let report = supervisor.report(age, world.attempts.hung.contains(&supervisor.conduct.attempt()));
     let Some(link) = supervisor.link.as_mut().filter(|link| link.operator < operators.len()) else {
         let operator = rng.usize(..operators.len());
         let can_connect = !is_cut_off && !has_exited && operators[operator].knows(name, &uid);
@@ -133,13 +172,11 @@ fn talk(world: &mut World, operators: &mut [Operator], name: &str, rng: &mut Rng
         supervisor.link = None;
         return true;
     }
-    let report = supervisor.conduct.report(age);
-    let undated = Some(Report { failure_age_millis: 0, ..report.clone() });
     let first = rng.usize(..4);
     let mut what = String::new();
     let has_moved = (first..first + 4).any(|choice| match choice % 4 {
-        0 if link.last_report != undated => {
-            link.last_report.clone_from(&undated);
+        0 if link.last_report.as_ref().is_none_or(|last| report.is_news_after(last)) => {
+            link.last_report = Some(report.clone());
             link.reports.push_back(report.clone());
             true
         }
@@ -156,6 +193,7 @@ fn talk(world: &mut World, operators: &mut [Operator], name: &str, rng: &mut Rng
         3 if let Some(order) = link.orders.pop_front() => {
             what = format!("{name} hears {order:?}");
             supervisor.conduct.hear(&order, age);
+            supervisor.progress.hear(&order);
             // A job is never taken back from Leave within an epoch, so that one needs no repeating.
             supervisor.past_orders.extend(Some(order).filter(|order| order.step != Step::Leave));
             true
@@ -173,12 +211,17 @@ pub(crate) fn hear_heartbeats(world: &mut World) {
     for supervisor in world.pods.values_mut().filter_map(|pod| pod.supervisor.as_mut()) {
         if let Some(order) = supervisor.link.as_ref().and_then(|link| link.last_order.clone()) {
             supervisor.conduct.hear(&order, supervisor.age(now));
+            supervisor.progress.hear(&order);
         }
     }
 }
 
 /// The end of a wait that only time can end.
 pub(crate) fn next_deadline(world: &World) -> Option<Timestamp> {
-    let waiting = living(world).filter(|(_, it)| it.conduct.report(Duration::ZERO).failure.is_some());
-    waiting.filter_map(|(_, it)| Some(it.born + it.conduct.next_deadline(it.age(world.now))?)).min()
+    let waiting = living(world).filter(|(_, it)| it.conduct.is_attempt_lost());
+    let ends = waiting.filter_map(|(_, it)| Some(it.born + it.conduct.next_deadline(it.age(world.now))?));
+    let hangs = |it: &Supervisor| it.running().is_some_and(|attempt| world.attempts.hung.contains(&attempt));
+    let falls_quiet =
+        living(world).any(|(_, it)| hangs(it) && !it.progress.pulse(it.age(world.now)).is_quiet);
+    ends.chain(falls_quiet.then(|| world.now + Duration::from_secs(10))).min()
 }

@@ -1,0 +1,96 @@
+//! What a supervisor knows of its program's progress. Times are ages, which need no two clocks to agree.
+
+use serde::{Deserialize, Serialize};
+
+use crate::TrainerStatus;
+
+/// Of the present attempt.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pulse {
+    pub evidence: Evidence,
+    /// Since the last progress, or else since the attempt began.
+    pub silent_millis: u64,
+    /// Since this kind of evidence began, or came back after the pod was quiet.
+    pub steady_millis: u64,
+    /// Between two signs of progress, in any attempt.
+    pub longest_gap_seconds: u32,
+    /// The silence is as long as the operator asked to hear of.
+    pub is_quiet: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub examination: Option<Examination>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trainer: Option<TrainerReport>,
+}
+
+impl Pulse {
+    /// Whether a decision could come out differently. Mere progress is no such news.
+    pub fn is_news_after(&self, earlier: &Pulse) -> bool {
+        fn state(pulse: &Pulse) -> impl PartialEq {
+            let found = pulse.examination.as_ref();
+            let found = found.map(|it| (it.motion, (it.motion == Motion::Still).then_some(&it.places)));
+            (pulse.evidence, pulse.is_quiet, found)
+        }
+        state(self) != state(earlier)
+    }
+
+    pub fn ages(&mut self) -> impl Iterator<Item = &mut u64> {
+        let of_trainer = self.trainer.as_mut().map(|report| &mut report.age_millis);
+        [&mut self.silent_millis, &mut self.steady_millis].into_iter().chain(of_trainer)
+    }
+}
+
+/// The best sign of progress that an attempt has given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub enum Evidence {
+    #[default]
+    None,
+    /// Any output, which a launcher's greeting is too.
+    Output,
+    /// A report through Trainer's protocol, or a line that matches the job's pattern.
+    Steps,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TrainerReport {
+    pub status: TrainerStatus,
+    pub age_millis: u64,
+}
+
+/// What the processes of a quiet pod do.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Examination {
+    pub motion: Motion,
+    pub places: Vec<Place>,
+}
+
+/// The least like a hang comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub enum Motion {
+    Still,
+    /// Some stack keeps changing.
+    Moving,
+    /// They read or write a good deal, as in a save.
+    Transferring,
+}
+
+/// Where some processes are.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Place {
+    /// It follows "is", as in `in load_batch (data.py:88)`.
+    pub text: String,
+    pub suspicion: Suspicion,
+    pub count: u32,
+    /// The first few of them, if a launcher numbered them.
+    pub ranks: Vec<i32>,
+}
+
+/// The likeliest cause of a hang comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub enum Suspicion {
+    Stopped,
+    Working,
+    /// In a collective, where a rank waits for the others.
+    Waiting,
+}

@@ -1,0 +1,68 @@
+//! `spec.runPolicy.supervisor`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::limits::{MAX_PATTERN_LENGTH, MAX_PRELOADED};
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+pub struct Supervisor {
+    /// Python modules that stay imported for the next attempt, as in torch and torch._dynamo.
+    #[schemars(length(max = MAX_PRELOADED), inner(length(max = 200)))]
+    pub preload: Option<Vec<String>>,
+    /// When a job that makes no progress counts as stalled, and what happens then.
+    pub stall: Option<StallPolicy>,
+    /// Has every rank save before a suspension, an eviction or the deadline. An empty object turns it on.
+    pub checkpoint: Option<CheckpointPolicy>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StallPolicy {
+    /// The longest time without progress. Defaults to 600, or five times the longest gap so far if that is more.
+    #[schemars(range(min = 1))]
+    pub after_seconds: Option<i32>,
+    /// The longest time until an attempt's first progress. Defaults to 1800.
+    #[schemars(range(min = 1))]
+    pub startup_seconds: Option<i32>,
+    /// A regular expression for the lines of output that count as progress. By default any output does.
+    #[schemars(length(min = 1, max = MAX_PATTERN_LENGTH))]
+    pub progress_pattern: Option<String>,
+    /// Report (default) names the stall in status.blocked. Restart makes it a failure with the reason Stalled.
+    pub action: Option<StallAction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum StallAction {
+    Report,
+    Restart,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckpointPolicy {
+    /// The signal on which the program saves and exits. Defaults to SIGTERM.
+    pub signal: Option<CheckpointSignal>,
+    /// How long the ranks may take for that. Defaults to 120.
+    #[schemars(range(min = 1))]
+    pub timeout_seconds: Option<i32>,
+    /// How long before activeDeadlineSeconds they are asked. Defaults to timeoutSeconds, at most half the deadline.
+    #[schemars(range(min = 0))]
+    pub before_deadline_seconds: Option<i32>,
+}
+
+impl CheckpointPolicy {
+    pub fn timeout(&self) -> i64 {
+        self.timeout_seconds.unwrap_or(120).into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum CheckpointSignal {
+    SIGTERM,
+    SIGINT,
+    SIGHUP,
+    SIGQUIT,
+    SIGUSR1,
+    SIGUSR2,
+}

@@ -1,0 +1,116 @@
+//! `nodeLostAfterSeconds` and `avoidNodes`.
+//!
+//! The avoided nodes follow from the recorded failures alone, so a first cause that is corrected takes its blame
+//! with it.
+
+use jiff::{SignedDuration, Timestamp};
+use training_api::{AvoidNodes, AvoidedNode};
+
+use super::News;
+use super::incident::{Incident, NODE_LOST};
+use super::pass::Pass;
+use super::replicas::ReplicaTable;
+use crate::model::{Failure, Replica};
+use crate::observed::{Pod, PodCondition};
+
+const LOST: [&str; 3] = [NODE_LOST, "DeletionByTaintManager", "DeletionByPodGC"];
+/// A person, a scheduler, a limit or the operator's absence caused these.
+const NO_FAULT_OF_THE_NODE: [&str; 6] = [
+    "PodDeleted",
+    "EvictionByEvictionAPI",
+    "PreemptionByScheduler",
+    "Preempting",
+    "OOMKilled",
+    "OperatorUnreachable",
+];
+/// Two failures on one node count together if they are no further apart.
+const REPEAT_WITHIN: SignedDuration = SignedDuration::from_hours(24);
+const AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(6);
+/// Kubernetes keeps pods off it for as long as it is away.
+const LOST_NODE_AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(1);
+
+/// Rules see such a pod as they see one that Kubernetes evicts from a lost node.
+pub(super) fn give_up(pass: &mut Pass, replica: Replica, pod: &Pod) -> Option<Incident> {
+    let seconds = pass.job.policy.on_failure()?.node_lost_after_seconds?;
+    let since = pod.node_silent_since.filter(|since| pass.is_past(*since, seconds))?;
+    let mut incident = Incident::lost(pass, replica, &pod.name);
+    incident.pod_uid = Some(pod.uid.clone());
+    let (kind, status) = ("DisruptionTarget".into(), "True".into());
+    incident.conditions = vec![PodCondition { kind, status, ..PodCondition::default() }];
+    incident.failure = Failure {
+        time: Some(since),
+        node: pod.node.to_string(),
+        reason: NODE_LOST.into(),
+        message: format!("node {} has not been ready for {seconds} s", pod.node),
+        ..incident.failure
+    };
+    Some(incident)
+}
+
+pub(super) fn follow(pass: &mut Pass, replicas: &ReplicaTable) {
+    let newly = newly_avoided(pass);
+    pass.news.extend(newly.into_iter().map(News::Avoiding));
+    let avoided = avoided(pass);
+    avoided.iter().for_each(|node| pass.wake_by(node.until));
+    let is_freed = |old: &AvoidedNode| !avoided.iter().any(|node| node.name == old.name);
+    // A pod's affinity cannot change, and the freed node may be the only one with room.
+    if pass.job.policy.avoid_nodes() == AvoidNodes::Require && pass.state.avoided_nodes.iter().any(is_freed) {
+        let waiting = replicas.live().filter(|(_, pod)| pod.node.is_empty());
+        pass.state.epoch.outdated.extend(waiting.map(|(_, pod)| pod.uid.to_string()));
+    }
+    pass.must_record |= pass.state.avoided_nodes != avoided;
+    pass.state.avoided_nodes = avoided;
+}
+
+pub(super) fn newly_avoided(pass: &Pass) -> Vec<AvoidedNode> {
+    let is_new = |node: &AvoidedNode| !pass.state.avoided_nodes.iter().any(|known| known.name == node.name);
+    avoided(pass).into_iter().filter(is_new).collect()
+}
+
+fn avoided(pass: &Pass) -> Vec<AvoidedNode> {
+    if pass.job.policy.avoid_nodes() == AvoidNodes::Never {
+        return Vec::new();
+    }
+    let may_blame =
+        |failure: &&Failure| !failure.node.is_empty() && !NO_FAULT_OF_THE_NODE.contains(&&*failure.reason);
+    let (lost, strikes): (Vec<_>, Vec<_>) =
+        pass.state.failures.iter().filter(may_blame).partition(|failure| LOST.contains(&&*failure.reason));
+    let programs_own = programs_own(&strikes);
+    let strikes = Vec::from_iter(
+        strikes.iter().copied().filter(|it| !programs_own.iter().any(|own| is_alike(it, own))),
+    );
+    let repeats = (0..strikes.len()).filter(|&position| is_repeat(&strikes, position));
+    let blamed = (repeats.map(|position| (strikes[position], "RepeatedFailures", AVOIDED_FOR)))
+        .chain(lost.into_iter().map(|failure| (failure, NODE_LOST, LOST_NODE_AVOIDED_FOR)));
+    let entries = blamed.filter_map(|(failure, reason, span)| {
+        let until = failure.time?.checked_add(span).ok().filter(|until| *until > pass.now)?;
+        Some(AvoidedNode { name: failure.node.clone(), reason: reason.into(), until })
+    });
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_by(|a, b| (&a.name, b.until).cmp(&(&b.name, a.until)));
+    entries.dedup_by(|later, first| later.name == first.name);
+    entries
+}
+
+fn is_repeat(strikes: &[&Failure], position: usize) -> bool {
+    let time = |failure: &Failure| failure.time.unwrap_or(Timestamp::UNIX_EPOCH);
+    let this = strikes[position];
+    // Pods that fail side by side are one event.
+    let is_earlier = |it: &&Failure| it.attempt < this.attempt || it.pod == this.pod;
+    let mut before = strikes[..position].iter().filter(|it| it.node == this.node && is_earlier(it));
+    before.any(|earlier| time(this).duration_since(time(earlier)) <= REPEAT_WITHIN)
+}
+
+fn is_alike(one: &Failure, other: &Failure) -> bool {
+    (&one.reason, one.exit_code) == (&other.reason, other.exit_code)
+}
+
+/// The errors that came on another node after one had been blamed for their like.
+fn programs_own<'a>(strikes: &[&'a Failure]) -> Vec<&'a Failure> {
+    let has_followed = |&(position, this): &(usize, &&Failure)| {
+        let is_blamed =
+            |node: &str| (0..position).any(|at| strikes[at].node == node && is_repeat(strikes, at));
+        strikes[..position].iter().any(|it| is_alike(it, this) && it.node != this.node && is_blamed(&it.node))
+    };
+    strikes.iter().enumerate().filter(has_followed).map(|(_, failure)| *failure).collect()
+}

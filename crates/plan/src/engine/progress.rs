@@ -1,0 +1,48 @@
+//! What the supervisors know of the program's progress, and `status.trainerStatus`.
+
+use training_api::TrainerStatus;
+use training_api::supervision::Pulse;
+
+use super::pass::Pass;
+use super::replicas::ReplicaTable;
+use crate::model::Stage;
+use crate::observed::PulseTimes;
+
+pub(super) fn of_attempt<'a>(
+    pass: &Pass,
+    replicas: &ReplicaTable<'a>,
+) -> impl Iterator<Item = (&'a Pulse, PulseTimes)> {
+    let attempt = pass.state.attempt;
+    let pods = replicas.live().filter(move |(_, pod)| pod.report().is_some_and(|it| it.attempt == attempt));
+    pods.filter_map(|(_, pod)| pod.pulse())
+}
+
+/// Whether this program is known to tell of its steps, so that other output is no proof of training.
+pub(super) fn expects_steps(pass: &Pass) -> bool {
+    pass.job.policy.progress_pattern().is_some() || pass.state.trainer_status.is_some()
+}
+
+/// A post waits for its turn, unless it is the last before the job stops.
+pub(super) fn record(pass: &mut Pass) {
+    let has_stopped = matches!(pass.state.stage, Stage::Suspended | Stage::Ended(_));
+    if !has_stopped && !pass.observed.is_progress_due {
+        return;
+    }
+    let posts = pass.pods.iter().chain(&pass.departed);
+    let posts = posts.filter_map(|pod| pod.supervision.as_ref()?.trainer_status.as_deref());
+    let stored = &mut pass.state.trainer_status;
+    // A new operator dates the same post a little differently.
+    let is_newer = |post: &&TrainerStatus| {
+        stored.as_deref().is_none_or(|stored| {
+            let last_updated_time = stored.last_updated_time;
+            post.last_updated_time >= last_updated_time
+                && *stored != TrainerStatus { last_updated_time, ..(*post).clone() }
+        })
+    };
+    if let Some(post) = posts.max_by_key(|post| post.last_updated_time).filter(is_newer) {
+        *stored = Some(Box::new(post.clone()));
+    }
+    if let Some(stored) = stored.as_mut().filter(|_| has_stopped) {
+        stored.estimated_remaining_seconds = None;
+    }
+}

@@ -1,0 +1,132 @@
+//! The server of Kubeflow Trainer's protocol, to which `transformers` and the `kubeflow` SDK post their progress.
+//!
+//! They hold up training while they post, so it is on loopback and answers without asking anyone.
+
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use training_api::TrainerStatus;
+
+const URL: &str = "KUBEFLOW_TRAINER_SERVER_URL";
+const TOKEN: &str = "KUBEFLOW_TRAINER_SERVER_TOKEN";
+const MAX_BYTES: usize = 64 * 1024;
+const MAX_METRICS: usize = 256;
+/// At this many, the oldest goes.
+const MAX_CONNECTIONS: usize = 32;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+
+struct Server<F> {
+    /// On the host's network, every pod of the node can reach this port.
+    authorization: String,
+    on_post: F,
+}
+
+/// Returns the variables by which the program finds it. A server of the user's own is left in place.
+pub(crate) async fn serve(
+    home: &Path,
+    on_post: impl Fn(TrainerStatus) + Send + Sync + 'static,
+) -> std::io::Result<Vec<(&'static str, String)>> {
+    if std::env::var_os(URL).is_some() {
+        return Ok(Vec::new());
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let token = std::fs::read_to_string("/proc/sys/kernel/random/uuid")?;
+    let token_file = home.join("trainer-token");
+    std::fs::write(&token_file, token.trim())?;
+    let mut variables = vec![
+        (URL, format!("http://{}/status", listener.local_addr()?)),
+        (TOKEN, token_file.display().to_string()),
+    ];
+    variables.extend(past_the_proxy());
+
+    let server = Arc::new(Server { authorization: format!("Bearer {}", token.trim()), on_post });
+    tokio::spawn(async move {
+        let mut connections = Vec::<JoinHandle<_>>::new();
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(Duration::from_secs(1)).await;
+                continue;
+            };
+            connections.retain(|connection| !connection.is_finished());
+            if connections.len() >= MAX_CONNECTIONS {
+                connections.remove(0).abort();
+            }
+            let server = server.clone();
+            let service = service_fn(move |request| server.clone().answer(request));
+            let connection =
+                http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            connections.push(tokio::spawn(timeout(CONNECTION_TIMEOUT, connection)));
+        }
+    });
+    Ok(variables)
+}
+
+/// Python sends even a request for loopback to the proxy that the environment names.
+fn past_the_proxy() -> Option<(&'static str, String)> {
+    let either = |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok();
+    either("http_proxy").filter(|proxy| !proxy.is_empty())?;
+    let exempt = either("no_proxy").unwrap_or_default();
+    let is_exempt = exempt == "*" || exempt.split(',').any(|host| host.trim() == "127.0.0.1");
+    (!is_exempt).then(|| ("no_proxy", format!("{exempt},127.0.0.1").trim_start_matches(',').into()))
+}
+
+impl<F: Fn(TrainerStatus)> Server<F> {
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Full<Bytes>>, Infallible> {
+        let (code, text) = match self.read(request).await {
+            Ok(status) => {
+                (self.on_post)(status);
+                (StatusCode::OK, "{}".into())
+            }
+            Err(refusal) => refusal,
+        };
+        let mut response = Response::new(Full::from(text));
+        *response.status_mut() = code;
+        Ok(response)
+    }
+
+    async fn read(&self, request: Request<Incoming>) -> Result<TrainerStatus, (StatusCode, String)> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Post {
+            trainer_status: serde_json::Map<String, serde_json::Value>,
+        }
+        if request.method() != Method::POST {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "use POST".into()));
+        }
+        if request.headers().get(http::header::AUTHORIZATION).is_none_or(|given| *given != self.authorization)
+        {
+            return Err((
+                StatusCode::UNAUTHORIZED,
+                format!("send the bearer token from the file in {TOKEN}"),
+            ));
+        }
+        let too_large = || {
+            let limits = format!("a report may have at most {MAX_BYTES} bytes and {MAX_METRICS} metrics");
+            (StatusCode::PAYLOAD_TOO_LARGE, limits)
+        };
+        let malformed = |error| (StatusCode::BAD_REQUEST, format!("cannot read the trainerStatus: {error}"));
+        let body = Limited::new(request.into_body(), MAX_BYTES).collect().await.map_err(|_| too_large())?;
+        let mut fields = serde_json::from_slice::<Post>(&body.to_bytes()).map_err(malformed)?.trainer_status;
+        // The operator dates a report by its own clock.
+        fields.retain(|name, value| name != "lastUpdatedTime" && !value.is_null());
+        let status = TrainerStatus::deserialize(fields).map_err(malformed)?;
+        if status.metrics.len() > MAX_METRICS { Err(too_large()) } else { Ok(status) }
+    }
+}

@@ -1,0 +1,63 @@
+"""Jobs leave a node that fails them or is cut off. On real nodes."""
+
+import pytest
+
+from harness import job, pod_specs, until
+from harness.faults import await_steps, faulty_job
+from harness.frameworks import PYTORCH
+from harness.mixed_faults import seconds_lost, step_times
+
+pytestmark = [pytest.mark.full, pytest.mark.usefixtures("operator_pod")]
+
+
+def submit(ns, script, **policy):
+    """Two pods, each of which the scheduler puts on the emptier node."""
+    node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    container = {"command": ["sh", "-c", script], "env": [node], "resources": {"requests": {"cpu": "400m"}}}
+    run = {"failurePolicy": {"restartScope": "Job", **policy}}
+    body = job("JAXJob", {"Worker": 2}, run=run, container=container, pod={"terminationGracePeriodSeconds": 1})
+    for pod in pod_specs(PYTORCH.provide(ns.cluster, body)).values():
+        del pod["topologySpreadConstraints"]
+    return ns.submit(body)
+
+
+@pytest.mark.parametrize(
+    "policy", [{}, {"avoidNodes": "Require"}, {"restartStrategy": "InPlace"}], ids=["prefer", "require", "in-place"]
+)
+def test_a_job_whose_ranks_always_fail_on_one_node_finishes_on_the_others(node_ns, policy):
+    owl = submit(node_ns, 'sleep 3; test "$NODE" != node2 && sleep 8', **policy)
+    until("the node is avoided", lambda: [it["name"] for it in owl.status().get("avoidedNodes", [])] == ["node2"], 90)
+    owl.await_condition("Succeeded", 120)
+    assert [failure["node"] for failure in owl.status()["failures"]] == ["node2", "node2"]
+    assert {pod["spec"]["nodeName"] for pod in owl.pods().values()} == {"node1"}
+
+
+def test_a_bug_in_the_program_blames_no_node_for_long(node_ns):
+    owl = submit(node_ns, 'sleep 3; test "$PROCESS_ID" != 1 && sleep 600', restartStrategy="InPlace")
+    until("a node is avoided", lambda: owl.status().get("avoidedNodes"), 90)
+    until("the error has followed its rank", lambda: len(owl.status()["failures"]) == 3, 90)
+    assert len({failure["node"] for failure in owl.status()["failures"]}) == 2
+    until("the job fails", lambda: "avoidedNodes" in owl.status() or "Failed" in owl.conditions(), 200)
+    assert "avoidedNodes" not in owl.status()
+
+
+@pytest.mark.parametrize("strategy", ["InPlace", "Recreate"])
+def test_a_node_that_is_cut_off_stalls_training_for_under_90_seconds(cluster, node_ns, strategy):
+    body = faulty_job(node_ns, steps=1_000_000)
+    policy = body["spec"]["runPolicy"]
+    policy["failurePolicy"].update(nodeLostAfterSeconds=20, restartStrategy=strategy, restartScope="Job")
+    policy["supervisor"] = {"stall": {"progressPattern": r"step +\d+"}} if strategy == "InPlace" else None
+    for pod in pod_specs(body).values():
+        del pod["tolerations"]
+    owl = node_ns.submit(body)
+    await_steps(owl, 60)
+    with step_times(owl) as times, cluster.cut("node2"):
+        until("training goes on", lambda: seconds_lost(times), 150)
+        until("that is seen", lambda: owl.status()["timeSpent"]["activity"] == "Training")
+        status, lost = owl.status(), seconds_lost(times)
+    print(lost, status["timeSpent"])
+    (failure,) = status["failures"]
+    assert (failure["reason"], failure["node"], status["restarts"]) == ("NodeLost", "node2", 0)
+    assert [node["name"] for node in status["avoidedNodes"]] == ["node2"] and lost < 90
+    reported = status["timeSpent"]["recoveringSeconds"]
+    assert reported <= lost if status["timeSpent"].get("lowerBound") else reported == pytest.approx(lost, rel=0.15)
