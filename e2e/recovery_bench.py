@@ -117,7 +117,9 @@ def measure_mixed(cluster: Cluster, contender: str) -> dict[str, str]:
         "**Share of the time spent training**": f"{1 - lost / length:.0%}",
         **{name: f"{seconds:.1f} s" for name, seconds in costs.items()},
         "Lost in all, by the program's own clock": f"{lost:.0f} s",
-        "Lost in all, by `status.timeSpent`": f"{spent['stalledSeconds'] + spent['recoveringSeconds']} s" if spent else "",
+        "Lost in all, by `status.timeSpent`": f"{spent['stalledSeconds'] + spent['recoveringSeconds']} s"
+        if spent
+        else "",
     }
 
 

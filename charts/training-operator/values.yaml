@@ -28,6 +28,9 @@ kinds:
   tfjob: true
   xgboostjob: true
 
+# `v1`, or `v2beta1` for the MPI Operator's MPIJob, which runs over SSH. A cluster has one of them.
+mpiJobVersion: v1
+
 crds:
   # Install and upgrade the CRDs. An uninstall always keeps them, and with them the jobs. Set to `false` in all releases but one.
   install: true

@@ -66,6 +66,7 @@ JAX = Framework("jax", conda=_WHEEL_LIBRARIES, pip=["jax==0.10.*"])
 PADDLE = Framework("paddle", conda=_WHEEL_LIBRARIES, pip=["paddlepaddle==3.3.*", "setuptools"])
 OPEN_MPI_4 = Framework("openmpi-4", conda=["python=3.12", "openmpi=4.1.*=h*", "mpi4py"])
 OPEN_MPI_5 = Framework("openmpi-5", conda=["python=3.12", "openmpi=5.0.*=h*", "mpi4py"])
+MPICH = Framework("mpich", conda=["python=3.12", "mpich=4.*=h*", "mpi4py"])
 INTEL_MPI = Framework("intel-mpi", conda=["python=3.12", "impi_rt", "mpi4py"])
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 type Object = dict[str, Any]
 
 LABEL = "training.kubeflow.org/"
+V1, V2BETA1 = "kubeflow.org/v1", "kubeflow.org/v2beta1"
 
 
 class Kind(NamedTuple):
@@ -47,7 +48,7 @@ def job(
     if run is not None:
         spec["runPolicy"] = run
     return {
-        "apiVersion": "kubeflow.org/v1",
+        "apiVersion": V1,
         "kind": kind,
         "metadata": {"name": name},
         "spec": {KINDS[kind].replica_map: replica_specs, **spec},

@@ -10,7 +10,7 @@ from .api import Api, path
 from .cluster import Cluster
 from .control_plane import API_ADDRESS, ControlPlane
 from .jobs import KINDS, Object
-from .manifests import render
+from .manifests import parse, render
 from .namespace import Job, Namespace
 from .network import free_port
 
@@ -19,16 +19,21 @@ NAMESPACE = "kueue-system"
 SERVICE = "kueue-webhook-service"
 METADATA = {"name": SERVICE, "namespace": NAMESPACE}
 LABEL = "kueue.x-k8s.io/"
-# Kueue's MPIJob is another project's.
+# Kueue's MPIJob is v2beta1.
 QUEUED_KINDS = [kind for kind in KINDS if kind != "MPIJob"]
 
 
 class Kueue:
-    """`manifests` is the `config` folder of Kueue's source."""
+    """`manifests` is the `config` folder of Kueue's source. With `as_shipped` it has the integrations of those
+    manifests, and otherwise those of the v1 kinds.
+    """
 
     process: subprocess.Popen[bytes]
 
-    def __init__(self, plane: ControlPlane, binary: Path, manifests: Path) -> None:
+    def __init__(self, plane: ControlPlane, binary: Path, manifests: Path, *, as_shipped: bool = False) -> None:
+        (shipped,) = parse((manifests / "components/manager/controller_manager_config.yaml").read_text())
+        v1_kinds = {"frameworks": [f"kubeflow.org/{kind.lower()}" for kind in QUEUED_KINDS]}
+        self.integrations = shipped["integrations"] if as_shipped else v1_kinds
         self._plane, self._binary, self._port = plane, binary, free_port()
         self._certificates = plane.folder / "kueue-certificates"
         self._certificates.mkdir()
@@ -66,7 +71,7 @@ class Kueue:
             "webhook": {"host": self._host, "port": self._port, "certDir": str(self._certificates)},
             "leaderElection": {"leaderElect": False},
             "featureGates": {"VisibilityOnDemand": False},
-            "integrations": {"frameworks": [f"kubeflow.org/{kind.lower()}" for kind in QUEUED_KINDS]},
+            "integrations": self.integrations,
         }
 
     def _answers(self) -> Object:

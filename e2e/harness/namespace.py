@@ -5,9 +5,11 @@ from typing import Any
 
 from .api import ApiError, path
 from .control_plane import ControlPlane
-from .jobs import KINDS, LABEL, Object, variables
+from .jobs import KINDS, LABEL, V1, V2BETA1, Object, variables
 from .kubelet import StandInKubelet
 from .waiting import until
+
+_JOB_RESOURCES = [*(f"{kind.lower()}s" for kind in KINDS), f"{V2BETA1}/mpijobs"]
 
 
 class Namespace:
@@ -52,8 +54,9 @@ class Namespace:
             raise
 
     def submit(self, body: Object) -> "Job":
-        self.create(f"{body['kind'].lower()}s", body)
-        return Job(self, body["kind"], body["metadata"]["name"])
+        job = Job(self, body["kind"], body["metadata"]["name"], body["apiVersion"])
+        self.create(f"{body['apiVersion']}/{job.resource}", body)
+        return job
 
     def refusal(self, body: Object) -> str:
         """The message with which a job is refused. Fails if the job is stored."""
@@ -75,9 +78,9 @@ class Namespace:
     def describe(self) -> str:
         """The state of jobs and pods, for the report of a test that failed."""
         lines = []
-        for kind in KINDS:
-            for job in (self.api.find(self.path(f"{kind.lower()}s")) or {}).get("items", []):
-                lines.append(f"{kind} {job['metadata']['name']}: {job.get('status')}")
+        for resource in _JOB_RESOURCES:
+            for job in (self.api.find(self.path(resource)) or {}).get("items", []):
+                lines.append(f"{job['kind']} {job['metadata']['name']}: {job.get('status')}")
         for name, pod in list(self.items("pods").items())[:12]:
             statuses = pod["status"].get("initContainerStatuses", []) + pod["status"].get("containerStatuses", [])
             lines.append(f"pod {name}: {pod['status'].get('phase')} on {pod['spec'].get('nodeName')}")
@@ -91,19 +94,19 @@ class Namespace:
 
     def close(self) -> None:
         """Removes jobs and pods at once. The namespace stays: deleting one costs hundreds of requests."""
-        for kind in KINDS:
-            if self.api.find(self.path(f"{kind.lower()}s", limit="1")):
-                self.api.delete(self.path(f"{kind.lower()}s"))
+        for resource in _JOB_RESOURCES:
+            if self.api.find(self.path(resource, limit="1")):
+                self.api.delete(self.path(resource))
         self.api.delete(self.path("pods"), gracePeriodSeconds=0)
 
 
 class Job:
     """A handle on a stored job. Every read goes to the API server."""
 
-    def __init__(self, namespace: Namespace, kind: str, name: str) -> None:
+    def __init__(self, namespace: Namespace, kind: str, name: str, api_version: str = V1) -> None:
         self.namespace, self.kind, self.name = namespace, kind, name
         self.resource = f"{kind.lower()}s"
-        self.path = namespace.path(self.resource, name)
+        self.path = namespace.path(f"{api_version}/{self.resource}", name)
 
     def get(self) -> Object:
         return self.namespace.api.get(self.path)

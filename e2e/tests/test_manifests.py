@@ -18,6 +18,7 @@ SETTINGS = {
     "agent": "agent.enabled=true",
     "cert-manager": "certManager.enabled=true",
     "high-availability": "replicas=2",
+    "mpijob-v2beta1": "mpiJobVersion=v2beta1",
     "network-policy": "networkPolicy.enabled=true",
     "one-namespace": "watchNamespace={namespace}",
     "platform-assigns-user": "platformAssignsUser=true",
@@ -108,6 +109,15 @@ def test_no_right_reaches_other_secrets_or_webhook_configurations():
                 assert "resourceNames" in rule
 
 
+def test_v2beta1_adds_no_right_to_secrets_but_to_create_them():
+    def verbs(*settings):
+        roles = [each for each in chart_objects(*settings) if each["kind"] == "ClusterRole"]
+        return [rule["verbs"] for role in roles for rule in role["rules"] if "secrets" in rule["resources"]]
+
+    assert verbs("mpiJobVersion=v2beta1") == [["create"]]
+    assert verbs("mpiJobVersion=v2beta1", "kinds.mpijob=false") == verbs() == []
+
+
 def test_versions_agree():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == VERSION
@@ -168,6 +178,7 @@ def test_any_release_name_gives_valid_names(release):
     [
         ("replicaCount=2", "replicaCount"),
         ("kinds.mxjob=true", "mxjob"),
+        ("mpiJobVersion=v2", "mpiJobVersion"),
         ("webhook.leaseSeconds=2", "leaseSeconds"),
         (",".join(f"kinds.{kind.lower()}=false" for kind in KINDS), "enable at least one"),
     ],

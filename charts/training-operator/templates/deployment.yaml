@@ -67,6 +67,9 @@ spec:
             - --enable-scheme={{ . }}
             {{- end }}
             {{- end }}
+            {{- if eq (toString .Values.mpiJobVersion) "v2beta1" }}
+            - --mpijob-version=v2beta1
+            {{- end }}
             {{- with .Values.gangSchedulerName }}
             - {{ printf "--gang-scheduler-name=%s" . | quote }}
             {{- end }}

@@ -1,10 +1,8 @@
-//! The six job kinds and the names that derive from them.
+//! The job kinds and the names that derive from them.
 
 use std::fmt;
 
 pub const GROUP: &str = "kubeflow.org";
-pub const VERSION: &str = "v1";
-pub const API_VERSION: &str = "kubeflow.org/v1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -14,6 +12,8 @@ pub enum Kind {
     Paddle,
     Jax,
     Mpi,
+    /// MPIJob as the MPI Operator defines it. It shares its CRD with [`Kind::Mpi`], so a cluster has one of them.
+    MpiV2,
 }
 
 struct Names {
@@ -41,8 +41,11 @@ macro_rules! names {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 6] =
+    /// Those of `kubeflow.org/v1`, and so each name once.
+    pub const V1: [Kind; 6] =
         [Kind::PyTorch, Kind::TensorFlow, Kind::XGBoost, Kind::Paddle, Kind::Jax, Kind::Mpi];
+    pub const ALL: [Kind; 7] =
+        [Kind::PyTorch, Kind::TensorFlow, Kind::XGBoost, Kind::Paddle, Kind::Jax, Kind::Mpi, Kind::MpiV2];
 
     #[rustfmt::skip]
     const fn names(self) -> &'static Names {
@@ -52,7 +55,7 @@ impl Kind {
             Kind::XGBoost => names!("XGBoostJob", "xgboostjob", "xgbReplicaSpecs", "xgboost", ["Master", "Worker"]),
             Kind::Paddle => names!("PaddleJob", "paddlejob", "paddleReplicaSpecs", "paddle", ["Master", "Worker"]),
             Kind::Jax => names!("JAXJob", "jaxjob", "jaxReplicaSpecs", "jax", ["Worker"]),
-            Kind::Mpi => names!("MPIJob", "mpijob", "mpiReplicaSpecs", "mpi", ["Launcher", "Worker"]),
+            Kind::Mpi | Kind::MpiV2 => names!("MPIJob", "mpijob", "mpiReplicaSpecs", "mpi", ["Launcher", "Worker"]),
         }
     }
 
@@ -71,7 +74,37 @@ impl Kind {
         self.names().plural
     }
 
-    /// `pytorchjob-controller`: the operator-name label and the source of Events.
+    pub const fn version(self) -> &'static str {
+        if matches!(self, Kind::MpiV2) { "v2beta1" } else { "v1" }
+    }
+
+    pub const fn api_version(self) -> &'static str {
+        if matches!(self, Kind::MpiV2) { "kubeflow.org/v2beta1" } else { "kubeflow.org/v1" }
+    }
+
+    /// The value of the operator-name label.
+    pub const fn operator_name(self) -> &'static str {
+        if matches!(self, Kind::MpiV2) { "mpi-operator" } else { self.controller() }
+    }
+
+    /// The `managedBy` of a job that this operator runs.
+    pub const fn manager(self) -> &'static str {
+        if matches!(self, Kind::MpiV2) {
+            "kubeflow.org/mpi-operator"
+        } else {
+            "kubeflow.org/training-operator"
+        }
+    }
+
+    /// Where its CRD is in a checkout.
+    pub fn crd_file(self) -> String {
+        match self {
+            Kind::MpiV2 => "config/components/mpijob-v2beta1/mpijobs.yaml".into(),
+            _ => format!("config/base/crds/{}.yaml", self.plural()),
+        }
+    }
+
+    /// `pytorchjob-controller`: the source of Events, and the label of metrics.
     pub const fn controller(self) -> &'static str {
         self.names().controller
     }
@@ -96,11 +129,16 @@ impl Kind {
         matches!(self, Kind::PyTorch | Kind::Paddle | Kind::Jax)
     }
 
-    /// Finds a kind by its name or plural, in any case.
+    /// Finds a kind of v1 by its name or plural, in any case.
     pub fn from_name(name: &str) -> Option<Kind> {
-        Kind::ALL.into_iter().find(|kind| {
+        Kind::V1.into_iter().find(|kind| {
             name.eq_ignore_ascii_case(kind.singular()) || name.eq_ignore_ascii_case(kind.plural())
         })
+    }
+
+    /// The kind of an object with this `apiVersion` and `kind`.
+    pub fn of(api_version: &str, name: &str) -> Option<Kind> {
+        Kind::ALL.into_iter().find(|kind| (kind.api_version(), kind.name()) == (api_version, name))
     }
 }
 

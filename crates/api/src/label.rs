@@ -18,3 +18,5 @@ pub const SPEC_HASH: &str = "training.kubeflow.org/spec-hash";
 pub const OPERATOR_CERTIFICATE: &str = "training.kubeflow.org/operator-certificate";
 /// Job annotation: our additions to `runPolicy` as JSON, for clients that drop unknown fields.
 pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";
+/// Job annotation: a Secret of the user's own with the SSH keys of a v2beta1 MPIJob.
+pub const SSH_SECRET: &str = "training.kubeflow.org/ssh-secret";

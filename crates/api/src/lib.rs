@@ -1,4 +1,4 @@
-//! The `kubeflow.org/v1` job types and their CRDs.
+//! The job types and their CRDs.
 
 mod crd;
 pub mod installation;
@@ -19,7 +19,7 @@ mod trainer_status;
 
 pub use crd::{additions_schema, crd};
 pub use job::{Job, JobMeta};
-pub use kind::{API_VERSION, GROUP, Kind, VERSION};
+pub use kind::{GROUP, Kind};
 pub use run_policy::*;
 pub use spec::{CommonSpec, PodTemplate, Quantity, ReplicaSpec};
 pub use status::*;

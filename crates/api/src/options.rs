@@ -91,5 +91,37 @@ pub struct MpiOptions {
     pub clean_pod_policy: Option<String>,
 }
 
+pub const ROOTS_SSH_FOLDER: &str = "/root/.ssh";
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MpiV2Options {
+    /// Slots of each host in the hostfile.
+    #[schemars(extend("default" = 1))]
+    pub slots_per_worker: Option<i32>,
+    /// OpenMPI (default), Intel or MPICH. It decides the form of the hostfile, and the launcher's variables.
+    #[schemars(extend("default" = "OpenMPI"))]
+    pub mpi_implementation: Option<MpiImplementation>,
+    /// Where the SSH keys are mounted: .ssh in the home folder of the containers' user.
+    #[schemars(extend("default" = ROOTS_SSH_FOLDER))]
+    pub ssh_auth_mount_path: Option<String>,
+    /// Makes the launcher the first host, so that it runs ranks too.
+    #[schemars(extend("default" = false))]
+    pub run_launcher_as_worker: Option<bool>,
+    /// Creates the launcher's pod AtStartup (default), or with WaitForWorkersReady once all workers are ready.
+    #[schemars(extend("default" = "AtStartup"))]
+    pub launcher_creation_policy: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum MpiImplementation {
+    #[default]
+    OpenMPI,
+    Intel,
+    MPICH,
+}
+
+pub const LAUNCHER_CREATION_POLICIES: [&str; 2] = ["AtStartup", "WaitForWorkersReady"];
+
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 pub struct NoOptions {}

@@ -1,7 +1,7 @@
 //! The one table of what the operator reads and writes. Its watches, its request paths, the checks of
 //! `doctor` and the roles in the manifests all come from here.
 
-use crate::{GROUP, Kind, VERSION, label};
+use crate::{GROUP, Kind, label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
@@ -23,6 +23,8 @@ pub enum Resource {
     Lease,
     WebhookConfiguration,
     TokenReview,
+    /// The MPI Operator runs a launcher through one.
+    BatchJob,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +57,8 @@ impl Resource {
             Self::Role => (RBAC, "v1", "Role", "roles", MPI),
             Self::RoleBinding => (RBAC, "v1", "RoleBinding", "rolebindings", MPI),
             Self::ServiceAccount => ("", "v1", "ServiceAccount", "serviceaccounts", None),
-            Self::Job => (GROUP, VERSION, "Job", "", ALL),
+            Self::Job => (GROUP, "", "Job", "", ALL),
+            Self::BatchJob => ("batch", "v1", "Job", "jobs", None),
             Self::Event => ("", "v1", "Event", "events", None),
             Self::Node => ("", "v1", "Node", "nodes", None),
             Self::PriorityClass => ("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", ALL),
@@ -74,6 +77,11 @@ impl Resource {
 
     pub const fn is_pod_group(self) -> bool {
         matches!(self, Self::VolcanoPodGroup | Self::CoschedulingPodGroup)
+    }
+
+    /// The operator only creates these, and takes the answer for proof that they exist.
+    pub const fn is_only_created(self) -> bool {
+        matches!(self, Self::ServiceAccount | Self::Secret)
     }
 
     pub const fn kind(self) -> &'static str {
@@ -99,7 +107,8 @@ impl Resource {
     pub fn collection(self, kind: Kind, namespace: Option<&str>) -> String {
         let facts = self.facts();
         let root = if facts.group.is_empty() { "api" } else { "apis" };
-        let (version, plural) = (self.api_version(), self.plural(kind));
+        let version = if self == Self::Job { kind.api_version().into() } else { self.api_version() };
+        let plural = self.plural(kind);
         match namespace.filter(|_| facts.is_namespaced) {
             Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),
             None => format!("/{root}/{version}/{plural}"),
@@ -172,6 +181,8 @@ pub const PERMISSIONS: &[Permission] = {
     use Resource::*;
     use UsedBy::{Election, Gangs, OwnCertificates, Supervisors, Webhook};
     const MPI: UsedBy = UsedBy::Kind(Kind::Mpi);
+    const MPI_V2: UsedBy = UsedBy::Kind(Kind::MpiV2);
+    const TAKING_OVER: &str = "taking over from the MPI Operator";
     const MANAGE: &[&str] = &["list", "watch", "create", "update", "delete"];
     const MAINTAIN: &[&str] = &["list", "watch", "create", "update"];
     &[
@@ -194,6 +205,10 @@ pub const PERMISSIONS: &[Permission] = {
         may(JobNamespaces, &["create"], ServiceAccount).when(MPI),
         may(JobNamespaces, MAINTAIN, Role).when(MPI),
         may(JobNamespaces, MAINTAIN, RoleBinding).when(MPI),
+        may(JobNamespaces, MAINTAIN, ConfigMap).when(MPI_V2),
+        may(JobNamespaces, &["create"], Secret).when(MPI_V2),
+        may(JobNamespaces, &["patch"], Service).when(MPI_V2).only_for(TAKING_OVER),
+        may(JobNamespaces, &["get", "delete"], BatchJob).when(MPI_V2).only_for(TAKING_OVER),
         may(Cluster, &["get", "list", "watch", "update"], WebhookConfiguration).own().when(Webhook),
         may(Cluster, &["list", "watch"], PriorityClass).when(Gangs).only_for("sizing a partial gang by priority"),
         may(Cluster, &["get"], Node).only_for("forceDeleteAfterSeconds"),

@@ -7,9 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{MAX_EXIT_CODES, MAX_RULES};
-use crate::{Quantity, Supervisor};
+use crate::{Kind, Quantity, Supervisor};
 
-pub const MANAGED_BY_US: &str = "kubeflow.org/training-operator";
 pub const MANAGED_BY_MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 pub const CLEAN_POD_POLICIES: [&str; 3] = ["None", "Running", "All"];
 pub const RESTART_POLICIES: [&str; 4] = ["Always", "OnFailure", "Never", "ExitCode"];
@@ -32,14 +31,14 @@ pub struct RunPolicy {
     /// Deletes the job's pods and creates none until it is false again.
     #[schemars(extend("default" = false))]
     pub suspend: Option<bool>,
-    /// The controller that runs the job: kubeflow.org/training-operator (default) or
-    /// kueue.x-k8s.io/multikueue. Immutable.
+    /// The controller that runs the job: kubeflow.org/training-operator (default; in v2beta1
+    /// kubeflow.org/mpi-operator) or kueue.x-k8s.io/multikueue. Immutable.
     pub managed_by: Option<String>,
 }
 
 impl RunPolicy {
-    pub fn manager(&self) -> &str {
-        self.managed_by.as_deref().unwrap_or(MANAGED_BY_US)
+    pub fn manager(&self, kind: Kind) -> &str {
+        self.managed_by.as_deref().unwrap_or(kind.manager())
     }
 }
 

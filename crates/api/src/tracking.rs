@@ -40,6 +40,9 @@ pub struct Tracking {
     /// Whether every replica of this epoch has started.
     #[serde(skip_serializing_if = "is_default")]
     pub all_started: bool,
+    /// Whether the MPI Operator made the first pods of this epoch.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: bool,
     /// No pod is created before this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]

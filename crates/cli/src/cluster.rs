@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::client::retry::RetryPolicy;
 use kube::config::Kubeconfig;
 use kube::{Api, Client};
-use training_api::{GROUP, Kind, VERSION};
+use training_api::{GROUP, Kind};
 use training_connect::Connection;
 
 /// Longer than the API server waits for any webhook.
@@ -88,8 +88,10 @@ pub(crate) fn object_name(text: &str) -> Result<String, String> {
 
 /// A kind's jobs in one namespace, or in all.
 pub(crate) fn jobs(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
-    let resource =
-        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind.name()), kind.plural());
+    let resource = ApiResource::from_gvk_with_plural(
+        &GroupVersionKind::gvk(GROUP, kind.version(), kind.name()),
+        kind.plural(),
+    );
     match namespace {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
         None => Api::all_with(client.clone(), &resource),

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DynamicObject, ListParams, TypeMeta};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
-use training_api::{API_VERSION, GROUP, JobStatus, Kind, condition, label};
+use training_api::{GROUP, JobStatus, Kind, condition, label};
 use training_plan::{Outline, RoleOutline, outline};
 
 use crate::cluster::{self, Cluster, object_name, refusal_code};
@@ -33,14 +33,14 @@ fn kind_and_name(text: &str) -> Result<(Option<Kind>, String), String> {
     let Some((kind, name)) = text.split_once('/') else { return Ok((None, object_name(text)?)) };
     // `kubectl create -o name` prints the group too.
     let kind = Kind::from_name(kind.strip_suffix(&format!(".{GROUP}")).unwrap_or(kind));
-    let kind = kind.ok_or_else(|| format!("the kinds are {}", Kind::ALL.map(Kind::singular).join(", ")))?;
+    let kind = kind.ok_or_else(|| format!("the kinds are {}", Kind::V1.map(Kind::singular).join(", ")))?;
     Ok((Some(kind), object_name(name)?))
 }
 
 impl JobName {
     pub(crate) async fn find(&self, cluster: &Cluster) -> anyhow::Result<Job> {
         let (kind, name) = &self.job;
-        let kinds = Kind::ALL.into_iter().filter(|each| kind.is_none_or(|kind| kind == *each));
+        let kinds = Kind::ALL.into_iter().filter(|each| kind.is_none_or(|kind| kind.name() == each.name()));
         let get = async |kind| {
             (kind, cluster::jobs(&cluster.client, kind, Some(&cluster.namespace)).get(name).await)
         };
@@ -81,7 +81,7 @@ impl std::fmt::Display for Job {
 
 impl Job {
     pub(crate) fn new(kind: Kind, mut object: DynamicObject) -> anyhow::Result<Job> {
-        object.types = Some(TypeMeta { api_version: API_VERSION.into(), kind: kind.name().into() });
+        object.types = Some(TypeMeta { api_version: kind.api_version().into(), kind: kind.name().into() });
         object.metadata.managed_fields = None;
         let stored: training_api::Job = serde_json::from_str(&serde_json::to_string(&object)?)
             .with_context(|| format!("cannot read the status of {kind} {}", object.name_any()))?;
@@ -141,7 +141,7 @@ impl Job {
             label::JOB_NAME,
             self.object.name_any(),
             label::OPERATOR_NAME,
-            self.kind.controller()
+            self.kind.operator_name()
         )
     }
 

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use prometheus::IntCounter;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use training_api::API_VERSION;
 use training_api::resources::Resource;
 use training_plan::Event;
 
@@ -108,7 +107,7 @@ fn body(job: &JobRef, Waiting { event, time, count }: &Waiting) -> serde_json::V
         "kind": "Event",
         "metadata": {"name": format!("{prefix}.{:x}", time.as_nanosecond())},
         "involvedObject": {
-            "apiVersion": API_VERSION,
+            "apiVersion": kind.api_version(),
             "kind": kind.name(),
             "namespace": namespace,
             "name": name,

@@ -11,7 +11,7 @@ use kube::runtime::watcher::Event;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use training_api::supervision::Order;
-use training_api::{GROUP, Kind, VERSION};
+use training_api::{GROUP, Kind};
 use training_plan::{LogRequest, OwnerId, Tracker};
 
 use crate::job::{JobKey, JobRef};
@@ -35,8 +35,8 @@ impl kube::Resource for JobName {
         GROUP.into()
     }
 
-    fn version(_: &Kind) -> Cow<'_, str> {
-        VERSION.into()
+    fn version(kind: &Kind) -> Cow<'_, str> {
+        kind.version().into()
     }
 
     fn plural(kind: &Kind) -> Cow<'_, str> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::json;
 use tokio::time::Instant;
+use training_api::Job;
 use training_api::resources::Resource;
-use training_api::{API_VERSION, Job};
 use training_plan::{Event, Finding, LogRequest, MissingPods, StatusWrite};
 
 use crate::api::{Api, ApiError, Header};
@@ -67,7 +67,7 @@ async fn store(
         Box::pin(confirm_gone(&context.api, job, missing)).await?;
     }
     let body = json!({
-        "apiVersion": API_VERSION,
+        "apiVersion": key.kind.api_version(),
         "kind": key.kind.name(),
         "metadata": {"name": key.name, "namespace": key.namespace, "uid": job.uid, "resourceVersion": write.version},
         "status": write.change.status,

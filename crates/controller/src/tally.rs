@@ -49,6 +49,7 @@ impl Tally {
             Verb::Repair(_) => ("Update", "Gave the labels and the owner back to"),
             Verb::Annotate(_) => ("Update", "Gave the operator's certificate to"),
             Verb::Delete { .. } => ("Delete", "Deleted"),
+            Verb::Dissolve => ("Delete", "Deleted"),
             Verb::ForceDelete { .. } => ("Delete", "Removed from a lost node"),
             Verb::Stop { .. } => ("Stop", "Stopped"),
         };
@@ -100,7 +101,7 @@ impl Group {
             return Event::normal(format!("Successful{verb}{subject}"), format!("{done} {objects}"));
         };
         let reason = match refusal.cause {
-            RefusalCause::NameTaken if kind == Kind::Mpi => "ErrResourceExists".into(),
+            RefusalCause::NameTaken if matches!(kind, Kind::Mpi | Kind::MpiV2) => "ErrResourceExists".into(),
             _ => format!("Failed{verb}{subject}"),
         };
         Event::warning(reason, format!("Cannot {} {objects}: {}", verb.to_lowercase(), refusal.message))

@@ -43,6 +43,9 @@ pub struct Process {
     /// ignored.
     #[arg(long = "enable-scheme", value_name = "KIND", value_parser = value::scheme)]
     schemes: Vec<Scheme>,
+    /// `v1`, or `v2beta1` to run the MPI Operator's MPIJobs in its place. The CRD must be of that version.
+    #[arg(long = "mpijob-version", value_name = "VERSION", value_parser = mpi_version, default_value = "v1")]
+    mpi: Kind,
     /// Status writes of each kind that may be in flight. It limits nothing else.
     #[arg(long = "controller-threads", value_name = "N", value_parser = value::concurrency)]
     #[arg(default_value = "64")]
@@ -187,6 +190,10 @@ fn cert_source(text: &str) -> Result<CertSource, String> {
     value::choice(text, &[("self", CertSource::Own), ("external", CertSource::External)])
 }
 
+fn mpi_version(text: &str) -> Result<Kind, String> {
+    value::choice(text, &[Kind::Mpi, Kind::MpiV2].map(|kind| (kind.version(), kind)))
+}
+
 impl Process {
     pub fn names_kinds(&self) -> bool {
         !self.schemes.is_empty()
@@ -194,7 +201,11 @@ impl Process {
 
     pub fn kinds(&self) -> Vec<Kind> {
         let is_enabled = |kind: &Kind| !self.names_kinds() || self.schemes.contains(&Some(*kind));
-        Kind::ALL.into_iter().filter(is_enabled).collect()
+        Kind::V1
+            .into_iter()
+            .filter(is_enabled)
+            .map(|kind| if kind == Kind::Mpi { self.mpi } else { kind })
+            .collect()
     }
 
     /// Requests a second, and the burst. One flag alone gets upstream's default for the other.

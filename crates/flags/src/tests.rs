@@ -95,7 +95,8 @@ fn there_is_a_rate_limit_only_when_a_flag_asks_for_one() {
 
 #[test]
 fn schemes_add_up() {
-    assert_eq!(options("").process.kinds(), Kind::ALL);
+    assert_eq!(options("").process.kinds(), Kind::V1);
+    assert_eq!(options("--enable-scheme=mpijob --mpijob-version=v2beta1").process.kinds(), [Kind::MpiV2]);
     let line = "--enable-scheme TFJob --enable-scheme=mxjob --enable-scheme=pytorchjob --enable-scheme=tfjob";
     assert_eq!(options(line).process.kinds(), [Kind::PyTorch, Kind::TensorFlow]);
 }

@@ -142,7 +142,7 @@ pub(crate) fn service_mode(text: &str) -> Result<ServiceMode, String> {
 }
 
 pub(crate) fn scheme(text: &str) -> Result<Option<Kind>, String> {
-    let mut schemes = Kind::ALL.map(|kind| (kind.singular(), Some(kind))).to_vec();
+    let mut schemes = Kind::V1.map(|kind| (kind.singular(), Some(kind))).to_vec();
     schemes.push(("mxjob", None));
     choice(text, &schemes).map_err(|cure| cure + ", and repeat the flag for each")
 }

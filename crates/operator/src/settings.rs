@@ -103,6 +103,7 @@ pub(crate) async fn resolve(
             .map(String::from)
             .or_else(detected_domain)
             .unwrap_or(defaults.cluster_domain),
+        mpi_host_domain: given(&options.cluster_domain).map(String::from),
         tf_config_domain: variable("CUSTOM_CLUSTER_DOMAIN"),
     })
 }

@@ -37,6 +37,8 @@ pub enum Verb {
         uid: Box<str>,
         node: Box<str>,
     },
+    /// Deletes an object of the job's and leaves what it owns. It is done only once the object has gone.
+    Dissolve,
     /// Ends a pod's containers and keeps the pod, and so its logs.
     Stop {
         uid: Box<str>,

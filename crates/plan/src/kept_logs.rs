@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use training_api::supervision::ATTEMPT_MARK;
-use training_api::{API_VERSION, Failure, JobStatus, Kind, label};
+use training_api::{Failure, JobStatus, Kind, label};
 
 /// The end of each log that is kept.
 pub const BYTES: usize = 64 * 1024;
@@ -37,7 +37,7 @@ pub fn config_map(
     logs: &[(String, String)],
 ) -> Value {
     // It is not the controller's, so no watch of ours takes it in.
-    let owner = json!({"apiVersion": API_VERSION, "kind": kind.name(), "name": job, "uid": uid});
+    let owner = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "name": job, "uid": uid});
     let metadata = json!({"name": config_map_name(job, uid), "labels": {label::JOB_NAME: job}, "ownerReferences": [owner]});
     let mut map = stored.unwrap_or_else(|| json!({"metadata": metadata}));
     let mut data: Map<String, Value> = map["data"].as_object().cloned().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use training_api::supervision::{Cause, Order};
-use training_api::{Job as StoredJob, JobStatus, Kind, MANAGED_BY_US, condition};
+use training_api::{Job as StoredJob, JobStatus, Kind, condition};
 
 use crate::action::Actions;
 use crate::build::Cluster;
@@ -82,7 +82,7 @@ impl StatusChange {
 
 pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Cluster, now: Timestamp) -> Plan {
     let Reading { job, framework, mut review } = v1::read(kind, stored);
-    if stored.metadata.deletion_timestamp.is_some() || job.policy.run.manager() != MANAGED_BY_US {
+    if stored.metadata.deletion_timestamp.is_some() || job.policy.run.manager(kind) != kind.manager() {
         return Plan::default();
     }
     let has_ended = stored.status.verdict().is_some();

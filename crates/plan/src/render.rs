@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use training_api::Kind;
-use training_api::resources::Resource;
 
 use crate::admission::{check_operator, examine};
 use crate::build::{Builder, Cluster, Presence, Settings, WantedObject};
@@ -25,10 +24,9 @@ pub fn render(
     }
     let cluster = Cluster { settings: Arc::new(settings.clone()), ..Cluster::default() };
     let builder = Arc::new(Builder::of_new_job(Arc::new(job), framework, cluster.settings.clone()));
-    // An account is wanted only before the pods exist, and a Role names only pods that do.
+    // An account and keys are wanted only before the pods exist, and a Role names only pods that do.
     let wanted = |presence| builder.other_objects(&cluster, false, &|_| presence);
-    let accounts =
-        wanted(Presence::Missing).into_iter().filter(|wanted| wanted.resource == Resource::ServiceAccount);
+    let accounts = wanted(Presence::Missing).into_iter().filter(|wanted| wanted.resource.is_only_created());
     let others = accounts.chain(wanted(Presence::Exists)).map(WantedObject::into_new);
     let (replicas, served, for_pods) =
         (Vec::from_iter(builder.job.replicas()), builder.served_replicas(), builder.clone());

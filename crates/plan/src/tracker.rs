@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
-use training_api::resources::Resource;
 use training_api::supervision::Order;
 use training_api::{Failure, Job, JobStatus, Kind};
 
@@ -150,7 +149,7 @@ impl Tracker {
     /// Whether writes of ours are unsent, unanswered, or not yet shown by a watch.
     pub fn is_writing(&self, now: Timestamp) -> bool {
         let mut creates = self.observed.ledger.pending_creates(now);
-        !self.is_done_sending() || creates.any(|(resource, ..)| resource != Resource::ServiceAccount)
+        !self.is_done_sending() || creates.any(|(resource, ..)| !resource.is_only_created())
     }
 
     pub fn is_done_sending(&self) -> bool {

@@ -48,6 +48,7 @@ struct Request<'a> {
 #[serde(default)]
 struct GroupKind {
     group: String,
+    version: String,
     kind: String,
 }
 
@@ -66,6 +67,8 @@ pub(crate) fn answer(path: &str, body: &[u8], settings: &Arc<Settings>) -> serde
 
 fn judge(request: &Request, settings: &Arc<Settings>) -> serde_json::Result<Value> {
     let kind = Kind::from_name(&request.kind.kind).filter(|_| request.kind.group == GROUP);
+    let kind =
+        Kind::of(&format!("{}/{}", request.kind.group, request.kind.version), &request.kind.kind).or(kind);
     // Deletions, MXJobs and whatever else an entry sends here by mistake are not ours to refuse.
     let (Some(kind), Some(new)) = (kind, request.object) else { return Ok(json!({"allowed": true})) };
     let is_huge = |json: &str| json.len() > MAX_REVIEWED_VALUES && count_values(json) > MAX_REVIEWED_VALUES;
@@ -172,7 +175,7 @@ mod tests {
 
     #[test]
     fn every_kind_has_upstreams_path() {
-        for kind in Kind::ALL {
+        for kind in Kind::V1 {
             assert!(PATHS.contains(&&*format!("/validate-kubeflow-org-v1-{}", kind.singular())), "{kind}");
         }
     }

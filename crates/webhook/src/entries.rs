@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations, ValidatingWebhook};
 use training_api::installation::{CREATE_ENTRY, PROBE_ENTRY, UPDATE_ENTRY, expiry_condition, read_expiry};
-use training_api::{GROUP, Kind, VERSION, label};
+use training_api::{GROUP, Kind, label};
 
 use crate::Configuration;
 use crate::lease::Enforcement;
@@ -67,13 +67,14 @@ pub(crate) fn set_enforcement(configuration: &mut Configuration, enforcement: En
 }
 
 fn rules(operation: &str, kinds: &[Kind]) -> Vec<RuleWithOperations> {
-    vec![RuleWithOperations {
+    let of_one_version = kinds.chunk_by(|a, b| a.version() == b.version()).map(|kinds| RuleWithOperations {
         api_groups: Some(vec![GROUP.into()]),
-        api_versions: Some(vec![VERSION.into()]),
+        api_versions: Some(vec![kinds[0].version().into()]),
         operations: Some(vec![operation.into()]),
         resources: Some(kinds.iter().map(|kind| kind.plural().into()).collect()),
         scope: Some("Namespaced".into()),
-    }]
+    });
+    of_one_version.collect()
 }
 
 fn before(expiry: Timestamp) -> Vec<MatchCondition> {

@@ -158,7 +158,7 @@ mod tests {
             service: "service".into(),
             secret: "secret".into(),
             configuration: "configuration".into(),
-            kinds: training_api::Kind::ALL.into(),
+            kinds: training_api::Kind::V1.into(),
             lease: None,
             cert_source,
         }

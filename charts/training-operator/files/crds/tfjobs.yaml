@@ -194,7 +194,7 @@ spec:
                         type: array
                     type: object
                   managedBy:
-                    description: "The controller that runs the job: kubeflow.org/training-operator (default) or kueue.x-k8s.io/multikueue. Immutable."
+                    description: "The controller that runs the job: kubeflow.org/training-operator (default; in v2beta1 kubeflow.org/mpi-operator) or kueue.x-k8s.io/multikueue. Immutable."
                     type: string
                     x-kubernetes-validations:
                     - message: "use one of: kubeflow.org/training-operator, kueue.x-k8s.io/multikueue"
@@ -4792,6 +4792,9 @@ spec:
                         - Leaving
                         type: string
                     type: object
+                  inherited:
+                    description: Whether the MPI Operator made the first pods of this epoch.
+                    type: boolean
                   outdated:
                     description: >-
                       The UIDs of pods that are being replaced for a changed template, unless they

@@ -9,7 +9,8 @@
 use serde_json::{Value, json};
 
 use crate::limits::{MAX_NAME_LENGTH, MAX_REPLICAS};
-use crate::{CLEAN_POD_POLICIES, Kind, MANAGED_BY_MULTIKUEUE, MANAGED_BY_US, RESTART_POLICIES};
+use crate::options::LAUNCHER_CREATION_POLICIES;
+use crate::{CLEAN_POD_POLICIES, Kind, MANAGED_BY_MULTIKUEUE, RESTART_POLICIES};
 
 pub(super) fn attach(kind: Kind, root: &mut Value) {
     let mut schema = Schema(root);
@@ -21,6 +22,7 @@ pub(super) fn attach(kind: Kind, root: &mut Value) {
     match kind {
         Kind::PyTorch => pytorch_rules(&mut schema),
         Kind::Mpi => mpi_rules(&mut schema),
+        Kind::MpiV2 => mpi_v2_rules(&mut schema),
         _ => {}
     }
 }
@@ -68,9 +70,13 @@ fn list(words: &[&str]) -> String {
     format!("['{}']", words.join("', '"))
 }
 
+fn is_mpi(kind: Kind) -> bool {
+    matches!(kind, Kind::Mpi | Kind::MpiV2)
+}
+
 /// The number of replicas under key `k` of the map `map`.
 fn count(kind: Kind, map: &str) -> String {
-    let default = if kind == Kind::Mpi { "(k == 'Worker' ? 0 : 1)" } else { "1" };
+    let default = if is_mpi(kind) { "(k == 'Worker' ? 0 : 1)" } else { "1" };
     format!("(has({map}[k].replicas) ? {map}[k].replicas : {default})")
 }
 
@@ -96,6 +102,12 @@ fn name_rules(kind: Kind, schema: &mut Schema) {
          and may have at most {MAX_NAME_LENGTH} characters"
     );
     let count = count(kind, &map);
+    if kind == Kind::MpiV2 {
+        // A launcher's name is as long as the first worker's.
+        let fits = fits("size('worker')", &format!("({count} > 1 ? {count} : 1)"));
+        let message = "metadata.name is too long: each host is named <name>-worker-<index> and may have at most 63 characters";
+        return schema.when_new("", &format!("!has(self.spec) || {map}.all(k, {fits})"), message);
+    }
     let rule = format!("!has(self.spec) || {map}.all(k, {count} < 1 || {})", fits("size(k)", &count));
     schema.when_new("", &rule, &message);
     if kind == Kind::PyTorch {
@@ -114,10 +126,10 @@ fn run_policy_rules(kind: Kind, schema: &mut Schema) {
     if kind == Kind::Mpi {
         schema.one_of("spec.cleanPodPolicy", &CLEAN_POD_POLICIES);
     }
-    schema.one_of("spec.runPolicy.managedBy", &[MANAGED_BY_US, MANAGED_BY_MULTIKUEUE]);
+    schema.one_of("spec.runPolicy.managedBy", &[kind.manager(), MANAGED_BY_MULTIKUEUE]);
     schema.at_least("spec.runPolicy.backoffLimit", 0);
     schema.at_least("spec.runPolicy.activeDeadlineSeconds", 1);
-    let manager = |side| format!("(has({side}.managedBy) ? {side}.managedBy : '{MANAGED_BY_US}')");
+    let manager = |side| format!("(has({side}.managedBy) ? {side}.managedBy : '{}')", kind.manager());
     let rule = format!("{} == {}", manager("self"), manager("oldSelf"));
     schema.always("spec.runPolicy", &rule, "spec.runPolicy.managedBy is immutable");
     schema.always(
@@ -183,15 +195,15 @@ fn replica_type_rules(kind: Kind, schema: &mut Schema) {
 
     let leaders: &[&str] = match kind {
         Kind::TensorFlow => &["Chief", "Master"],
-        Kind::Mpi => &["Launcher"],
+        Kind::Mpi | Kind::MpiV2 => &["Launcher"],
         _ => &["Master"],
     };
     let (leader, names) = (named(leaders), leaders.join(" or "));
-    if matches!(kind, Kind::XGBoost | Kind::Mpi) {
+    if matches!(kind, Kind::XGBoost | Kind::Mpi | Kind::MpiV2) {
         rule(&format!("self.exists(k, {leader})"), &format!("a {names} is required"));
     }
     match kind {
-        Kind::PyTorch | Kind::XGBoost | Kind::Mpi => {
+        Kind::PyTorch | Kind::XGBoost | Kind::Mpi | Kind::MpiV2 => {
             rule(
                 &format!("self.all(k, !({leader}) || {count} == 1)"),
                 &format!("{names} replicas must be 1"),
@@ -203,7 +215,7 @@ fn replica_type_rules(kind: Kind, schema: &mut Schema) {
         ),
         Kind::Jax => {}
     }
-    if !matches!(kind, Kind::XGBoost | Kind::Mpi) {
+    if !matches!(kind, Kind::XGBoost | Kind::Mpi | Kind::MpiV2) {
         rule(
             &format!("self.exists(k, {leader}) || self.all(k, !({}) || {count} != 0)", named(&["Worker"])),
             "Worker replicas must be at least 1, since they decide the job's outcome",
@@ -215,11 +227,12 @@ fn replica_rules(kind: Kind, schema: &mut Schema) {
     let replica = format!("spec.{}.*", kind.replica_map());
     let containers = format!("{replica}.template.spec.containers");
     schema.at_least(&format!("{replica}.replicas"), 0);
+    let policies: &[&str] = if kind == Kind::MpiV2 { &["OnFailure", "Never"] } else { &RESTART_POLICIES };
     // An empty policy means the default, as it does upstream.
     schema.when_new(
         &format!("{replica}.restartPolicy"),
-        &format!("self == '' || self in {}", list(&RESTART_POLICIES)),
-        &format!("use one of: {}", RESTART_POLICIES.join(", ")),
+        &format!("self == '' || self in {}", list(policies)),
+        &format!("use one of: {}", policies.join(", ")),
     );
     schema.when_new(
         &replica,
@@ -228,7 +241,7 @@ fn replica_rules(kind: Kind, schema: &mut Schema) {
     );
     let complete = "self.all(c, c.name != '' && c.?image.orValue('') != '')";
     schema.when_new(&containers, complete, "every container needs a name and an image");
-    if kind != Kind::Mpi {
+    if !is_mpi(kind) {
         let main = kind.framework();
         let message = format!("one container must be named {main}, since clients find its logs by that name");
         schema.when_new(&containers, &format!("self.exists(c, c.name == '{main}')"), &message);
@@ -277,4 +290,14 @@ fn pytorch_rules(schema: &mut Schema) {
 
 fn mpi_rules(schema: &mut Schema) {
     schema.at_least("spec.slotsPerWorker", 1);
+}
+
+fn mpi_v2_rules(schema: &mut Schema) {
+    schema.at_least("spec.slotsPerWorker", 0);
+    schema.one_of("spec.launcherCreationPolicy", &LAUNCHER_CREATION_POLICIES);
+    schema.when_new(
+        "spec.mpiReplicaSpecs",
+        "!('Worker' in self) || self['Worker'].?replicas.orValue(0) != 0",
+        "Worker replicas must be at least 1; leave the Worker out to have none",
+    );
 }

@@ -7,8 +7,8 @@ mod schema;
 use serde_json::{Value, json};
 
 use crate::limits::{MAX_CONTAINERS, MAX_REPLICA_TYPES};
-use crate::options::{MpiOptions, NoOptions, PaddleOptions, PyTorchOptions, TensorFlowOptions};
-use crate::{GROUP, JobStatus, Kind, ReplicaSpec, RunPolicy, RunPolicyAdditions, VERSION};
+use crate::options::{MpiOptions, MpiV2Options, NoOptions, PaddleOptions, PyTorchOptions, TensorFlowOptions};
+use crate::{GROUP, JobStatus, Kind, ReplicaSpec, RunPolicy, RunPolicyAdditions};
 
 pub fn crd(kind: Kind) -> Value {
     json!({
@@ -25,7 +25,7 @@ pub fn crd(kind: Kind) -> Value {
             },
             "scope": "Namespaced",
             "versions": [{
-                "name": VERSION,
+                "name": kind.version(),
                 "served": true,
                 "storage": true,
                 "additionalPrinterColumns": columns(kind),
@@ -92,6 +92,7 @@ fn spec(kind: Kind) -> Value {
         Kind::TensorFlow => schema::of::<TensorFlowOptions>(),
         Kind::Paddle => schema::of::<PaddleOptions>(),
         Kind::Mpi => schema::of::<MpiOptions>(),
+        Kind::MpiV2 => schema::of::<MpiV2Options>(),
         Kind::XGBoost | Kind::Jax => schema::of::<NoOptions>(),
     };
     if let Some(metric) = spec.pointer_mut("/properties/elasticPolicy/properties/metrics/items") {

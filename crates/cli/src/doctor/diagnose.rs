@@ -96,6 +96,7 @@ pub(super) fn diagnose(facts: &Facts, shell: &Shell) -> Vec<Finding> {
         findings.extend(about(format!("Operator {}/{}", found.setup.namespace, found.setup.name), own));
     }
     let mut shared: Vec<Finding> = operator::census(facts, shell).into_iter().collect();
+    shared.extend(operator::mpi_operator(facts, shell));
     shared.extend(admission::check(facts, shell));
     findings.extend(about("Cluster".into(), shared));
     findings
@@ -138,7 +139,7 @@ impl Shell {
     /// For a checkout of this project. Only these kinds, since another's CRD may be foreign.
     fn apply_crds(&self, kinds: &[Kind]) -> String {
         let apply = self.kubectl(&["apply", "--server-side", "--force-conflicts"]);
-        kinds.iter().fold(apply, |line, kind| format!("{line} -f config/base/crds/{}.yaml", kind.plural()))
+        kinds.iter().fold(apply, |line, kind| format!("{line} -f {}", kind.crd_file()))
     }
 
     /// Restores every object of the installation from where it came.

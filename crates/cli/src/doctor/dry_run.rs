@@ -4,7 +4,8 @@ use futures::future::join_all;
 use kube::Client;
 use kube::api::PostParams;
 use serde_json::{Value, json};
-use training_api::{API_VERSION, Kind, installation};
+use training_api::resources::Resource;
+use training_api::{Kind, installation};
 
 use super::facts::{Outcome, Trial};
 use crate::cluster::explain;
@@ -31,8 +32,8 @@ pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
     let jobs = Kind::ALL.map(|kind| {
         let replica = json!({"replicas": 1, "template": {"spec": pod(kind.framework())}});
         let spec = json!({kind.replica_map(): {kind.replica_types()[0]: replica}});
-        let job = json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": metadata, "spec": spec});
-        (kind.name(), format!("/apis/{API_VERSION}/namespaces/{namespace}/{}", kind.plural()), job)
+        let job = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec});
+        (kind.name(), Resource::Job.collection(kind, Some(namespace)), job)
     });
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod("doctor")});
     let objects = jobs.into_iter().chain([("Pod", format!("/api/v1/namespaces/{namespace}/pods"), pod)]);

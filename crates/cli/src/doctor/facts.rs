@@ -26,6 +26,8 @@ pub(super) struct Facts {
     pub operators: Vec<Operator>,
     pub crds: BTreeMap<Kind, Seen<Crd>>,
     pub webhooks: Seen<Vec<Entry>>,
+    /// The Leases of the MPI Operator.
+    pub mpi_operator: Seen<Vec<Lease>>,
     /// Dry-run creates of a job of each kind and of a pod.
     pub trials: Vec<Trial>,
 }
@@ -35,7 +37,7 @@ pub(super) enum Crd {
     Ours,
     /// Upstream's: without the rules and the added fields.
     Older,
-    /// Serves no `v1`, as the MPI Operator's.
+    /// Serves another version, as the MPI Operator's does in place of `v1`.
     Foreign,
     Terminating,
     Missing,
@@ -128,10 +130,12 @@ pub(super) fn covers_jobs_or_pods(hook: &ValidatingWebhook) -> bool {
         list.iter().flatten().any(|item| item == wanted || item == "*" || item == "*/*")
     };
     hook.rules.iter().flatten().any(|rule| {
-        let covers = |group, resource| has(&rule.api_groups, group) && has(&rule.resources, resource);
+        let covers = |group, version, resource| {
+            has(&rule.api_groups, group) && has(&rule.api_versions, version) && has(&rule.resources, resource)
+        };
         has(&rule.operations, "CREATE")
-            && has(&rule.api_versions, training_api::VERSION)
-            && (covers("", "pods") || Kind::ALL.iter().any(|kind| covers(training_api::GROUP, kind.plural())))
+            && (covers("", "v1", "pods")
+                || Kind::ALL.iter().any(|kind| covers(training_api::GROUP, kind.version(), kind.plural())))
     })
 }
 

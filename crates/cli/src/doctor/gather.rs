@@ -12,13 +12,14 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
 use kube::core::{NamespaceResourceScope, Selector};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use training_api::{GROUP, Kind, VERSION};
+use training_api::{GROUP, Kind};
 use x509_parser::extensions::GeneralName;
 
 use super::dry_run::{probe, trials};
@@ -60,11 +61,12 @@ pub(super) async fn gather(
     job_namespaces.sort();
     job_namespaces.dedup();
 
-    let (operators, crds, webhooks, trials) = tokio::join!(
+    let (operators, crds, webhooks, trials, mpi_operator) = tokio::join!(
         join_all(found.into_iter().map(|(setup, deployment)| operator(client, setup, deployment))),
         join_all(Kind::ALL.map(async |kind| (kind, crd(client, kind).await))),
         webhooks(client),
         join_all(job_namespaces.iter().map(|namespace| trials(client, namespace))),
+        mpi_operator(client),
     );
     Ok(Facts {
         now: Timestamp::now(),
@@ -73,6 +75,7 @@ pub(super) async fn gather(
         operators,
         crds: crds.into_iter().collect(),
         webhooks,
+        mpi_operator,
         trials: trials.into_iter().flatten().collect(),
     })
 }
@@ -143,12 +146,18 @@ async fn crd(client: &Client, kind: Kind) -> Seen<Crd> {
     };
     let mut versions = crd.data["spec"]["versions"].as_array().into_iter().flatten();
     let added_field = "/schema/openAPIV3Schema/properties/status/properties/failures";
-    Ok(match versions.find(|version| version["name"] == VERSION && version["served"] == true) {
+    Ok(match versions.find(|version| version["name"] == kind.version() && version["served"] == true) {
         None => Crd::Foreign,
         Some(_) if crd.metadata.deletion_timestamp.is_some() => Crd::Terminating,
         Some(version) if version.pointer(added_field).is_some() => Crd::Ours,
         Some(_) => Crd::Older,
     })
+}
+
+/// It always elects a leader, through a Lease of a fixed name, however it was installed.
+async fn mpi_operator(client: &Client) -> Seen<Vec<Lease>> {
+    let named = ListParams::default().fields("metadata.name=mpi-operator");
+    Ok(seen(Api::all(client.clone()).list(&named).await)?.items)
 }
 
 async fn denied(client: &Client, setup: &Setup) -> Seen<Vec<Need>> {

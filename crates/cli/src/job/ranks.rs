@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anstyle::Style;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
-use training_api::label;
+use training_api::{Kind, label};
 
 use super::Job;
 use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD};
@@ -23,8 +23,7 @@ pub(crate) fn ranks<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -> V
         slots.extend((0..role.replicas).map(|index| ((place, role.label.clone(), index), None)));
     }
     for pod in pods {
-        let replica_type = pod.labels().get(label::REPLICA_TYPE).cloned().unwrap_or_default();
-        let index = pod.labels().get(label::REPLICA_INDEX).and_then(|index| index.parse().ok()).unwrap_or(0);
+        let (replica_type, index) = replica(job, pod);
         let place = job.role(&replica_type).map_or(usize::MAX, |(place, _)| place);
         slots.insert((place, replica_type, index), Some(pod));
     }
@@ -34,6 +33,18 @@ pub(crate) fn ranks<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -> V
         Rank { name, replica_type, pod }
     };
     slots.into_iter().map(rank).collect()
+}
+
+fn replica(job: &Job, pod: &Pod) -> (String, u32) {
+    let labelled = |key| pod.labels().get(key).cloned();
+    // There the index label may count the launcher, and the name does not.
+    let (replica_type, index) = match job.kind {
+        Kind::MpiV2 => {
+            (labelled(label::JOB_ROLE), pod.name_any().rsplit_once("-worker-").map(|(_, end)| end.into()))
+        }
+        _ => (labelled(label::REPLICA_TYPE), labelled(label::REPLICA_INDEX)),
+    };
+    (replica_type.unwrap_or_default(), index.and_then(|index| index.parse().ok()).unwrap_or(0))
 }
 
 /// The template may have changed since the pod was made.

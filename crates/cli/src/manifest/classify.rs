@@ -1,7 +1,7 @@
 //! Whether an object is a job, a list or somebody else's.
 
 use serde_json::Value;
-use training_api::{API_VERSION, GROUP, Kind};
+use training_api::{GROUP, Kind};
 use training_plan::closest;
 
 use super::Fault;
@@ -30,20 +30,21 @@ pub(super) fn classify(object: &Value) -> Result<Class, Fault> {
     }
     let group = version.split_once('/').map_or(version, |(group, _)| group);
     let is_ours = !group.contains('.') || group.ends_with(GROUP) || closest(group, [GROUP]).is_some();
-    let foreign = |whose: &str| {
-        Ok(Class::ForeignJob(format!(
-            "this {kind} is not checked: {version} is {whose}, and ours is {API_VERSION}"
-        )))
-    };
-    match Kind::ALL.into_iter().find(|known| known.name() == kind) {
-        Some(known) if version == API_VERSION => Ok(Class::Job(known)),
-        Some(Kind::Mpi) if version.starts_with("kubeflow.org/v2") => foreign("the MPI Operator's API"),
+    let foreign =
+        |whose: &str| Ok(Class::ForeignJob(format!("this {kind} is not checked: {version} is {whose}")));
+    if let Some(known) = Kind::of(version, kind) {
+        return Ok(Class::Job(known));
+    }
+    match Kind::V1.into_iter().find(|known| known.name() == kind) {
         None if (group, kind) == ("trainer.kubeflow.org", "TrainJob") => foreign("Kubeflow Trainer's API"),
         Some(_) if is_ours => {
-            Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {API_VERSION:?}")))
+            let served = Kind::ALL.into_iter().filter(|known| known.name() == kind);
+            let served =
+                Vec::from_iter(served.map(|known| format!("{:?}", known.api_version()))).join(" or ");
+            Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {served}")))
         }
         None if group == GROUP && is_meant_as_job(kind) => {
-            let names = Kind::ALL.map(Kind::name);
+            let names = Kind::V1.map(Kind::name);
             let hint = match closest(kind, names) {
                 Some(name) => format!("did you mean {name:?}?"),
                 None => format!("the kinds are {}", names.join(", ")),
@@ -57,7 +58,7 @@ pub(super) fn classify(object: &Value) -> Result<Class, Fault> {
 
 /// The group has other projects' kinds too, such as Notebook and Profile.
 fn is_meant_as_job(kind: &str) -> bool {
-    let names = Kind::ALL.map(Kind::name);
+    let names = Kind::V1.map(Kind::name);
     kind.to_lowercase().contains("job")
         || !kind.chars().all(|c| c.is_ascii_alphanumeric())
         || closest(kind, names).or(closest(&format!("{kind}Job"), names)).is_some()

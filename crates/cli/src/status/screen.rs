@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use training_api::{MANAGED_BY_US, condition};
+use training_api::condition;
 
 use super::last_output::LastOutput;
 use super::progress;
@@ -64,7 +64,8 @@ fn headline(job: &Job, now: Timestamp) -> String {
 }
 
 fn obstacle(job: &Job, now: Timestamp) -> Option<String> {
-    let manager = job.spec()["runPolicy"]["managedBy"].as_str().filter(|manager| *manager != MANAGED_BY_US);
+    let manager =
+        job.spec()["runPolicy"]["managedBy"].as_str().filter(|manager| *manager != job.kind.manager());
     let note = match (&job.status.blocked, job.queue(), manager) {
         _ if job.status.verdict().is_some() => return None,
         (Some(blocked), ..) => {

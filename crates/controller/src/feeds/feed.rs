@@ -62,6 +62,7 @@ mod tests {
         for (kind, scheduler, expected) in [
             (Kind::Jax, "", "JAXJob Pod Service"),
             (Kind::Mpi, "", "MPIJob Pod Service ConfigMap Role RoleBinding"),
+            (Kind::MpiV2, "", "MPIJob Pod Service ConfigMap"),
             (
                 Kind::PyTorch,
                 "volcano",

@@ -58,7 +58,8 @@ fn explain(feed: Feed, code: u16, error: &str) {
     let name = feed.name();
     match (feed.resource, code) {
         (Resource::Job, 404) => tracing::warn!(
-            "skipping {name} until its CRD serves kubeflow.org/v1: the CRD is missing, or belongs to another operator"
+            "skipping {name} until its CRD serves {}: the CRD is missing, or belongs to another operator",
+            feed.job_kind().map_or("", |kind| kind.api_version())
         ),
         (Resource::Job, 403) => {
             tracing::warn!(error, "skipping {name} until the operator's role lets it list and watch them")

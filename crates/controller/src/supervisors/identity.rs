@@ -44,16 +44,17 @@ struct Pod {
 }
 
 /// Who the token says that it is, which nothing has checked yet.
-fn claimed(hello: &Hello) -> Option<Speaker> {
+fn claimed(hello: &Hello, served: &[Kind]) -> Option<Speaker> {
     let payload = BASE64_URL_SAFE_NO_PAD.decode(hello.token.split('.').nth(1)?).ok()?;
     let Binding { namespace, pod } = serde_json::from_slice::<Claims>(&payload).ok()?.bound_to;
-    let job = JobKey::new(Kind::from_name(&hello.kind)?, &namespace, &hello.job);
+    let job = JobKey::new(*served.iter().find(|kind| kind.name() == hello.kind)?, &namespace, &hello.job);
     Some(Speaker { job, pod: pod.name, pod_uid: pod.uid })
 }
 
 /// Only a token that names one of the job's pods is worth a request to the API server.
 pub(super) async fn identify(port: &Port, hello: &Hello) -> Result<Speaker, String> {
-    let speaker = claimed(hello).ok_or("the token is bound to no pod, or the kind is unknown")?;
+    let speaker = claimed(hello, &port.context.config.kinds)
+        .ok_or("the token is bound to no pod, or the kind is unknown")?;
     if !port.context.index.lock().get(&speaker.job).is_some_and(|entry| speaker.is_in(entry)) {
         return Err("the token's pod is not known as one of that job's".into());
     }

@@ -4,6 +4,7 @@
 //! is there. So a newer plan replaces what has not been sent, and a write that waits takes no memory.
 
 mod request;
+mod ssh_keys;
 
 use std::sync::Arc;
 

@@ -6,9 +6,11 @@ use futures::FutureExt;
 use http::Method;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
+use training_api::Kind;
 use training_api::resources::Resource;
 use training_plan::{Action, Metadata, Outcome, Recipe, Refusal, RefusalCause, Verb};
 
+use super::ssh_keys;
 use crate::api::{Api, ApiError, Header};
 use crate::job::JobRef;
 use crate::repair::repair_pod;
@@ -60,6 +62,12 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
     let delete = |preconditions: Value, grace: Option<u32>| json!({"preconditions": preconditions, "gracePeriodSeconds": grace, "propagationPolicy": "Background"});
     let write = |method, body| api.write(method, &path, body);
     let reply = match &action.verb {
+        Verb::Create(recipe) if action.resource == Resource::Secret => {
+            let mut secret = recipe.build();
+            secret["stringData"] = ssh_keys::generate().map_err(ApiError::other)?;
+            write(Method::POST, secret).await
+        }
+        Verb::Dissolve => return Ok(Box::pin(dissolve(api, job, &path)).await?.into()),
         Verb::Create(recipe) => match write(Method::POST, recipe.build()).await {
             Err(error) if let Some(other) = recipe.build_after(&error.message) => {
                 Box::pin(write(Method::POST, other)).await
@@ -93,7 +101,7 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
 
 async fn whose_name(api: &Api, job: &JobRef, action: &Action, recipe: &Recipe) -> Result<Outcome, ApiError> {
     let resource = action.resource;
-    if resource == Resource::ServiceAccount {
+    if resource.is_only_created() {
         return Ok(Outcome::Done);
     }
     let Some(Header { metadata }) = api.find(&job.key.collection(resource), &action.name).await? else {
@@ -108,18 +116,39 @@ async fn whose_name(api: &Api, job: &JobRef, action: &Action, recipe: &Recipe) -
         return Ok(refused(RefusalCause::NameTaken, message));
     }
     if !is_watched(resource, &metadata) {
-        if resource != Resource::Pod {
+        // The MPI Operator gives its Service no labels of these.
+        let is_taken_over = (resource, job.key.kind) == (Resource::Service, Kind::MpiV2);
+        if resource != Resource::Pod && !is_taken_over {
             return Ok(refused(
                 RefusalCause::NameTaken,
                 "the existing one has lost the job's labels; delete it",
             ));
         }
-        let patch =
-            json!({"metadata": {"uid": metadata.uid, "labels": recipe.build()["metadata"]["labels"]}});
+        let mut wanted = recipe.build();
+        let mut patch = json!({"metadata": {"uid": metadata.uid, "labels": wanted["metadata"]["labels"]}});
+        if is_taken_over {
+            patch["spec"] = wanted["spec"].take();
+        }
         api.write(Method::PATCH, &job.key.path(resource, &action.name), patch).await?;
     }
     // The watch will show it in a moment.
     Ok(Outcome::Postponed)
+}
+
+async fn dissolve(api: &Api, job: &JobRef, path: &str) -> Result<Outcome, ApiError> {
+    let metadata = match api.get::<Header>(path).await {
+        Err(error) if error.code == 404 => return Ok(Outcome::Done),
+        found => found?.metadata,
+    };
+    if metadata.controller().is_none_or(|owner| *owner.uid != *job.uid) {
+        return Ok(Outcome::Done);
+    }
+    let options = json!({"preconditions": {"uid": metadata.uid}, "propagationPolicy": "Orphan"});
+    match api.write(Method::DELETE, path, options).await {
+        Err(error) if !error.is_outdated() => Err(error),
+        // The garbage collector removes it once its pods have let go of it.
+        _ => Ok(Outcome::Postponed),
+    }
 }
 
 /// Whether it has the labels by which objects of its type reach the index.

@@ -38,7 +38,7 @@ pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Setti
     // A stored job that breaks a rule must stay editable, or it could not even be suspended.
     let known: HashSet<_> = known.errors.iter().map(|error| (&*error.path, &*error.problem)).collect();
     review.errors.retain(|error| !known.contains(&(&*error.path, &*error.problem)));
-    run_policy::check_update(&old.policy, &new.policy, &mut review);
+    run_policy::check_update(kind, &old.policy, &new.policy, &mut review);
     edits::check(&old, &new, &status, &mut review);
     review
 }

@@ -31,7 +31,7 @@ pub(super) fn check(job: &Job, review: &mut Review) {
 
 fn check_name(job: &Job, review: &mut Review) {
     let name = &job.name;
-    if job.description.port.is_none() {
+    if job.description.port.is_none() && !job.description.has_host_names {
         return;
     }
     let is_label = name.len() <= MAX_NAME_LENGTH
@@ -45,7 +45,9 @@ fn check_name(job: &Job, review: &mut Review) {
         return;
     }
     let longest = |role: &&Role| role.label.len() + (role.declared - 1).to_string().len();
-    if let Some(role) = job.roles.iter().filter(|role| role.declared > 0).max_by_key(longest) {
+    if let Some(role) =
+        job.roles.iter().filter(|role| role.declared > 0 && role.is_indexed).max_by_key(longest)
+    {
         check_name_fits(job, role, role.declared, review);
     }
 }

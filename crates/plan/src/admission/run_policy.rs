@@ -2,7 +2,7 @@
 
 use training_api::limits::MAX_RULES;
 use training_api::{
-    CLEAN_POD_POLICIES, ExitCodeOperator, FailurePolicy, FailureRule, MANAGED_BY_MULTIKUEUE, MANAGED_BY_US,
+    CLEAN_POD_POLICIES, ExitCodeOperator, FailurePolicy, FailureRule, Kind, MANAGED_BY_MULTIKUEUE,
 };
 
 use crate::model::{Job, Policy, RestartPolicy, Role};
@@ -11,9 +11,9 @@ use crate::review::Review;
 pub(super) fn check(job: &Job, review: &mut Review) {
     let policy = &job.policy;
     let run = &policy.run;
-    let managers = [MANAGED_BY_US, MANAGED_BY_MULTIKUEUE];
-    if !managers.contains(&run.manager()) {
-        review.unsupported("spec.runPolicy.managedBy", run.manager(), &managers);
+    let managers = [job.kind.manager(), MANAGED_BY_MULTIKUEUE];
+    if !managers.contains(&run.manager(job.kind)) {
+        review.unsupported("spec.runPolicy.managedBy", run.manager(job.kind), &managers);
     }
     for (path, value) in [
         ("spec.runPolicy.cleanPodPolicy", &run.clean_pod_policy),
@@ -148,9 +148,13 @@ fn warn_of_hidden_codes(job: &Job, rule: &FailureRule, path: &str, review: &mut 
     }
 }
 
-pub(super) fn check_update(old: &Policy, new: &Policy, review: &mut Review) {
-    if old.run.manager() != new.run.manager() {
-        review.invalid("spec.runPolicy.managedBy", new.run.manager(), "field is immutable; create a new job");
+pub(super) fn check_update(kind: Kind, old: &Policy, new: &Policy, review: &mut Review) {
+    if old.run.manager(kind) != new.run.manager(kind) {
+        review.invalid(
+            "spec.runPolicy.managedBy",
+            new.run.manager(kind),
+            "field is immutable; create a new job",
+        );
     }
     if let Some(mode) = new.additions.service_mode.filter(|mode| old.additions.service_mode != Some(*mode)) {
         review.invalid(

@@ -1,14 +1,14 @@
 //! The owner reference and the labels that tie an object to its job.
 
 use serde_json::{Value, json};
+use training_api::label;
 use training_api::resources::Resource;
-use training_api::{API_VERSION, label};
 
 use crate::model::{Job, Replica};
 
 pub(crate) fn owner_references(job: &Job) -> Value {
     json!([{
-        "apiVersion": API_VERSION,
+        "apiVersion": job.kind.api_version(),
         "kind": job.kind.name(),
         "name": job.name,
         "uid": job.uid,
@@ -29,20 +29,24 @@ pub(crate) fn owned_object(job: &Job, resource: Resource, name: &str) -> Value {
 }
 
 /// The labels that select one replica, or the whole job.
-pub(super) fn selector_labels(job: &Job, replica: Option<Replica>) -> Vec<(&'static str, String)> {
+pub(crate) fn selector_labels(job: &Job, replica: Option<Replica>) -> Vec<(&'static str, String)> {
     let mut labels =
-        vec![(label::JOB_NAME, job.name.clone()), (label::OPERATOR_NAME, job.kind.controller().into())];
+        vec![(label::JOB_NAME, job.name.clone()), (label::OPERATOR_NAME, job.kind.operator_name().into())];
     if let Some(replica) = replica {
         let role = &job.roles[replica.role];
-        labels.push((label::REPLICA_TYPE, role.label.clone()));
-        labels.extend(role.is_indexed.then(|| (label::REPLICA_INDEX, replica.index.to_string())));
+        let key = if job.description.labels_role_only { label::JOB_ROLE } else { label::REPLICA_TYPE };
+        labels.push((key, role.label.clone()));
+        labels.extend(
+            role.first_index_label.map(|first| (label::REPLICA_INDEX, (first + replica.index).to_string())),
+        );
     }
     labels
 }
 
 pub(super) fn pod_labels(job: &Job, replica: Replica) -> Vec<(&'static str, String)> {
     let mut labels = selector_labels(job, Some(replica));
-    let leads = job.roles[replica.role].name != "Worker" || replica.index == 0;
+    let leads =
+        (job.roles[replica.role].name != "Worker" || replica.index == 0) && !job.description.labels_role_only;
     labels.extend(
         (job.leader_position == Some(replica.role) && leads).then(|| (label::JOB_ROLE, "master".into())),
     );

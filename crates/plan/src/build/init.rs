@@ -85,6 +85,15 @@ impl Maker {
         container
     }
 
+    /// One that runs in the main container's image, as its user and with its variables and mounts.
+    pub(crate) fn like(&self, name: &str, main: &Value) -> Value {
+        let mut container = self.container(name, main["image"].as_str().unwrap_or_default(), SMALL);
+        for field in ["imagePullPolicy", "env", "envFrom", "volumeMounts"] {
+            json::set(&mut container, &[field], main[field].clone());
+        }
+        container
+    }
+
     /// For an image whose own user may be root.
     pub(crate) fn of_image(&self, name: &str, image: &str, size: Size) -> Value {
         let mut container = self.container(name, image, size);

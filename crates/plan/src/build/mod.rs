@@ -46,6 +46,11 @@ pub(crate) trait Contents: Send + Sync {
     /// Adds init containers, volumes and the like to a finished pod spec.
     fn finish_pod(&self, _builder: &Builder, _replica: Replica, _spec: &mut Value) {}
 
+    /// Labels beyond those that tie a pod to its job.
+    fn extra_labels(&self, _builder: &Builder, _replica: Replica) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
     /// Objects beyond pods and Services that an unfinished job needs.
     fn objects(&self, _builder: &Builder, _presence: &dyn Fn(Replica) -> Presence) -> Vec<WantedObject> {
         Vec::new()
@@ -66,6 +71,8 @@ pub(crate) struct Builder {
     /// What supervisors know the operator by, once it has a certificate.
     pub(crate) operator_certificate: Arc<str>,
     pub(crate) avoided_nodes: Vec<String>,
+    /// Another operator made the first pods of this epoch.
+    pub(crate) is_inherited: bool,
 }
 
 impl Builder {
@@ -83,6 +90,7 @@ impl Builder {
             attempt: 0,
             operator_certificate,
             avoided_nodes: Vec::new(),
+            is_inherited: false,
         }
     }
 

@@ -56,7 +56,8 @@ impl Builder {
             (label::TEMPLATE_HASH, format!("{:016x}", role.template_hash)),
             (label::SPEC_HASH, format!("{:016x}", role.spec_hash())),
         ];
-        for (map, entries) in [("labels", pod_labels(&self.job, replica)), ("annotations", annotations)] {
+        let labels = [pod_labels(&self.job, replica), self.contents.extra_labels(self, replica)].concat();
+        for (map, entries) in [("labels", labels), ("annotations", annotations)] {
             for (key, value) in entries {
                 json::set(metadata, &[map, key], value.into());
             }

@@ -23,6 +23,8 @@ pub struct Settings {
     pub default_service_mode: ServiceMode,
     /// The cluster's DNS domain, for the search entry of `serviceMode: Shared`.
     pub cluster_domain: String,
+    /// Follows `.svc` in the hostfile of a v2beta1 MPIJob.
+    pub mpi_host_domain: Option<String>,
     /// Follows `.svc` in `TF_CONFIG`.
     pub tf_config_domain: Option<String>,
 }
@@ -39,6 +41,7 @@ impl Default for Settings {
             mpi_delivery_image: "ghcr.io/kubeflow/training-v1/kubectl-delivery:latest".into(),
             default_service_mode: ServiceMode::PerReplica,
             cluster_domain: "cluster.local".into(),
+            mpi_host_domain: None,
             tf_config_domain: None,
         }
     }

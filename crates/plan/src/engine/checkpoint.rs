@@ -147,7 +147,7 @@ pub(super) fn follow(pass: &mut Pass, replicas: &mut ReplicaTable) -> ControlFlo
     }
     if let Some(seconds) = near_deadline(pass) {
         let why = format!("its deadline of {seconds} s was near, so its ranks were asked to save and stop");
-        return ControlFlow::Break(Some(Verdict::LimitReached(why)));
+        return ControlFlow::Break(Some(Verdict::DeadlinePassed(why)));
     }
     for incident in &mut replicas.incidents {
         incident.stops_all_ranks = incident.is_disruption || !is_tolerated(job, incident);

@@ -26,8 +26,12 @@ pub(super) fn after_the_end(pass: &mut Pass, ending: &Ending) {
 
     let elastic = ending.elastic_role.as_ref().map(|role| format!("{}-{role}-", job.name));
     let clean = policy.clean_pods();
-    let is_removed =
-        |pod: &Pod| clean == CleanPods::All || (clean == CleanPods::Running && !pod.is_finished());
+    // A finished job has no roles left to ask.
+    let kept = job.description.has_batch_leader.then(|| format!("{}-launcher", job.name));
+    let is_removed = |pod: &Pod| {
+        (clean == CleanPods::All || (clean == CleanPods::Running && !pod.is_finished()))
+            && !kept.as_ref().is_some_and(|prefix| pod.name.starts_with(prefix))
+    };
     for pod in pass.pods.clone() {
         // It would take a GPU only to find that the others have finished.
         let is_needless = elastic.as_ref().is_some_and(|prefix| pod.name.starts_with(prefix))

@@ -63,6 +63,7 @@ pub(super) fn create(pass: &mut Pass, contents: Arc<dyn Contents>, replicas: &Re
             .map(|it| it.certificate.clone())
             .unwrap_or_default(),
         avoided_nodes: pass.state.avoided_nodes.iter().map(|node| node.name.clone()).collect(),
+        is_inherited: pass.state.epoch.is_inherited,
     });
     let is_queued = pass.why_queued().is_some();
     let wanted =
@@ -78,6 +79,11 @@ pub(super) fn create(pass: &mut Pass, contents: Arc<dyn Contents>, replicas: &Re
 fn remove_unwanted_objects(pass: &mut Pass, builder: &Builder, wanted: &[WantedObject]) {
     let shared = builder.service_name(None);
     pass.delete_objects(|object| match (object.resource, builder.service_mode) {
+        (Resource::Service, _)
+            if wanted.iter().any(|it| it.resource == Resource::Service && *it.name == *object.name) =>
+        {
+            false
+        }
         (Resource::Service, ServiceMode::Shared) => *object.name != shared,
         (Resource::Service, ServiceMode::PerReplica) => builder.job.wanted_replica(&object.name).is_none(),
         (resource, _) => {
@@ -108,9 +114,7 @@ fn maintain(pass: &mut Pass, wanted: Vec<WantedObject>) -> bool {
             }
         } else {
             let action = Action::create(resource, name, Source::Ready(Box::new(wanted.into_new())));
-            // No watch shows ServiceAccounts, so the answer to the create has to do.
-            let is_there =
-                resource == Resource::ServiceAccount && pass.observed.ledger.is_done(&action, pass.now);
+            let is_there = resource.is_only_created() && pass.observed.ledger.is_done(&action, pass.now);
             is_ready &= !is_needed || is_there;
             pass.actions.push(action);
         }
@@ -157,7 +161,13 @@ fn create_pods(pass: &mut Pass, builder: &Arc<Builder>, replicas: &ReplicaTable)
     if !is_under_way
         && role_updates.all(|action| ledger.refusal(action).is_some() || ledger.is_done(action, pass.now))
     {
-        for role in last {
+        let is_ready =
+            |standing: &Standing| matches!(standing, Standing::Live(pod) if pod.is_running() && pod.ready);
+        let are_others_ready =
+            |own| (0..job.roles.len()).all(|role| role == own || replicas.of_role(role).iter().all(is_ready));
+        for role in
+            last.into_iter().filter(|&role| !job.roles[role].is_created_when_ready || are_others_ready(role))
+        {
             add_batch(pass, builder, Resource::Pod, role, &mut missing[role]);
         }
     }

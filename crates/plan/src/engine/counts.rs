@@ -5,7 +5,7 @@ use training_api::RunningWhen;
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::{News, backoff, crash_loop, in_place};
-use crate::model::{Counts, Origin, Replica, Stage};
+use crate::model::{Counts, Origin, Replica, Stage, is_random_suffix};
 use crate::observed::{Phase, Pod};
 
 fn count_live(counts: &mut Counts, pod: &Pod) {
@@ -102,7 +102,9 @@ pub(super) fn follow_leftovers(pass: &mut Pass, are_leaving: bool) {
         *counts = results_only(*counts);
         let prefix = format!("{}-{}", pass.job.name, name.to_ascii_lowercase());
         let is_index = |rest: &str| {
-            rest.is_empty() || rest.strip_prefix('-').is_some_and(|index| index.parse::<u32>().is_ok())
+            rest.is_empty()
+                || (pass.job.description.has_batch_leader && is_random_suffix(rest))
+                || rest.strip_prefix('-').is_some_and(|index| index.parse::<u32>().is_ok())
         };
         for pod in pass.pods.iter().filter(|pod| pod.name.strip_prefix(&prefix).is_some_and(is_index)) {
             match are_leaving || pod.deletion.is_some() {

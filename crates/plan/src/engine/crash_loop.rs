@@ -35,6 +35,7 @@ fn restarted<'a>(replicas: &'a ReplicaTable) -> impl Iterator<Item = Restarted<'
 impl<'a> Restarted<'a> {
     fn counts(&self, job: &Job) -> bool {
         is_part_of_training(&job.roles[self.role], self.container)
+            && (!job.description.has_batch_leader || job.leader_position == Some(self.role))
     }
 
     fn last_exit(&self) -> Option<&'a Exit> {

@@ -36,7 +36,7 @@ pub(super) fn follow_clock(pass: &mut Pass, replicas: &ReplicaTable) {
 pub(super) fn check_active(pass: &mut Pass) -> Option<Verdict> {
     let seconds = pass.job.policy.run.active_deadline_seconds?;
     has_run_for(pass, seconds)
-        .then(|| Verdict::LimitReached(format!("it ran past its deadline of {seconds} s")))
+        .then(|| Verdict::DeadlinePassed(format!("it ran past its deadline of {seconds} s")))
 }
 
 /// By the clock of the active deadline.
@@ -78,7 +78,7 @@ pub(super) fn check_startup<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable
     };
     failures::record(pass, failure.clone());
     if !restarts {
-        return Some(Verdict::LimitReached(message));
+        return Some(Verdict::DeadlinePassed(message));
     }
     failures::restart_job(pass, replicas, &failure, STARTUP_DEADLINE);
     None

@@ -64,7 +64,8 @@ pub(crate) enum Verdict {
     },
     /// Every replica that decides has ended, and their failures were tolerated until now.
     Exhausted(Option<Failure>),
-    /// A deadline, or the backoff limit on container restarts.
+    DeadlinePassed(String),
+    /// The backoff limit on container restarts.
     LimitReached(String),
     Invalid(String),
 }

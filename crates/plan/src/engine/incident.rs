@@ -14,6 +14,7 @@ const OUT_OF_MEMORY: &str = "OOMKilled";
 const LOST_PEER: &str = "LostPeer";
 pub(super) const OPERATOR_UNREACHABLE: &str = "OperatorUnreachable";
 pub(super) const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
+pub(crate) const EVICTED: &str = "Evicted";
 pub(super) const STALLED: &str = "Stalled";
 pub(super) const NODE_LOST: &str = "NodeLost";
 /// The ranks saved and exited for something that then did not happen.

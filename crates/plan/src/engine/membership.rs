@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::build::identity::repair_patch;
-use crate::model::{Job, Replica, State};
-use crate::observed::{Metadata, OwnerId, Pod};
+use crate::model::{Job, Origin, Replica, Stage, State};
+use crate::observed::{Metadata, OwnerId, Phase, Pod};
 
 /// A pod without an owner is adopted if the job knows of it, or if the pod still runs.
 /// A finished one may be left from an earlier job, whose result must not pass for this one's.
@@ -16,6 +16,13 @@ pub(super) fn is_member(job: &Job, id: OwnerId, state: &State, pod: &Pod) -> boo
         Some(owner) => owner == id && (pod.is_labelled || job.replica_of(&pod.name).is_some()),
         None if pod.history.former_owner == Some(id) || state.retired.iter().any(|uid| **uid == *pod.uid) => {
             true
+        }
+        // The pod of a batch Job. Those that failed were its earlier tries.
+        None if job.wanted_replica(&pod.name).is_some_and(|replica| *job.pod_name(replica) != *pod.name) => {
+            let is_taken_over = state.origin == Origin::Upstream
+                || state.epoch.is_inherited
+                || state.stage == Stage::Suspended;
+            is_taken_over && pod.is_labelled && pod.phase != Phase::Failed
         }
         None => job.wanted_replica(&pod.name).is_some_and(|Replica { role, index }| {
             let role = &job.roles[role].name;

@@ -25,6 +25,7 @@ mod slow_start;
 mod stall;
 mod supervisors;
 mod suspend;
+mod takeover;
 mod time_spent;
 mod verdict;
 
@@ -32,7 +33,7 @@ use std::sync::Arc;
 
 pub(crate) use decision::{Decision, Limit, LogPlace, News, Verdict, WantedLog};
 pub(crate) use edits::compare_with_what_ran;
-pub(crate) use incident::{RESTART_CAUSES, summary};
+pub(crate) use incident::{EVICTED, RESTART_CAUSES, summary};
 use jiff::Timestamp;
 pub use membership::{Finding, MissingPods};
 use pass::Pass;
@@ -57,6 +58,9 @@ pub(crate) fn decide(
     pass.order = supervisors::order(&pass);
     if let Stage::Ended(ending) = pass.state.stage.clone() {
         cleanup::after_the_end(&mut pass, &ending);
+        return pass.into_decision();
+    }
+    if takeover::is_under_way(&mut pass) {
         return pass.into_decision();
     }
     pass.begin();

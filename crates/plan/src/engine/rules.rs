@@ -3,7 +3,7 @@
 use training_api::{ExitCodeOperator, FailureAction, FailureRule, OnPodCondition, RestartScope};
 
 use super::Limit;
-use super::incident::{Incident, SAVED_IN_VAIN, STALLED};
+use super::incident::{EVICTED, Incident, SAVED_IN_VAIN, STALLED};
 use crate::model::{Job, RestartPolicy, Role};
 
 #[derive(Clone, Copy)]
@@ -38,6 +38,12 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
             !incident.is_disruption && incident.failure.exit_code.is_some_and(|code| code < 128);
         return match role.restart_policy {
             _ if incident.failure.reason == STALLED => restart(RestartScope::Job, true),
+            _ if job.description.has_batch_leader && job.leader_position == Some(incident.replica.role) => {
+                restart(RestartScope::Pod, true)
+            }
+            _ if job.description.has_batch_leader && incident.failure.reason == EVICTED => {
+                Reaction::Fail(None)
+            }
             _ if role.is_expendable && incident.stops_all_ranks => restart(RestartScope::Job, true),
             _ if role.is_expendable => Reaction::Tolerate,
             RestartPolicy::Never => Reaction::Fail(None),

@@ -2,9 +2,10 @@
 
 use std::ops::ControlFlow;
 
+use super::incident::Incident;
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
-use super::rules::Reaction;
+use super::rules::{Reaction, is_tolerated};
 use super::{
     News, Validity, Verdict, backoff, checkpoint, counts, crash_loop, deadline, edits, failures, in_place,
     late_reports, stall, suspend,
@@ -44,6 +45,7 @@ pub(super) fn judge<'a>(
         return deadline::check_active(pass);
     }
     let verdict = when_none_can_run(pass, replicas)
+        .or_else(|| when_leader_cannot_start(pass, replicas))
         .or_else(|| deadline::check_active(pass))
         .or_else(|| crash_loop::check_limit(pass, replicas))
         .or_else(|| follow_failures(pass, replicas))
@@ -88,6 +90,23 @@ fn when_none_can_run(pass: &mut Pass, replicas: &ReplicaTable) -> Option<Verdict
     Some(Verdict::Exhausted(first.map(|first| first.failure.clone())))
 }
 
+/// The failure of a worker is tolerated, unless the leader has yet to start and would wait for it for ever.
+fn when_leader_cannot_start(pass: &mut Pass, replicas: &ReplicaTable) -> Option<Verdict> {
+    let job = pass.job;
+    let (leader, needed) = job.leader_position.zip(job.leader()?.awaits_others)?;
+    let stays = |it: &&Incident| {
+        is_tolerated(job, it)
+            && matches!(replicas.standing(it.replica), Standing::Failed(Some(pod)) if pod.deletion.is_none())
+    };
+    let dead = Vec::from_iter(replicas.incidents.iter().filter(stays));
+    let can_run = (job.total_replicas() - job.roles[leader].replicas).saturating_sub(dead.len() as u32);
+    let first = dead
+        .first()
+        .filter(|_| can_run < needed && !replicas.of_role(leader).iter().any(Standing::has_started))?;
+    failures::record_incident(pass, first, false);
+    Some(Verdict::PodFailed { failure: first.failure.clone(), role: first.replica.role, limit: None })
+}
+
 pub(super) fn end(pass: &mut Pass, replicas: &ReplicaTable, verdict: Verdict) {
     counts::record(pass, replicas);
     let has_succeeded = matches!(verdict, Verdict::Succeeded);
@@ -103,7 +122,11 @@ pub(super) fn end(pass: &mut Pass, replicas: &ReplicaTable, verdict: Verdict) {
     let ending = Ending {
         has_succeeded,
         time: Some(pass.stamp),
-        stops_pods: matches!(verdict, Verdict::LimitReached(_) | Verdict::PodFailed { limit: Some(_), .. }),
+        stops_pods: match verdict {
+            Verdict::DeadlinePassed(_) | Verdict::LimitReached(_) => true,
+            Verdict::PodFailed { limit, .. } => limit.is_some() || pass.job.description.has_batch_leader,
+            _ => false,
+        },
         elastic_role: pass
             .job
             .roles

@@ -3,6 +3,7 @@
 mod checks;
 mod jax;
 mod mpi;
+mod mpi_ssh;
 mod paddle;
 mod pytorch;
 mod tensorflow;
@@ -30,6 +31,7 @@ pub(crate) fn read(kind: Kind, spec: &str, review: &mut Review) -> Arc<dyn Frame
         Kind::Paddle => Arc::new(paddle::Paddle(options(spec, review))),
         Kind::Jax => Arc::new(jax::Jax),
         Kind::Mpi => Arc::new(mpi::Mpi(options(spec, review))),
+        Kind::MpiV2 => Arc::new(mpi_ssh::MpiOverSsh(options(spec, review))),
     }
 }
 

@@ -25,6 +25,13 @@ pub(crate) struct Description {
     pub(crate) always_reports_running: bool,
     /// Whether one pod starts the processes of all, so that only it can have a supervisor.
     pub(crate) is_started_by_leader: bool,
+    /// Whether its pods' names are host names, although it has no port.
+    pub(crate) has_host_names: bool,
+    /// Whether its pods say their role in `job-role`, and have no `replica-type`.
+    pub(crate) labels_role_only: bool,
+    /// Whether its leader is treated as the pod of a batch Job, which it was under the operator that defined the
+    /// kind: it is retried whatever its restart policy, only its restarts count, and clean-up keeps it.
+    pub(crate) has_batch_leader: bool,
 }
 
 impl Description {
@@ -39,6 +46,9 @@ impl Description {
         has_named_container: true,
         always_reports_running: false,
         is_started_by_leader: false,
+        has_host_names: false,
+        labels_role_only: false,
+        has_batch_leader: false,
     };
 }
 
@@ -65,6 +75,12 @@ pub(crate) struct Job {
 pub(crate) struct Replica {
     pub(crate) role: usize,
     pub(crate) index: u32,
+}
+
+/// What a batch Job adds to its own name for a pod.
+pub(crate) fn is_random_suffix(text: &str) -> bool {
+    text.strip_prefix('-')
+        .is_some_and(|rest| rest.len() == 5 && rest.bytes().all(|c| c.is_ascii_alphanumeric()))
 }
 
 impl Job {
@@ -109,6 +125,7 @@ impl Job {
         self.roles.iter().enumerate().find_map(|(position, role)| {
             let index = match (suffix.strip_prefix(&role.label)?, role.is_indexed) {
                 ("", false) => 0,
+                (rest, false) if self.description.has_batch_leader && is_random_suffix(rest) => 0,
                 (index, true) => {
                     let digits = index.strip_prefix('-')?;
                     let is_canonical = digits == "0" || !digits.starts_with(['0', '+']);
@@ -140,7 +157,7 @@ impl Job {
     /// The label selector of one role's pods.
     pub(crate) fn selector(&self, role: &Role) -> String {
         let (job, operator, replica_type) = (label::JOB_NAME, label::OPERATOR_NAME, label::REPLICA_TYPE);
-        format!("{job}={},{operator}={},{replica_type}={}", self.name, self.kind.controller(), role.label)
+        format!("{job}={},{operator}={},{replica_type}={}", self.name, self.kind.operator_name(), role.label)
     }
 
     /// A hash of the roles, their sizes and what each runs, which `hash_of` gives by position.

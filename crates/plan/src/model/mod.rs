@@ -12,7 +12,7 @@ mod template;
 
 pub use event::Event;
 pub(crate) use index_set::{IndexSet, ReplicaSet};
-pub(crate) use job::{Description, Job, Replica};
+pub(crate) use job::{Description, Job, Replica, is_random_suffix};
 pub(crate) use policy::{CleanPods, Policy};
 pub(crate) use role::{RestartPolicy, Role};
 pub(crate) use state::*;

@@ -33,6 +33,10 @@ pub(crate) struct Role {
     pub(crate) is_indexed: bool,
     /// If set, its pods are created last, and their program starts once this many other replicas run.
     pub(crate) awaits_others: Option<u32>,
+    /// Whether its pods are created only once all the others are ready. They are then no part of the gang.
+    pub(crate) is_created_when_ready: bool,
+    /// The index label of its first pod, if its pods have one.
+    pub(crate) first_index_label: Option<u32>,
     /// Whether the job goes on when one of its pods fails and is not replaced.
     pub(crate) is_expendable: bool,
     /// Whether the job trains with however many of its pods have started.

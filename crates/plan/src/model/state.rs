@@ -86,6 +86,8 @@ pub(crate) struct Epoch {
     /// The UIDs of pods that are being replaced for a changed template, unless they start first.
     pub(crate) outdated: Vec<String>,
     pub(crate) all_started: bool,
+    /// Another operator made its first pods, so later ones must have the SSH keys that those have.
+    pub(crate) is_inherited: bool,
     pub(crate) awaiting_reports_since: Option<Timestamp>,
     pub(crate) in_place: InPlace,
 }

@@ -67,6 +67,7 @@ impl Intent {
             }
             Verb::Delete { uid, version } => Intent::Delete(hasher.hash_one((uid, version))),
             Verb::ForceDelete { uid, .. } => Intent::Delete(hasher.hash_one(uid)),
+            Verb::Dissolve => Intent::Delete(0),
         }
     }
 

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
-use training_api::{API_VERSION, Kind};
+use training_api::Kind;
 
 use crate::fingerprint;
+use crate::model::is_random_suffix;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,6 +35,8 @@ pub struct Labels {
     pub replica_type: Option<String>,
     #[serde(rename = "training.kubeflow.org/replica-index")]
     pub index: Option<String>,
+    #[serde(rename = "training.kubeflow.org/job-role")]
+    pub role: Option<String>,
     #[serde(rename = "app")]
     pub mpi_object: Option<String>,
 }
@@ -81,27 +84,50 @@ impl Metadata {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
+    /// A launcher of the MPI Operator counts as having none, since its batch Job is removed at a takeover.
+    fn lasting_controller(&self) -> Option<&OwnerReference> {
+        let is_launchers_job = |owner: &OwnerReference| {
+            owner.api_version == "batch/v1"
+                && self.labels.operator == Kind::MpiV2.operator_name()
+                && self.is_labelled()
+        };
+        self.controller().filter(|owner| !is_launchers_job(owner))
+    }
+
     pub fn owner(&self) -> Option<OwnerId> {
-        self.controller().map(|owner| OwnerId::of(&owner.uid))
+        self.lasting_controller().map(|owner| OwnerId::of(&owner.uid))
     }
 
     /// The kind and name of the job that owns it, or for an object without an owner, that its labels name.
     pub fn job(&self) -> Option<(Kind, &str)> {
-        match self.controller() {
-            Some(owner) if owner.api_version == API_VERSION => {
-                Some((Kind::from_name(&owner.kind)?, &owner.name))
-            }
-            Some(_) => None,
+        match self.lasting_controller() {
+            Some(owner) => Some((Kind::of(&owner.api_version, &owner.kind)?, &owner.name)),
             None => {
-                let kind = Kind::ALL.into_iter().find(|kind| kind.controller() == self.labels.operator)?;
+                let kind = Kind::ALL.into_iter().find(|kind| kind.operator_name() == self.labels.operator)?;
                 Some((kind, &self.labels.job))
             }
+        }
+    }
+
+    /// The MPI Operator's labels give the role, and an index that may be one higher than the name's.
+    fn has_mpi_operators_labels(&self) -> bool {
+        let Some(rest) = self.name.strip_prefix(self.labels.job.as_str()) else { return false };
+        match self.labels.role.as_deref() {
+            None => rest.is_empty(),
+            Some("launcher") => {
+                rest.strip_prefix("-launcher").is_some_and(|end| end.is_empty() || is_random_suffix(end))
+            }
+            Some("worker") => rest.strip_prefix("-worker-").is_some_and(|index| index.parse::<u32>().is_ok()),
+            Some(_) => false,
         }
     }
 
     /// Whether its labels spell its name, as those of a replica or a shared Service do. A copy's do not.
     pub fn is_labelled(&self) -> bool {
         let Labels { job, operator, replica_type, index, .. } = &self.labels;
+        if operator == Kind::MpiV2.operator_name() {
+            return self.has_mpi_operators_labels();
+        }
         let Some(rest) = self.name.strip_prefix(job.as_str()).and_then(|rest| rest.strip_prefix('-')) else {
             return false;
         };

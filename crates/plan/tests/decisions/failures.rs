@@ -30,7 +30,7 @@ fn every_kind_follows_one_rule() {
         ("ExitCode", None, "Restarting"),
     ];
     for (kind, (policy, code, expected)) in
-        Kind::ALL.into_iter().flat_map(|kind| cases.map(|case| (kind, case)))
+        Kind::V1.into_iter().flat_map(|kind| cases.map(|case| (kind, case)))
     {
         let mut scene = job(kind, &[(kind.replica_types()[0], 1), ("Worker", 2)]).restart(policy).start();
         match code {

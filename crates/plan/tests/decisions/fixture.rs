@@ -230,7 +230,7 @@ impl Scene {
         self.serial += 1;
         let name = action.name.as_str();
         match (action.resource, &action.verb) {
-            (Resource::Job | Resource::ServiceAccount, _) => {}
+            (Resource::Job | Resource::ServiceAccount | Resource::Secret | Resource::BatchJob, _) => {}
             (Resource::Pod, Verb::Create(recipe)) => {
                 let mut body = recipe.build();
                 body["metadata"]["uid"] = format!("uid{}", self.serial).into();

@@ -16,7 +16,7 @@ fn whole_job() -> Spec {
 }
 
 fn of_every_kind() -> impl Iterator<Item = Spec> {
-    Kind::ALL.into_iter().map(|kind| job(kind, &[(kind.replica_types()[0], 1), ("Worker", 1)]))
+    Kind::V1.into_iter().map(|kind| job(kind, &[(kind.replica_types()[0], 1), ("Worker", 1)]))
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod in_place;
 mod injected;
 mod late_reports;
 mod mpi;
+mod mpi_ssh;
 mod nodes;
 mod obstacles;
 mod pod_records;

@@ -72,8 +72,7 @@ fn a_pod_that_cannot_be_heard_makes_no_stall() {
 
 #[test]
 fn an_elastic_job_that_has_lost_a_worker_is_still_watched() {
-    let spec = job(training_api::Kind::PyTorch, &[("Worker", 2)])
-        .with("spec.elasticPolicy", json!({"minReplicas": 1}));
+    let spec = job(training_api::Kind::TensorFlow, &[("Worker", 2)]).with("spec.enableDynamicWorker", true);
     let mut scene = restarting(with_command(spec).restart("Never"));
     scene.fail(SECOND, 1);
     assert_eq!(scene.state(), "Running");

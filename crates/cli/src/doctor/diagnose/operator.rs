@@ -1,5 +1,6 @@
 //! Whether the operator runs, leads, and has its CRDs and permissions.
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use training_api::{GROUP, Kind};
@@ -43,6 +44,28 @@ pub(super) fn census(facts: &Facts, shell: &Shell) -> Option<Finding> {
         "{}/{} and {}/{} both run the same jobs; uninstall one, or give each a namespace of its own to watch",
         a.namespace, a.name, b.namespace, b.name
     )))
+}
+
+/// Beside an operator that serves v1 it does no harm.
+pub(super) fn mpi_operator(facts: &Facts, shell: &Shell) -> Option<Finding> {
+    let serves = |one: &&Operator| wanted(one) > 0 && one.setup.kinds.contains(&Kind::MpiV2);
+    let ours = &facts.operators.iter().find(serves)?.setup;
+    let check = Check("mpi-operator");
+    Some(check.given(&facts.mpi_operator, |leases| {
+        let is_held = |lease: &&Lease| {
+            let spec = lease.spec.as_ref().filter(|spec| spec.holder_identity.as_ref().is_some_and(|it| !it.is_empty()));
+            let renewed = spec.and_then(|spec| spec.renew_time.as_ref());
+            renewed.is_some_and(|time| facts.now.as_second() - time.0.as_second() < STALE_LEASE_SECONDS)
+        };
+        let Some(namespace) = leases.iter().find(is_held).and_then(|lease| lease.namespace()) else {
+            return check.ok("the MPI Operator does not run");
+        };
+        let message = format!(
+            "the MPI Operator runs in namespace {namespace}, and would start a second launcher for each MPIJob of {}/{}",
+            ours.namespace, ours.name
+        );
+        check.problem(message).cure(shell.kubectl(&["-n", &namespace, "scale", "deployment/mpi-operator", "--replicas=0"]))
+    }))
 }
 
 fn wanted(operator: &Operator) -> i32 {
@@ -146,9 +169,13 @@ fn crds(operator: &Operator, facts: &Facts, shell: &Shell) -> Vec<Finding> {
                     helm_release(operator).map_or(shell.apply_crds(&kinds), |_| shell.reapply(operator)),
                 )
             }
+            Crd::Foreign if kinds.contains(&Kind::MpiV2) => check.problem(
+                "MPIJob: the CRD does not serve v2beta1, so the operator skips the kind; \
+                 remove --mpijob-version, or replace the CRD as the page on migrating says",
+            ),
             Crd::Foreign => check.warning(format!(
                 "{names}: the CRD is another project's and serves no v1, so the operator skips the kind; \
-                 leave the kind out of your installation"
+                 leave the kind out of your installation, or take the MPI Operator's place with --mpijob-version=v2beta1"
             )),
             Crd::Terminating => check
                 .problem(format!(

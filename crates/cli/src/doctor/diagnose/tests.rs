@@ -75,6 +75,7 @@ fn healthy() -> Facts {
         operators: vec![operator(&["--leader-elect"])],
         crds: Kind::ALL.map(|kind| (kind, Ok(Crd::Ours))).into(),
         webhooks: Ok(vec![entry(CONFIGURATION, "create.training-operator.kubeflow.org", Backend::Ready)]),
+        mpi_operator: Ok(Vec::new()),
         trials: vec![Trial {
             kind: "TFJob",
             namespace: "default".into(),
@@ -117,6 +118,19 @@ fn worst(facts: &Facts) -> Vec<String> {
 fn a_healthy_installation_passes_every_check() {
     let findings = diagnose(&healthy(), &Shell::new(&Target::default()));
     assert!(findings.iter().all(|finding| finding.level == Level::Ok), "{findings:#?}");
+}
+
+#[test]
+fn the_mpi_operator_is_a_problem_only_while_it_runs_the_same_jobs() {
+    for (version, renewed, problems) in
+        [("v2beta1", NOW, 1), ("v2beta1", "2025-01-01T00:00:00Z", 0), ("v1", NOW, 0)]
+    {
+        let lease =
+            json!({"metadata": {"namespace": "mpi"}, "spec": {"holderIdentity": "a", "renewTime": renewed}});
+        let operators = vec![operator(&["--mpijob-version", version])];
+        let found = worst(&Facts { operators, mpi_operator: Ok(vec![from(lease)]), ..healthy() });
+        assert!(found.len() == problems && found.iter().all(|it| it.contains("-n mpi scale")), "{found:?}");
+    }
 }
 
 #[test]

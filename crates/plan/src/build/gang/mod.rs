@@ -74,7 +74,13 @@ impl GangScheduler {
         let unset = SchedulingPolicy::default();
         let policy = job.policy.run.scheduling_policy.as_ref().unwrap_or(&unset);
         // scheduler-plugins refuses an empty gang.
-        let members = policy.min_available.unwrap_or(job.total_replicas().max(1) as i32);
+        let together: u32 =
+            job.roles.iter().filter(|role| !role.is_created_when_ready).map(|role| role.replicas).sum();
+        let members = match policy.min_available {
+            // The gang would wait for a pod that waits for the gang.
+            Some(stated) if together < job.total_replicas() => stated.min(together as i32),
+            stated => stated.unwrap_or(together.max(1) as i32),
+        };
         let mut needed: requests::Amounts = match &policy.min_resources {
             Some(given) => given
                 .iter()

@@ -12,7 +12,7 @@ pub(super) type Amounts = BTreeMap<String, Amount>;
 
 /// The requests of the first `members` pods, taken by priority and then in the kind's order.
 pub(super) fn of_gang(job: &Job, priorities: &HashMap<String, i32>, members: i32) -> Amounts {
-    let mut roles: Vec<_> = job.roles.iter().collect();
+    let mut roles: Vec<_> = job.roles.iter().filter(|role| !role.is_created_when_ready).collect();
     roles.sort_by_key(|role| Reverse(priorities.get(&role.pod.priority_class_name).copied().unwrap_or(0)));
     let mut left = u32::try_from(members).unwrap_or(0);
     of_pods(roles.into_iter().map(|role| {

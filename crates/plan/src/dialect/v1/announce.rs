@@ -6,7 +6,8 @@ use training_api::{AvoidedNode, Condition, Kind};
 
 use super::conditions::Conditions;
 use crate::build::Settings;
-use crate::engine::{Limit, News, Verdict, summary};
+use crate::dialect::v2beta1;
+use crate::engine::{EVICTED, Limit, News, Verdict, summary};
 use crate::model::{Event, Job, RestartPolicy};
 use crate::text;
 
@@ -77,7 +78,7 @@ impl Announcer<'_> {
         if !self.conditions.holds(RUNNING) {
             let running = self.state(RUNNING);
             self.conditions.set(RUNNING, true, &running.reason, &running.message);
-            self.events.extend((self.job.kind == Kind::Mpi).then_some(running));
+            self.events.extend(matches!(self.job.kind, Kind::Mpi | Kind::MpiV2).then_some(running));
         }
     }
 
@@ -108,7 +109,7 @@ impl Announcer<'_> {
                     );
                     self.events.push(Event::normal("ExitedWithCode", message));
                 }
-                if job.kind == Kind::Mpi && failure.reason == "Evicted" {
+                if job.kind == Kind::Mpi && failure.reason == EVICTED {
                     self.events.push(Event::warning("MPIJobEvicted", summary(&failure)));
                 }
             }
@@ -144,11 +145,12 @@ impl Announcer<'_> {
     fn tell_verdict(&mut self, verdict: Verdict) {
         let job = self.job;
         if job.description.always_reports_running
-            && !matches!(verdict, Verdict::LimitReached(_) | Verdict::Invalid(_))
+            && !matches!(verdict, Verdict::DeadlinePassed(_) | Verdict::LimitReached(_) | Verdict::Invalid(_))
         {
             self.set_running();
         }
         let name = format!("{} {}", job.kind, job.name);
+        let own_reason = (job.kind == Kind::MpiV2).then(|| v2beta1::reason_of(&verdict)).flatten();
         let (mut reason, mut is_warning) = (FAILED, false);
         let why = match verdict {
             Verdict::Succeeded => {
@@ -172,17 +174,15 @@ impl Announcer<'_> {
                     first.map(|it| format!("; {}", summary(&it))).unwrap_or_default()
                 )
             }
-            Verdict::LimitReached(why) => why,
+            Verdict::DeadlinePassed(why) | Verdict::LimitReached(why) => why,
             Verdict::Invalid(errors) => {
                 (reason, is_warning) = ("FailedValidation", true);
                 format!("its spec is invalid: {errors}")
             }
         };
-        self.set(
-            FAILED,
-            true,
-            Event { is_warning, reason: self.reason(reason), message: format!("{name} failed: {why}") },
-        );
+        let (is_warning, reason) =
+            own_reason.map_or((is_warning, self.reason(reason)), |own| (true, own.into()));
+        self.set(FAILED, true, Event { is_warning, reason, message: format!("{name} failed: {why}") });
         self.transitions.push(Transition::Failed);
     }
 }

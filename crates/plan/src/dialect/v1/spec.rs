@@ -153,6 +153,8 @@ fn read_role(kind: Kind, framework: &dyn Framework, key: &str, json: &str, revie
         sets_restart_policy: chosen_policy.is_some(),
         is_indexed: true,
         awaits_others: None,
+        is_created_when_ready: false,
+        first_index_label: Some(0),
         is_expendable: false,
         is_elastic: false,
         main_position: view

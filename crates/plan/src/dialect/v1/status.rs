@@ -70,6 +70,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
                 .collect(),
             outdated: tracking.outdated.clone(),
             all_started: tracking.all_started,
+            is_inherited: tracking.inherited,
             awaiting_reports_since: tracking.awaiting_reports_since,
             in_place: tracking.in_place.as_ref().map(read_in_place).unwrap_or_default(),
         },
@@ -190,6 +191,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         outdated: state.epoch.outdated,
         attempt_start_time: state.timing.attempt_start,
         all_started: state.epoch.all_started,
+        inherited: state.epoch.is_inherited,
         restart_time: state.backoff.no_pods_before,
         quick_restarts: state.backoff.quick_restarts,
         replaced: write_set(&state.backoff.replaced),
@@ -234,7 +236,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
 
 fn write_counts(job: &Job, state: &State, stored: &JobStatus) -> BTreeMap<String, Box<ReplicaStatus>> {
     let mut statuses = BTreeMap::new();
-    if job.kind == Kind::Mpi && !state.counts.is_empty() && stored.verdict().is_none() {
+    if matches!(job.kind, Kind::Mpi | Kind::MpiV2) && !state.counts.is_empty() && stored.verdict().is_none() {
         statuses.extend(job.kind.replica_types().iter().map(|name| (name.to_string(), Box::default())));
     }
     for (name, counts) in &state.counts {

@@ -4,6 +4,7 @@ mod gpus;
 mod objects;
 mod pods;
 
+pub(super) use pods::config_volume;
 use serde_json::Value;
 use training_api::ServiceMode;
 use training_api::limits::MAX_NAME_LENGTH;
@@ -14,11 +15,11 @@ use crate::build::{Builder, Contents, EnvVar, Presence, WantedObject};
 use crate::model::{Description, Job, Replica, Role};
 use crate::review::Review;
 
-const CONFIG_VOLUME: &str = "mpi-job-config";
-const CONFIG_DIR: &str = "/etc/mpi";
+pub(super) const CONFIG_VOLUME: &str = "mpi-job-config";
+pub(super) const CONFIG_DIR: &str = "/etc/mpi";
 const KUBECTL_VOLUME: &str = "mpi-job-kubectl";
 const KUBECTL_DIR: &str = "/opt/kube";
-const HOSTFILE: &str = "/etc/mpi/hostfile";
+pub(super) const HOSTFILE: &str = "/etc/mpi/hostfile";
 /// The same hosts in the form that Intel MPI reads.
 const HYDRA_HOSTFILE: &str = "/etc/mpi/hydra_hostfile";
 /// The variable with the launcher's address.
@@ -38,17 +39,17 @@ impl Mpi {
     }
 }
 
-fn is_launcher(role: &Role) -> bool {
+pub(super) fn is_launcher(role: &Role) -> bool {
     role.name == "Launcher"
 }
 
 /// How many workers the launcher can start with, if the job says. `minAvailable` counts the launcher too.
-fn stated_minimum(job: &Job) -> Option<u32> {
+pub(super) fn stated_minimum(job: &Job) -> Option<u32> {
     let members = job.policy.run.scheduling_policy.as_ref()?.min_available?;
     Some(u32::try_from(members).ok()?.saturating_sub(1).max(1))
 }
 
-fn config_name(job: &Job) -> String {
+pub(super) fn config_name(job: &Job) -> String {
     format!("{}-config", job.name)
 }
 
@@ -78,6 +79,7 @@ impl Framework for Mpi {
         for launcher in job.roles.iter_mut().filter(|role| is_launcher(role)) {
             // Created last, it finds that its Role names every worker that could be created.
             (launcher.is_indexed, launcher.awaits_others) = (false, Some(workers));
+            launcher.first_index_label = None;
         }
     }
 

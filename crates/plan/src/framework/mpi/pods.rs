@@ -67,7 +67,7 @@ pub(super) fn launcher_env(mpi: &Mpi, job: &Job, launcher: &Role) -> Vec<EnvVar>
     env
 }
 
-fn config_volume(job: &Job, files: &[&str]) -> Value {
+pub(in crate::framework) fn config_volume(job: &Job, files: &[&str]) -> Value {
     let item = |file: &&str| json!({"key": file, "path": file, "mode": if file.ends_with(".sh") { 0o555 } else { 0o444 }});
     let items: Vec<Value> = files.iter().map(item).collect();
     json!({"name": CONFIG_VOLUME, "configMap": {"name": config_name(job), "items": items}})

@@ -3,7 +3,6 @@
 mod check;
 
 use serde_json::{Value, json};
-use training_api::API_VERSION;
 use training_api::options::{ElasticPolicy, PyTorchOptions};
 use training_api::resources::Resource;
 
@@ -97,7 +96,7 @@ impl Contents for PyTorch {
             return Vec::new();
         };
         let (least, most) = range(elastic, worker.replicas.max(1));
-        let target = json!({"apiVersion": API_VERSION, "kind": job.kind.name(), "name": job.name});
+        let target = json!({"apiVersion": job.kind.api_version(), "kind": job.kind.name(), "name": job.name});
         let autoscaler = WantedObject::new(builder, Resource::Autoscaler, &job.name)
             .field(&["spec", "scaleTargetRef"], target)
             .field(&["spec", "minReplicas"], least)
