@@ -39,7 +39,15 @@ userRoles:
   # Let the roles `view`, `edit` and `admin` read jobs, and the last two write them.
   enabled: true
 
-# `volcano`, or the name of a scheduler-plugins scheduler. Empty means no gang scheduling.
+kueue:
+  # Queue every job that has Kueue's queue label, by making its Workload.
+  enabled: false
+  # Kueue's namespace. Its service account there may then read jobs.
+  namespace: kueue-system
+  # That service account.
+  serviceAccount: kueue-controller-manager
+
+# `volcano`, `kai-scheduler`, or the name of a scheduler-plugins scheduler. Empty means no gang scheduling.
 gangSchedulerName: ""
 
 agent:

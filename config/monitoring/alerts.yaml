@@ -69,7 +69,7 @@ spec:
 
         - alert: TrainingJobsBlocked
           # Waiting for room is what a busy cluster is for; the other reasons need a person.
-          expr: sum by (reason) (training_operator_jobs_blocked{reason!~"Unschedulable|WaitingForPodGroup|Stalled"}) > 0
+          expr: sum by (reason) (training_operator_jobs_blocked{reason!~"Queued|Unschedulable|WaitingForPodGroup|Stalled"}) > 0
           for: 30m
           labels: {severity: info}
           annotations:

@@ -84,9 +84,9 @@ SCHEDULER_PLUGINS = GangScheduler(
 )
 
 
-def add_node(plane: ControlPlane, name: str, gpus: int) -> None:
+def add_node(plane: ControlPlane, name: str, gpus: int, labels: Object | None = None) -> None:
     """A Node object with no kubelet behind it."""
     room = {"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "100", GPU: str(gpus)}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
-    plane.api.create(path("nodes"), {"metadata": {"name": name}, "status": status})
+    plane.api.create(path("nodes"), {"metadata": {"name": name, "labels": labels}, "status": status})
     plane.api.patch(path("nodes", name=name), {"spec": {"taints": None}})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUSYBOX, Namespace, Operator, install, job, path, stays, until
+from harness import BUSYBOX, Namespace, Operator, install, job, path, pod_specs, stays, until
 from harness.gangs import GPU, SCHEDULER_PLUGINS, VOLCANO, add_node
 from harness.jobs import SHAPES
 from harness.manifests import parse
@@ -172,3 +172,24 @@ def test_a_suspended_job_holds_no_pod_group(ns, gang):
     owl.edit({"runPolicy": {"suspend": False}})
     admit(ns, gang)
     owl.await_pods(2)
+
+
+def test_volcano_alone_gets_the_topology_and_the_leaders_place_in_a_partial_gang(ns, gang):
+    policy = {"minAvailable": 2, "networkTopology": {"highestTierAllowed": 1}}
+    ns.submit(job("PyTorchJob", {"Master": 1, "Worker": 2}, run={"schedulingPolicy": policy}))
+    spec = pod_group(ns, gang)["spec"]
+    wanted = ({"master": 1}, {"mode": "hard", "highestTierAllowed": 1}) if gang is VOLCANO else (None, None)
+    assert (spec.get("minTaskMember"), spec.get("networkTopology")) == wanted
+
+
+@pytest.mark.full
+def test_a_partial_gang_does_not_start_without_its_leader(plane, ns, gang, scheduler):
+    add_node(plane, "workers", gpus=2)
+    body = job("PyTorchJob", {"Master": 1, "Worker": 2}, container=ONE_GPU, run={"schedulingPolicy": {"minAvailable": 2}})
+    pod_specs(body)["Master"]["nodeSelector"] = {"for": "leaders"}
+    owl = ns.submit(body)
+    owl.await_pods(3, 60)
+    if gang is VOLCANO:
+        stays("no Worker takes a GPU", lambda: not nodes_of(owl), 3)
+    add_node(plane, "leaders", gpus=1, labels={"for": "leaders"})
+    until("every pod has a node", lambda: len(nodes_of(owl)) == 3, 90)

@@ -1,4 +1,4 @@
-"""What Katib reads from a Trial's job, and what it does to the job's pods. Katib itself does not run."""
+"""What Katib reads from a Trial's job, and what it does to the job's pods, for every kind and without Katib."""
 
 import pytest
 

@@ -1,10 +1,10 @@
-"""Jobs under the real Kueue."""
+"""Jobs under the real Kueue's own integrations."""
 
 import pytest
 
 from harness import ApiError, Namespace, Operator, install, job, stays, until
 from harness.jobs import SHAPES
-from harness.kueue import LABEL, QUEUED_KINDS, Kueue, add_queue, create, workload
+from harness.kueue import LABEL, QUEUED_KINDS, Kueue, add_queue, create, finish, queued, waits, workload
 
 pytestmark = pytest.mark.full
 
@@ -21,9 +21,10 @@ def kueue(from_environment, request):
     return kueue
 
 
-@pytest.fixture(scope="module")
-def operator(kueue, own_control_plane):
-    with Operator(own_control_plane) as operator:
+@pytest.fixture(scope="module", params=[[], ["--kueue"]], ids=["plain", "beside --kueue"])
+def operator(kueue, own_control_plane, request):
+    """Even one that can make Workloads leaves these jobs to Kueue: `workload` fails if a job has two."""
+    with Operator(own_control_plane, *request.param) as operator:
         yield operator
 
 
@@ -35,24 +36,6 @@ def ns(kueue, operator, own_control_plane):
     ns = Namespace(own_control_plane)
     add_queue(ns, cpus=3)
     return ns
-
-
-def queued(kind="PyTorchJob", name="owl", priority=None, **options):
-    body = job(kind, SHAPES[kind].replicas, name=name, container={"resources": {"requests": {"cpu": "1"}}}, **options)
-    body["metadata"]["labels"] = {f"{LABEL}queue-name": "team"} | (
-        {f"{LABEL}priority-class": priority} if priority else {}
-    )
-    return body
-
-
-def waits(handle):
-    return not handle.pods() and "QuotaReserved" not in workload(handle)[1]
-
-
-def finish(handle):
-    for pod in handle.pods():
-        handle.namespace.kubelet.exit(pod, 0)
-    handle.await_condition("Succeeded")
 
 
 @pytest.mark.parametrize("kind", QUEUED_KINDS)

@@ -18,6 +18,7 @@ SETTINGS = {
     "agent": "agent.enabled=true",
     "cert-manager": "certManager.enabled=true",
     "high-availability": "replicas=2",
+    "kueue": "kueue.enabled=true",
     "mpijob-v2beta1": "mpiJobVersion=v2beta1",
     "network-policy": "networkPolicy.enabled=true",
     "one-namespace": "watchNamespace={namespace}",

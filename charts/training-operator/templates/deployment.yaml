@@ -70,6 +70,9 @@ spec:
             {{- if eq (toString .Values.mpiJobVersion) "v2beta1" }}
             - --mpijob-version=v2beta1
             {{- end }}
+            {{- if (.Values.kueue).enabled }}
+            - --kueue
+            {{- end }}
             {{- with .Values.gangSchedulerName }}
             - {{ printf "--gang-scheduler-name=%s" . | quote }}
             {{- end }}

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::{JobStatus, label};
+use crate::{JobStatus, kueue, label};
 
 /// The spec stays raw JSON, so that a bad one is reported on its own job and blocks no other.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -28,8 +28,14 @@ pub struct JobMeta {
     pub generation: i64,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    /// Only Kueue's.
+    #[serde(deserialize_with = "only_kueues")]
+    pub labels: Vec<(String, String)>,
     #[serde(deserialize_with = "without_last_applied")]
     pub annotations: Vec<(String, String)>,
+    /// Whether Katib made the job for one of its Trials.
+    #[serde(rename = "ownerReferences", deserialize_with = "include_a_trial")]
+    pub is_of_trial: bool,
 }
 
 impl JobMeta {
@@ -60,6 +66,20 @@ impl Job {
         self.status.conditions.shrink_to_fit();
         self.status.failures.shrink_to_fit();
     }
+}
+
+fn only_kueues<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<(String, String)>, D::Error> {
+    let all: BTreeMap<String, Option<String>> = null_as_default(input)?;
+    Ok(all
+        .into_iter()
+        .filter(|(name, _)| name.starts_with(kueue::PREFIX))
+        .filter_map(|(name, it)| Some((name, it?)))
+        .collect())
+}
+
+fn include_a_trial<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    let owners: Vec<serde_json::Value> = null_as_default(input)?;
+    Ok(owners.iter().any(|owner| owner["kind"] == "Trial"))
 }
 
 /// kubectl keeps a whole copy of the job in one annotation.

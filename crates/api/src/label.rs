@@ -20,3 +20,7 @@ pub const OPERATOR_CERTIFICATE: &str = "training.kubeflow.org/operator-certifica
 pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";
 /// Job annotation: a Secret of the user's own with the SSH keys of a v2beta1 MPIJob.
 pub const SSH_SECRET: &str = "training.kubeflow.org/ssh-secret";
+/// Workload annotation: which of its job's Workloads it is. Those that Kueue makes lack it.
+pub const WORKLOAD_NUMBER: &str = "training.kubeflow.org/workload-number";
+/// Workload annotation: a hash of the counts, resources and placement that it was made for.
+pub const DEMAND_HASH: &str = "training.kubeflow.org/demand-hash";

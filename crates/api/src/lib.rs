@@ -4,6 +4,7 @@ mod crd;
 pub mod installation;
 mod job;
 mod kind;
+pub mod kueue;
 pub mod label;
 pub mod limits;
 pub mod options;

@@ -1,7 +1,7 @@
 //! The one table of what the operator reads and writes. Its watches, its request paths, the checks of
 //! `doctor` and the roles in the manifests all come from here.
 
-use crate::{GROUP, Kind, label};
+use crate::{GROUP, Kind, kueue, label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
@@ -25,6 +25,9 @@ pub enum Resource {
     TokenReview,
     /// The MPI Operator runs a launcher through one.
     BatchJob,
+    Workload,
+    ResourceFlavor,
+    WorkloadPriorityClass,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,7 @@ impl Resource {
     #[rustfmt::skip]
     pub const fn facts(self) -> Facts {
         const RBAC: &str = "rbac.authorization.k8s.io";
+        const KUEUE: &str = "kueue.x-k8s.io";
         const ALL: Option<&str> = Some("");
         const OURS: Option<&str> = Some(label::OPERATOR_NAME);
         const MPI: Option<&str> = Some(label::MPI_OBJECT);
@@ -59,6 +63,9 @@ impl Resource {
             Self::ServiceAccount => ("", "v1", "ServiceAccount", "serviceaccounts", None),
             Self::Job => (GROUP, "", "Job", "", ALL),
             Self::BatchJob => ("batch", "v1", "Job", "jobs", None),
+            Self::Workload => (KUEUE, "v1beta2", "Workload", "workloads", Some(kueue::JOB_UID)),
+            Self::ResourceFlavor => (KUEUE, "v1beta2", "ResourceFlavor", "resourceflavors", ALL),
+            Self::WorkloadPriorityClass => (KUEUE, "v1beta2", "WorkloadPriorityClass", "workloadpriorityclasses", ALL),
             Self::Event => ("", "v1", "Event", "events", None),
             Self::Node => ("", "v1", "Node", "nodes", None),
             Self::PriorityClass => ("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", ALL),
@@ -70,9 +77,14 @@ impl Resource {
             }
         };
         let is_namespaced =
-            !matches!(self, Self::Node | Self::PriorityClass | Self::WebhookConfiguration | Self::TokenReview);
+            !self.is_shared_by_jobs() && !matches!(self, Self::Node | Self::WebhookConfiguration | Self::TokenReview);
         let lasts_only_while_running = self.is_pod_group() || matches!(self, Self::Autoscaler);
         Facts { group, version, kind, plural, is_namespaced, selector, lasts_only_while_running }
+    }
+
+    /// Jobs refer to these by name, and own none.
+    pub const fn is_shared_by_jobs(self) -> bool {
+        matches!(self, Self::PriorityClass | Self::ResourceFlavor | Self::WorkloadPriorityClass)
     }
 
     pub const fn is_pod_group(self) -> bool {
@@ -131,6 +143,8 @@ pub enum UsedBy {
     Kind(Kind),
     /// Any gang scheduler, or for a PodGroup the one that it belongs to.
     Gangs,
+    /// Making Workloads for Kueue.
+    Kueue,
     Election,
     Webhook,
     OwnCertificates,
@@ -179,7 +193,7 @@ const fn may(place: Place, verbs: &'static [&'static str], resource: Resource) -
 pub const PERMISSIONS: &[Permission] = {
     use Place::*;
     use Resource::*;
-    use UsedBy::{Election, Gangs, OwnCertificates, Supervisors, Webhook};
+    use UsedBy::{Election, Gangs, Kueue, OwnCertificates, Supervisors, Webhook};
     const MPI: UsedBy = UsedBy::Kind(Kind::Mpi);
     const MPI_V2: UsedBy = UsedBy::Kind(Kind::MpiV2);
     const TAKING_OVER: &str = "taking over from the MPI Operator";
@@ -198,6 +212,8 @@ pub const PERMISSIONS: &[Permission] = {
         may(JobNamespaces, MANAGE, Autoscaler).when(UsedBy::Kind(Kind::PyTorch)),
         may(JobNamespaces, MANAGE, VolcanoPodGroup).when(Gangs),
         may(JobNamespaces, MANAGE, CoschedulingPodGroup).when(Gangs),
+        may(JobNamespaces, MANAGE, Workload).when(Kueue),
+        may(JobNamespaces, &["update"], Workload).on("/status").when(Kueue),
         // The operator holds pods/exec only in order to grant it to launchers.
         may(JobNamespaces, &["create"], Pod).on("/exec").when(MPI),
         may(JobNamespaces, &["get"], Pod).on("/exec").when(MPI).only_for("MPIJobs with --agent-image"),
@@ -211,6 +227,9 @@ pub const PERMISSIONS: &[Permission] = {
         may(JobNamespaces, &["get", "delete"], BatchJob).when(MPI_V2).only_for(TAKING_OVER),
         may(Cluster, &["get", "list", "watch", "update"], WebhookConfiguration).own().when(Webhook),
         may(Cluster, &["list", "watch"], PriorityClass).when(Gangs).only_for("sizing a partial gang by priority"),
+        may(Cluster, &["list", "watch"], PriorityClass).when(Kueue),
+        may(Cluster, &["list", "watch"], ResourceFlavor).when(Kueue),
+        may(Cluster, &["list", "watch"], WorkloadPriorityClass).when(Kueue),
         may(Cluster, &["get"], Node).only_for("forceDeleteAfterSeconds"),
         may(Cluster, &["create"], TokenReview).when(Supervisors).only_for("restarts in place"),
         may(OwnNamespace, &["get", "list", "watch"], Secret).own().when(Webhook),

@@ -47,7 +47,7 @@ impl RunPolicy {
 pub struct SchedulingPolicy {
     /// The pods that must fit before any starts. Defaults to all.
     pub min_available: Option<i32>,
-    /// The Volcano queue. Immutable.
+    /// The queue of Volcano or of the KAI scheduler. Immutable.
     pub queue: Option<String>,
     /// The resources that must be free before any pod starts. Defaults to the requests of minAvailable pods.
     pub min_resources: Option<BTreeMap<String, Quantity>>,
@@ -55,6 +55,28 @@ pub struct SchedulingPolicy {
     pub priority_class: Option<String>,
     /// How long scheduler-plugins waits for the whole gang.
     pub schedule_timeout_seconds: Option<i32>,
+    /// Has Volcano keep the pods close together in the network.
+    pub network_topology: Option<NetworkTopology>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NetworkTopology {
+    /// With hard (default) the pods wait until they fit within the tier. With soft they may spread further.
+    pub mode: Option<TopologyMode>,
+    /// The highest tier of HyperNodes that the pods may span, by its number.
+    #[schemars(range(min = 0))]
+    pub highest_tier_allowed: Option<i32>,
+    /// That tier by its name.
+    pub highest_tier_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TopologyMode {
+    #[default]
+    Hard,
+    Soft,
 }
 
 /// The fields that we add to `runPolicy`. The run-policy annotation may carry them instead.

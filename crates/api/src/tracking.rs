@@ -43,6 +43,9 @@ pub struct Tracking {
     /// Whether the MPI Operator made the first pods of this epoch.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: bool,
+    /// The number of the Workload that the job has, or is to get. One with a lower number is removed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workload: i32,
     /// No pod is created before this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]

@@ -20,7 +20,6 @@ use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD, span};
 
 /// The state of a job that no operator has looked at.
 pub(crate) const UNSEEN: &str = "New";
-const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 #[derive(clap::Args)]
 pub(crate) struct JobName {
@@ -97,7 +96,7 @@ impl Job {
     }
 
     pub(crate) fn queue(&self) -> Option<&String> {
-        self.object.labels().get(QUEUE_LABEL)
+        self.object.labels().get(training_api::kueue::QUEUE)
     }
 
     pub(crate) fn state(&self) -> (Style, &'static str) {

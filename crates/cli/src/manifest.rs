@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use training_api::Kind;
-use training_plan::{FieldError, Settings};
+use training_plan::{FieldError, GangScheduler, Settings};
 
 use self::classify::{Class, classify};
 use self::parse::{Document, Lines};
@@ -159,7 +159,12 @@ impl Checked {
         let mut errors = self.schemas.conform(kind, job);
         errors.extend(metadata::complete(job));
         // Whether the operator has an agent image is for the cluster to say.
-        let settings = Arc::new(Settings { agent_image: Some("agent".into()), ..Settings::default() });
+        let settings = Arc::new(Settings {
+            agent_image: Some("agent".into()),
+            makes_workloads: true,
+            gang: Some(GangScheduler::Volcano),
+            ..Settings::default()
+        });
         let review = training_plan::review(kind, job, None, &settings);
         // A field that the schema refused is gone by now, and admission would only report it again.
         let is_new = |new: &Fault| !errors.iter().any(|old| is_within(&new.field, &old.field));

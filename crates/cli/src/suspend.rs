@@ -25,7 +25,10 @@ pub(crate) async fn run(name: &JobName, suspend: bool, target: &Target) -> anyho
     let api = cluster::jobs(&cluster.client, job.kind, Some(&cluster.namespace));
     api.patch(&job.object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
     terminal::print(&format!("{job} {}\n", if suspend { "suspended" } else { "resumed" }))?;
-    if let Some(queue) = job.queue() {
+    // Kueue leaves `suspend` alone where the operator makes the Workload.
+    if let Some(queue) =
+        job.queue().filter(|_| job.status.tracking.as_ref().is_none_or(|it| it.workload == 0))
+    {
         terminal::remark(&format!(
             "{}: Kueue decides when a job of queue {} runs, and may undo this; set spec.active of its Workload instead\n",
             paint(BUSY, "warning"),

@@ -11,7 +11,7 @@ use kube::runtime::watcher::Event;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use training_api::supervision::Order;
-use training_api::{GROUP, Kind};
+use training_api::{GROUP, Job, Kind};
 use training_plan::{LogRequest, OwnerId, Tracker};
 
 use crate::job::{JobKey, JobRef};
@@ -212,6 +212,11 @@ impl Index {
 
     pub(crate) fn wake_supervised(&mut self) {
         self.entries.values_mut().filter(|entry| entry.orders.is_some()).for_each(|entry| entry.wake());
+    }
+
+    pub(crate) fn wake_queued(&mut self) {
+        let is_queued = |job: &Job| !job.metadata.labels.is_empty() && job.status.verdict().is_none();
+        self.entries_mut().filter(|entry| entry.tracker.job().is_some_and(is_queued)).for_each(Entry::wake);
     }
 
     pub(crate) fn is_complete(&self, kind: Kind) -> bool {

@@ -31,6 +31,7 @@ impl Tally {
     pub(crate) fn add_done(&mut self, action: &Action) {
         let is_notable = match action.resource {
             Resource::Pod | Resource::Service | Resource::Job => true,
+            Resource::Workload => action.is_create() || action.is_removal(),
             other => other.is_pod_group() && action.is_removal(),
         };
         if is_notable {
@@ -45,7 +46,7 @@ impl Tally {
     fn add(&mut self, action: &Action, refusal: Option<Refusal>) {
         let verb = match action.verb {
             Verb::Create(_) => ("Create", "Created"),
-            Verb::Update(_) => ("Update", "Updated"),
+            Verb::Update(_) | Verb::UpdateStatus(_) => ("Update", "Updated"),
             Verb::Repair(_) => ("Update", "Gave the labels and the owner back to"),
             Verb::Annotate(_) => ("Update", "Gave the operator's certificate to"),
             Verb::Delete { .. } => ("Delete", "Deleted"),

@@ -80,7 +80,11 @@ pub struct Process {
 
 #[derive(Debug, PartialEq, Args)]
 pub struct Jobs {
-    /// `volcano`, or the name of a scheduler that runs scheduler-plugins' coscheduling. The operator exits
+    /// Queue every job that has Kueue's queue label, by making its Workload.
+    #[arg(long = "kueue", value_name = "BOOL", value_parser = value::boolean)]
+    #[arg(default_value = "false", action = Set)]
+    pub kueue: bool,
+    /// `volcano`, `kai-scheduler`, or the name of a scheduler that runs scheduler-plugins' coscheduling. The operator exits
     /// if the matching PodGroup CRD is missing.
     #[arg(long = "gang-scheduler-name", value_name = "NAME", value_parser = value::text)]
     pub gang_scheduler: Option<String>,

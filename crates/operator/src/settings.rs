@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::config::Kubeconfig;
 use kube::{Api, Client};
 use tracing::info;
-use training_api::resources::Facts;
+use training_api::resources::{Facts, Resource};
 use training_connect::Connection;
 use training_flags::Options;
 use training_plan::{GangScheduler, InitTemplate, Settings};
@@ -81,8 +81,8 @@ pub(crate) async fn resolve(
     let supervisor_address =
         format!("{}:{}", given(&options.supervisor_host).unwrap_or(&service), options.supervisor_port);
     let gang = given(&options.gang_scheduler).and_then(GangScheduler::from_flag);
-    if let Some(gang) = &gang {
-        require_pod_groups(client, gang).await?;
+    if let Some(pod_groups) = gang.as_ref().and_then(GangScheduler::resource) {
+        require_pod_groups(client, pod_groups).await?;
     }
     let agent_image = match given(&options.agent_image) {
         Some("self") => Some(own_image(client, identity).await?),
@@ -92,6 +92,7 @@ pub(crate) async fn resolve(
     let detected_domain = || domain_in(&std::fs::read_to_string("/etc/resolv.conf").ok()?);
     Ok(Settings {
         gang,
+        makes_workloads: options.kueue,
         agent_image,
         supervisor_address,
         pytorch_init_image: options.init_image.clone(),
@@ -108,8 +109,8 @@ pub(crate) async fn resolve(
     })
 }
 
-async fn require_pod_groups(client: &Client, gang: &GangScheduler) -> anyhow::Result<()> {
-    let Facts { group, version, .. } = gang.resource().facts();
+async fn require_pod_groups(client: &Client, pod_groups: Resource) -> anyhow::Result<()> {
+    let Facts { group, version, .. } = pod_groups.facts();
     match client.list_api_group_resources(&format!("{group}/{version}")).await {
         Ok(served) if served.resources.iter().any(|resource| resource.name == "podgroups") => return Ok(()),
         Ok(_) => {}

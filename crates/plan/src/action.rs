@@ -23,6 +23,8 @@ pub enum Verb {
     Create(Recipe),
     /// Replaces the object. The body holds the resource version that it was read at.
     Update(Box<Value>),
+    /// The same for its status alone.
+    UpdateStatus(Box<Value>),
     /// Gives a pod back its labels and its owner, by this strategic merge patch.
     Repair(Box<Value>),
     /// Gives a pod the certificate that its supervisor is to trust, by this strategic merge patch.

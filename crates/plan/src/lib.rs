@@ -26,6 +26,7 @@ mod tracker;
 
 pub use action::{Action, Actions, Lane, Recipe, Verb};
 pub use admission::{review, reviewed_part};
+pub use build::kueue::Queues;
 pub use build::{Cluster, GangScheduler, InitTemplate, Listener, Settings};
 pub use dialect::v1::Transition;
 pub use engine::{Finding, MissingPods};

@@ -103,6 +103,9 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
     };
     if decision.actions.creates_pods() {
         decision.notices.extend(v1::override_warnings(&job, &cluster.settings));
+        // Kueue's admission would have been an edit.
+        let unqueued = admission::why_unqueued(&job, &cluster.settings).filter(|_| job.generation == 1);
+        decision.notices.extend(unqueued.map(|why| Event::warning("NotQueued", why)));
     }
     let change = (status != stored.status).then(|| StatusChange {
         must_precede_actions: decision.must_record || !history(&status).eq(history(&stored.status)),

@@ -4354,11 +4354,31 @@ spec:
                           The resources that must be free before any pod starts. Defaults to the requests
                           of minAvailable pods.
                         type: object
+                      networkTopology:
+                        description: Has Volcano keep the pods close together in the network.
+                        properties:
+                          highestTierAllowed:
+                            description: The highest tier of HyperNodes that the pods may span, by its number.
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          highestTierName:
+                            description: That tier by its name.
+                            type: string
+                          mode:
+                            description: >-
+                              With hard (default) the pods wait until they fit within the tier. With soft
+                              they may spread further.
+                            enum:
+                            - hard
+                            - soft
+                            type: string
+                        type: object
                       priorityClass:
                         description: The PriorityClass of the Volcano PodGroup.
                         type: string
                       queue:
-                        description: The Volcano queue. Immutable.
+                        description: The queue of Volcano or of the KAI scheduler. Immutable.
                         type: string
                         x-kubernetes-validations:
                         - message: spec.runPolicy.schedulingPolicy.queue is immutable
@@ -4946,6 +4966,12 @@ spec:
                     type: boolean
                   unstampedEpoch:
                     description: The epoch of pods that carry none, which upstream's operator made.
+                    format: int32
+                    type: integer
+                  workload:
+                    description: >-
+                      The number of the Workload that the job has, or is to get. One with a lower
+                      number is removed.
                     format: int32
                     type: integer
                 type: object

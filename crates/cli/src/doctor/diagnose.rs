@@ -1,6 +1,7 @@
 //! From facts to findings. Each fault is reported once, at its cause.
 
 mod admission;
+mod kueue;
 mod network;
 mod operator;
 mod supervisors;
@@ -93,6 +94,7 @@ pub(super) fn diagnose(facts: &Facts, shell: &Shell) -> Vec<Finding> {
         let mut own = operator::check(found, facts, shell);
         own.extend(webhook::check(found, facts.now, shell));
         own.extend(supervisors::check(found, shell));
+        own.extend(kueue::check(&found.setup, facts));
         findings.extend(about(format!("Operator {}/{}", found.setup.namespace, found.setup.name), own));
     }
     let mut shared: Vec<Finding> = operator::census(facts, shell).into_iter().collect();

@@ -5,10 +5,10 @@ use kube::Client;
 use kube::api::PostParams;
 use serde_json::{Value, json};
 use training_api::resources::Resource;
-use training_api::{Kind, installation};
+use training_api::{Kind, installation, kueue};
 
 use super::facts::{Outcome, Trial};
-use crate::cluster::explain;
+use crate::cluster::{explain, jobs};
 
 /// The same probe as the leader sends.
 pub(super) async fn probe(client: &Client, namespace: &str) -> Outcome {
@@ -16,26 +16,40 @@ pub(super) async fn probe(client: &Client, namespace: &str) -> Outcome {
     dry_run(client, &collection, &lease).await
 }
 
-pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
-    let metadata = json!({"generateName": "doctor-"});
-    // Meets restricted Pod Security, which would otherwise refuse it before any webhook is called.
-    let pod = |container: &str| {
-        json!({
-            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [{
-                "name": container,
-                "image": "doctor.invalid/never-pulled:1",
-                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-            }],
-        })
+/// Meets restricted Pod Security, which would otherwise refuse it before any webhook is called.
+fn pod_spec(container: &str) -> Value {
+    json!({
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [{
+            "name": container,
+            "image": "doctor.invalid/never-pulled:1",
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        }],
+    })
+}
+
+fn job(kind: Kind) -> Value {
+    let replica = json!({"replicas": 1, "template": {"spec": pod_spec(kind.framework())}});
+    let spec = json!({kind.replica_map(): {kind.replica_types()[0]: replica}});
+    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"generateName": "doctor-"}, "spec": spec})
+}
+
+pub(super) async fn unqueued_kinds(client: &Client, namespace: &str) -> Vec<Kind> {
+    let starts_at_once = async |kind| {
+        let mut job = job(kind);
+        job["metadata"]["labels"] = json!({kueue::QUEUE: "doctor"});
+        let (api, parameters) =
+            (jobs(client, kind, Some(namespace)), PostParams { dry_run: true, ..Default::default() });
+        let admitted = api.create(&parameters, &serde_json::from_value(job).ok()?).await.ok()?;
+        (admitted.data["spec"]["runPolicy"]["suspend"] != true).then_some(kind)
     };
-    let jobs = Kind::ALL.map(|kind| {
-        let replica = json!({"replicas": 1, "template": {"spec": pod(kind.framework())}});
-        let spec = json!({kind.replica_map(): {kind.replica_types()[0]: replica}});
-        let job = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec});
-        (kind.name(), Resource::Job.collection(kind, Some(namespace)), job)
-    });
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod("doctor")});
+    join_all(Kind::ALL.map(starts_at_once)).await.into_iter().flatten().collect()
+}
+
+pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
+    let jobs =
+        Kind::ALL.map(|kind| (kind.name(), Resource::Job.collection(kind, Some(namespace)), job(kind)));
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "doctor-"}, "spec": pod_spec("doctor")});
     let objects = jobs.into_iter().chain([("Pod", format!("/api/v1/namespaces/{namespace}/pods"), pod)]);
     join_all(objects.map(async |(kind, path, object)| Trial {
         kind,

@@ -28,6 +28,10 @@ pub(super) struct Facts {
     pub webhooks: Seen<Vec<Entry>>,
     /// The Leases of the MPI Operator.
     pub mpi_operator: Seen<Vec<Lease>>,
+    /// Whether the API server has Workloads in the version that the operator makes.
+    pub has_kueue: Seen<bool>,
+    /// The kinds of which a job with a queue label is admitted, and not suspended by Kueue.
+    pub unqueued: Vec<Kind>,
     /// Dry-run creates of a job of each kind and of a pod.
     pub trials: Vec<Trial>,
 }

@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 use training_api::{GROUP, Kind};
 use x509_parser::extensions::GeneralName;
 
-use super::dry_run::{probe, trials};
+use super::dry_run::{probe, trials, unqueued_kinds};
 use super::facts::{
     Backend, Certificate, Crd, Entry, Facts, Operator, Seen, covers_jobs_or_pods, is_training_hook,
 };
@@ -68,7 +68,12 @@ pub(super) async fn gather(
         join_all(job_namespaces.iter().map(|namespace| trials(client, namespace))),
         mpi_operator(client),
     );
+    let has_kueue = has_kueue(client).await;
+    let unqueued =
+        if has_kueue == Ok(true) { unqueued_kinds(client, &job_namespaces[0]).await } else { Vec::new() };
     Ok(Facts {
+        has_kueue,
+        unqueued,
         now: Timestamp::now(),
         saw_every_operator: namespace.is_none() && name.is_none() && search.is_ok(),
         search,
@@ -152,6 +157,13 @@ async fn crd(client: &Client, kind: Kind) -> Seen<Crd> {
         Some(version) if version.pointer(added_field).is_some() => Crd::Ours,
         Some(_) => Crd::Older,
     })
+}
+
+async fn has_kueue(client: &Client) -> Seen<bool> {
+    match client.list_api_group_resources(&training_api::resources::Resource::Workload.api_version()).await {
+        Err(error) if refusal_code(&error) == Some(404) => Ok(false),
+        served => seen(served).map(|_| true),
+    }
 }
 
 /// It always elects a leader, through a Lease of a fixed name, however it was installed.

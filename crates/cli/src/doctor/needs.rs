@@ -62,8 +62,10 @@ fn is_used(Permission { resource, used_by, .. }: &Permission, setup: &Setup) -> 
         UsedBy::Always => true,
         UsedBy::Kind(kind) => setup.kinds.contains(kind),
         UsedBy::Gangs => {
-            setup.gang.as_ref().is_some_and(|gang| gang.resource() == *resource || !resource.is_pod_group())
+            let used = setup.gang.as_ref().and_then(|gang| gang.resource());
+            used.is_some_and(|used| used == *resource || !resource.is_pod_group())
         }
+        UsedBy::Kueue => setup.makes_workloads,
         UsedBy::Election => setup.lease.is_some(),
         UsedBy::Webhook => setup.serves_webhook,
         UsedBy::Supervisors => setup.supervisor_port.is_some(),

@@ -18,6 +18,7 @@ pub(super) struct Setup {
     pub watched: Option<String>,
     pub lease: Option<String>,
     pub gang: Option<GangScheduler>,
+    pub makes_workloads: bool,
     /// False with `--webhook=off`, and for upstream before v1.8.
     pub serves_webhook: bool,
     pub issues_certificate: bool,
@@ -52,6 +53,7 @@ impl Setup {
             watched: watched.filter(|name| !name.is_empty()),
             lease: process.leader_elect.then_some(process.election_id),
             gang: jobs.gang_scheduler.as_deref().and_then(GangScheduler::from_flag),
+            makes_workloads: jobs.kueue,
             serves_webhook: has_port && webhook.is_on,
             issues_certificate: webhook.cert_source == CertSource::Own,
             port,

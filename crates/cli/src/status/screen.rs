@@ -70,7 +70,10 @@ fn obstacle(job: &Job, now: Timestamp) -> Option<String> {
         _ if job.status.verdict().is_some() => return None,
         (Some(blocked), ..) => {
             let time = blocked.since.map(|since| format!(" for {}", span(since, now))).unwrap_or_default();
-            let title = paint(BAD.bold(), format!("Blocked{time}: {}", blocked.reason));
+            let title = match &*blocked.reason {
+                training_api::kueue::QUEUED => paint(BUSY.bold(), format!("Queued{time}")),
+                reason => paint(BAD.bold(), format!("Blocked{time}: {reason}")),
+            };
             return Some(format!("{title}\n{}", quoted(&blocked.message)));
         }
         (_, Some(queue), _) if job.is_told_to_suspend() => {

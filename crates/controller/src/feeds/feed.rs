@@ -1,5 +1,7 @@
 //! The collections that the controller watches.
 
+use std::collections::HashSet;
+
 use training_api::Kind;
 use training_api::resources::{PERMISSIONS, Resource, UsedBy};
 
@@ -15,7 +17,7 @@ pub(super) struct Feed {
 impl Feed {
     /// Whatever the table of permissions lets the controller watch, for the kinds and the scheduler in use.
     pub(super) fn all(config: &Config) -> Vec<Feed> {
-        let gang = config.settings.gang.as_ref().map(|gang| gang.resource());
+        let gang = config.settings.gang.as_ref().and_then(|gang| gang.resource());
         let watched = PERMISSIONS.iter().filter(|permission| permission.verbs.contains(&"watch"));
         let feeds = watched.flat_map(|permission| {
             let resource = permission.resource;
@@ -26,11 +28,13 @@ impl Feed {
                 UsedBy::Gangs if gang.is_some_and(|used| used == resource || !resource.is_pod_group()) => {
                     vec![None]
                 }
+                UsedBy::Kueue if config.settings.makes_workloads => vec![None],
                 _ => Vec::new(),
             };
             readers.into_iter().map(move |only_for| Feed { resource, only_for })
         });
-        feeds.collect()
+        let mut seen = HashSet::new();
+        feeds.filter(|feed| seen.insert(*feed)).collect()
     }
 
     pub(super) fn job_kind(self) -> Option<Kind> {

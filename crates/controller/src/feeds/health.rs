@@ -26,7 +26,13 @@ impl Health {
         if is_listed {
             self.recovered(feed);
         }
+        if feed.resource == Resource::Workload {
+            context.cluster.lock().queues.are_workloads_listed = is_listed;
+        }
         self.publish(context);
+        if feed.resource == Resource::Workload && is_listed {
+            context.index.lock().wake_queued();
+        }
     }
 
     pub(super) fn recovered(&mut self, feed: Feed) {

@@ -1,6 +1,5 @@
 //! Applies what the watches show to the index.
 
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 use training_api::resources::Resource;
@@ -9,6 +8,7 @@ use training_plan::pod_object::PodObject;
 use training_plan::{Event, Metadata, Object, Observed};
 
 use super::feed::Feed;
+use super::shared;
 use super::watched::RawObject;
 use crate::context::Context;
 use crate::index::{Entry, Index};
@@ -37,8 +37,8 @@ pub(super) fn other(context: &Context, feed: Feed, object: RawObject, sighting: 
     if let Some(kind) = feed.job_kind() {
         return job(context, kind, &object, sighting);
     }
-    if resource == Resource::PriorityClass {
-        return priority_class(context, &object, sighting);
+    if resource.is_shared_by_jobs() {
+        return shared::take_in(context, resource, &object, sighting == Sighting::Deleted);
     }
     let mut index = context.index.lock();
     let Some(key) = home(&mut index, resource, metadata) else { return };
@@ -53,6 +53,12 @@ pub(super) fn other(context: &Context, feed: Feed, object: RawObject, sighting: 
 fn body(object: &RawObject) -> Option<Box<str>> {
     let mut body: Value = serde_json::from_str(object.json.get()).ok()?;
     body["metadata"].as_object_mut()?.remove("managedFields");
+    // A finished Workload may be kept for months, and only its status is read.
+    let mut conditions = body["status"]["conditions"].as_array().into_iter().flatten();
+    if conditions.any(|it| it["type"] == "Finished" && it["status"] == "True") {
+        body["status"].as_object_mut()?.retain(|name, _| name == "conditions");
+        body["spec"].take();
+    }
     Some(body.to_string().into())
 }
 
@@ -112,27 +118,15 @@ fn lose_job(entry: &mut Entry) {
     entry.woken_at = None;
 }
 
-fn priority_class(context: &Context, object: &RawObject, sighting: Sighting) {
-    #[derive(Deserialize)]
-    struct PriorityClass {
-        value: i32,
-    }
-    let priorities = &mut context.cluster.lock().priorities;
-    match serde_json::from_str(object.json.get()).ok().filter(|_| sighting != Sighting::Deleted) {
-        Some(PriorityClass { value }) => priorities.insert(object.metadata.name.clone(), value),
-        None => priorities.remove(&object.metadata.name),
-    };
-}
-
 /// What a list is compared by: the UID, except where only the name is kept.
 pub(super) fn identity(feed: Feed, metadata: &Metadata) -> &str {
-    if feed.resource == Resource::PriorityClass { &metadata.name } else { &metadata.uid }
+    if feed.resource.is_shared_by_jobs() { &metadata.name } else { &metadata.uid }
 }
 
 /// Forgets what a complete list did not show, for it went while no watch ran.
 pub(super) fn forget_unlisted(context: &Context, feed: Feed, is_listed: impl Fn(&str) -> bool) {
-    if feed.resource == Resource::PriorityClass {
-        return context.cluster.lock().priorities.retain(|name, _| is_listed(name));
+    if feed.resource.is_shared_by_jobs() {
+        return shared::retain(context, feed.resource, is_listed);
     }
     let mut index = context.index.lock();
     let is_concerned = |entry: &&Entry| match feed.job_kind() {

@@ -5,6 +5,7 @@ mod feed;
 mod health;
 mod intake;
 mod restore;
+mod shared;
 mod watched;
 
 use std::collections::HashSet;

@@ -4,6 +4,7 @@ mod edits;
 mod host_network;
 mod replicas;
 mod run_policy;
+mod scheduling;
 mod supervisor;
 mod variables;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use training_api::{Job as StoredJob, JobStatus, Kind};
+use training_api::{Job as StoredJob, JobStatus, Kind, kueue};
 
 use crate::build::{Builder, Settings};
 use crate::dialect::v1::{self, Reading};
@@ -21,7 +22,7 @@ use crate::framework::Framework;
 use crate::json;
 use crate::model::Job;
 use crate::review::Review;
-pub(crate) use supervisor::check_operator;
+pub(crate) use scheduling::why_unqueued;
 
 /// Judges a new job, or an update of `old`.
 pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Settings>) -> Review {
@@ -31,7 +32,11 @@ pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Setti
     if review.errors.is_empty() {
         variables::check(&Builder::of_new_job(new.clone(), framework, settings.clone()), &mut review);
     }
-    let Some(old) = old else { return review };
+    let Some(old) = old else {
+        why_unqueued(&new, settings)
+            .inspect(|why| review.warn(format!("metadata.labels[{}]", kueue::QUEUE), why));
+        return review;
+    };
     let status = JobStatus::deserialize(&old["status"]).unwrap_or_default();
     let Reading { job: old, review: mut known, .. } = examine(kind, old);
     check_operator(&old, settings, &mut known);
@@ -96,6 +101,12 @@ pub(crate) fn check(job: &Job, framework: &dyn Framework, review: &mut Review) {
     host_network::check(job, review);
     supervisor::check(job, review);
     framework.check(job, review);
+}
+
+/// The rules that depend on how the operator is set up.
+pub(crate) fn check_operator(job: &Job, settings: &Settings, review: &mut Review) {
+    supervisor::check_operator(job, settings, review);
+    scheduling::check(job, settings, review);
 }
 
 #[cfg(test)]

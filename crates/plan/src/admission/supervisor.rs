@@ -18,7 +18,7 @@ fn path(job: &Job) -> String {
     }
 }
 
-pub(crate) fn check_operator(job: &Job, settings: &Settings, review: &mut Review) {
+pub(super) fn check_operator(job: &Job, settings: &Settings, review: &mut Review) {
     if job.policy.has_supervisor() && settings.agent_image.is_none() {
         let detail = "the supervisor comes from the agent image, and the operator has none; give it \
                       --agent-image=self, which is the chart's agent.enabled and the component agent";

@@ -6,6 +6,8 @@ mod gang;
 pub(crate) mod identity;
 pub(crate) mod init;
 mod init_template;
+mod katib;
+pub(crate) mod kueue;
 mod pod;
 mod service;
 mod settings;
@@ -73,6 +75,7 @@ pub(crate) struct Builder {
     pub(crate) avoided_nodes: Vec<String>,
     /// Another operator made the first pods of this epoch.
     pub(crate) is_inherited: bool,
+    pub(crate) placement: Arc<kueue::Placement>,
 }
 
 impl Builder {
@@ -91,6 +94,7 @@ impl Builder {
             operator_certificate,
             avoided_nodes: Vec::new(),
             is_inherited: false,
+            placement: Arc::default(),
         }
     }
 
@@ -103,7 +107,7 @@ impl Builder {
     ) -> Vec<WantedObject> {
         let mut wanted = self.contents.objects(self, presence);
         let is_held = |replica| is_queued && presence(replica) >= Presence::Placed;
-        wanted.extend(self.settings.gang.as_ref().map(|gang| gang.pod_group(self, cluster, &is_held)));
+        wanted.extend(self.settings.gang.as_ref().and_then(|gang| gang.pod_group(self, cluster, &is_held)));
         wanted
     }
 }

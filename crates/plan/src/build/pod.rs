@@ -37,6 +37,7 @@ impl Builder {
         self.leave_time_to_save(&mut spec, role);
         self.contents.finish_pod(self, replica, &mut spec);
         pod["spec"] = spec;
+        self.placement.apply(replica.role, &mut pod);
         if self.job.supervises(replica.role) {
             self.add_supervisor(&mut pod, role);
         }

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use training_api::{ServiceMode, installation, supervision};
 
+use super::kueue::Queues;
 use super::{GangScheduler, InitTemplate};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub gang: Option<GangScheduler>,
+    /// Whether jobs with a queue label get a Workload from the operator.
+    pub makes_workloads: bool,
     /// An image with this binary at `/manager`, for the injected init containers.
     pub agent_image: Option<String>,
     /// The host and port at which supervisors reach the operator.
@@ -33,6 +36,7 @@ impl Default for Settings {
     fn default() -> Self {
         Settings {
             gang: None,
+            makes_workloads: false,
             agent_image: None,
             supervisor_address: format!("{}.kubeflow.svc:{}", installation::SERVICE, supervision::PORT),
             pytorch_init_image: "alpine:3.22".into(),
@@ -53,6 +57,7 @@ pub struct Cluster {
     pub settings: Arc<Settings>,
     /// The value of each PriorityClass that could be read.
     pub priorities: HashMap<String, i32>,
+    pub queues: Queues,
     /// Absent while supervisors cannot connect.
     pub listener: Option<Listener>,
 }

@@ -6,7 +6,7 @@ use training_api::supervision::{
     AUDIENCE, CERTIFICATE_FILE, HOME, IDENTITY, SAVE_MARGIN_SECONDS, TOKEN_FILE,
 };
 
-use super::{Builder, init};
+use super::{Builder, init, katib};
 use crate::json;
 use crate::model::Role;
 
@@ -45,8 +45,13 @@ impl Builder {
         let Some(main) = json::list(spec, &["containers"]).get_mut(role.main_position) else { return };
         json::list(main, &["volumeMounts"])
             .extend([home, json!({"name": IDENTITY_VOLUME, "mountPath": IDENTITY, "readOnly": true})]);
-        json::list(main, &["command"])
-            .splice(0..0, self.supervisor_command(role).into_iter().map(Value::from));
+        let own = self.supervisor_command(role);
+        let needs_script =
+            self.job.is_of_trial && (katib::is_script(main) || self.job.policy.progress_pattern().is_some());
+        json::list(main, &["command"]).splice(0..0, own.into_iter().map(Value::from));
+        if needs_script {
+            katib::make_script(main);
+        }
     }
 
     /// Also for a pod without a supervisor, since the ranks of an MPIJob run there.

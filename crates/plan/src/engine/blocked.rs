@@ -1,5 +1,6 @@
 //! Names the one thing that most holds a job up, and reports other troubles of its pods as Events.
 
+use training_api::kueue::QUEUED;
 use training_api::resources::Resource;
 
 use super::incident::STALLED;
@@ -43,6 +44,7 @@ pub(super) fn explain(pass: &mut Pass, replicas: &ReplicaTable, invalidity: Opti
         .map(|errors| invalid_spec(pass, &errors))
         .or_else(|| refused_create(pass))
         .or_else(|| stuck_terminating(pass, replicas))
+        .or_else(|| unknown_admission(pass, replicas))
         .or_else(|| queued_gang(pass, replicas))
         .or_else(|| silent_node(replicas))
         .or_else(|| in_place::explain(pass, replicas))
@@ -55,19 +57,21 @@ pub(super) fn explain(pass: &mut Pass, replicas: &ReplicaTable, invalidity: Opti
         .or_else(|| Some(("CrashLoop", crash_loop::explain(pass, replicas)?)))
         .or_else(|| refused_update(pass));
 
-    let stored = pass.state.blocked.take();
-    if let Some((reason, message)) = obstacle {
-        let since = stored.filter(|stored| stored.reason == reason).and_then(|stored| stored.since);
-        if since.is_none() {
-            pass.news.push(News::Blocked { reason, message: message.clone() });
-        }
-        pass.state.blocked =
-            Some(Blocked { reason: reason.into(), message, since: since.or(Some(pass.stamp)) });
-    }
+    record(pass, obstacle);
     let shown = pass.state.blocked.as_ref().map(|blocked| blocked.reason.as_str());
     let others = complaints.into_iter().filter(|(reason, _)| Some(*reason) != shown);
     pass.notices
         .extend(others.map(|(reason, message)| Event::warning(text::head(reason), text::head(&message))));
+}
+
+pub(super) fn record(pass: &mut Pass, obstacle: Option<Obstacle>) {
+    let stored = pass.state.blocked.take();
+    let Some((reason, message)) = obstacle else { return };
+    let since = stored.filter(|stored| stored.reason == reason).and_then(|stored| stored.since);
+    if since.is_none() {
+        pass.news.push(News::Blocked { reason, message: message.clone() });
+    }
+    pass.state.blocked = Some(Blocked { reason: reason.into(), message, since: since.or(Some(pass.stamp)) });
 }
 
 fn invalid_spec(pass: &Pass, errors: &str) -> Obstacle {
@@ -176,6 +180,12 @@ fn stuck_terminating(pass: &mut Pass, replicas: &ReplicaTable) -> Option<Obstacl
         STUCK_TERMINATING,
         format!("the old pod {} on node {} was deleted and has not gone: {why}", pod.name, pod.node),
     ))
+}
+
+fn unknown_admission(pass: &Pass, replicas: &ReplicaTable) -> Option<Obstacle> {
+    let why =
+        pass.placement.as_ref().err().filter(|_| replicas.all().any(|it| matches!(it, Standing::NoPod)))?;
+    Some((QUEUED, format!("no pod is created while {why}")))
 }
 
 fn queued_gang(pass: &Pass, replicas: &ReplicaTable) -> Option<Obstacle> {

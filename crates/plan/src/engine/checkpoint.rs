@@ -61,8 +61,7 @@ fn can_save(pod: &Pod) -> bool {
 /// A supervisor that has no connection learns of the save only from the deletion of its pod.
 fn may_be_saving(pass: &mut Pass, pod: &Pod) -> bool {
     let was_asked = pod.report().is_some_and(|report| report.save == Some(SaveState::Asked));
-    let is_leaving =
-        pod.deletion.is_some() || pass.is_of_earlier_epoch(pod) || pass.job.policy.is_suspended();
+    let is_leaving = pod.deletion.is_some() || pass.is_of_earlier_epoch(pod) || pass.is_suspended();
     can_save(pod) && (was_asked || pod.is_supervisor_connected() || is_leaving || !pass.could_all_connect())
 }
 
@@ -101,7 +100,9 @@ fn ask(pass: &mut Pass, why: String) {
 
 pub(super) fn ask_before_suspension(pass: &mut Pass, replicas: &ReplicaTable) {
     if current(pass).is_none() && is_worth_asking(pass, replicas) {
-        ask(pass, "the job is suspended".into());
+        let why =
+            if pass.job.policy.is_suspended() { "the job is suspended" } else { "the job must queue again" };
+        ask(pass, why.into());
     }
 }
 

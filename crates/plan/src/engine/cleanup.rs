@@ -3,7 +3,7 @@
 use training_api::resources::Resource;
 
 use super::pass::Pass;
-use super::{converge, counts, edits};
+use super::{converge, counts, edits, queue};
 use crate::action::{Action, Verb};
 use crate::model::{CleanPods, Ending};
 use crate::observed::Pod;
@@ -24,6 +24,7 @@ pub(super) fn after_the_end(pass: &mut Pass, ending: &Ending) {
         false => counts::follow_leftovers(pass, false),
     }
 
+    let stop_after = queue::finish(pass, ending).or(policy.additions.stop_pods_after_seconds);
     let elastic = ending.elastic_role.as_ref().map(|role| format!("{}-{role}-", job.name));
     let clean = policy.clean_pods();
     // A finished job has no roles left to ask.
@@ -40,8 +41,7 @@ pub(super) fn after_the_end(pass: &mut Pass, ending: &Ending) {
         if is_removed(pod) || is_needless || pod.deletion.is_some() {
             converge::remove_pod(pass, pod, None);
         } else if !pod.is_finished()
-            && (ending.stops_pods
-                || policy.additions.stop_pods_after_seconds.is_some_and(|wait| pass.is_past(ended, wait)))
+            && (ending.stops_pods || stop_after.is_some_and(|wait| pass.is_past(ended, wait)))
         {
             stop(pass, pod);
         }

@@ -48,6 +48,7 @@ pub(super) fn remove_pod(pass: &mut Pass, pod: &Pod, version: Option<Box<str>>) 
 }
 
 pub(super) fn create(pass: &mut Pass, contents: Arc<dyn Contents>, replicas: &ReplicaTable) {
+    let Ok(placement) = pass.placement.clone() else { return };
     let builder = Arc::new(Builder {
         job: pass.job.clone(),
         contents,
@@ -64,6 +65,7 @@ pub(super) fn create(pass: &mut Pass, contents: Arc<dyn Contents>, replicas: &Re
             .unwrap_or_default(),
         avoided_nodes: pass.state.avoided_nodes.iter().map(|node| node.name.clone()).collect(),
         is_inherited: pass.state.epoch.is_inherited,
+        placement,
     });
     let is_queued = pass.why_queued().is_some();
     let wanted =

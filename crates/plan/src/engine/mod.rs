@@ -19,6 +19,7 @@ mod membership;
 mod nodes;
 mod pass;
 mod progress;
+mod queue;
 mod replicas;
 mod rules;
 mod slow_start;
@@ -63,16 +64,20 @@ pub(crate) fn decide(
     if takeover::is_under_way(&mut pass) {
         return pass.into_decision();
     }
+    let was_stopped = pass.state.stage == Stage::Suspended;
     pass.begin();
+    let turn = queue::review(&mut pass, validity.is_ok());
     checkpoint::review(&mut pass);
     let late_verdict = late_reports::review_previous_epoch(&mut pass);
     late_reports::review_replaced_pods(&mut pass);
     let mut replicas = ReplicaTable::take(&mut pass, validity.is_ok());
     if let Some(verdict) = late_verdict.or_else(|| verdict::judge(&mut pass, &mut replicas, &validity)) {
         verdict::end(&mut pass, &replicas, verdict);
-    } else if job.policy.is_suspended() {
+    } else if pass.is_suspended() {
         suspend::tear_down(&mut pass, &replicas);
+        queue::wait(&mut pass, turn, &validity, was_stopped);
     } else {
+        queue::report(&mut pass, turn, &replicas);
         carry_on(&mut pass, &replicas, validity);
     }
     progress::record(&mut pass);

@@ -11,6 +11,7 @@ use training_api::supervision::Order;
 
 use super::{Decision, MissingPods, News, WantedLog, membership};
 use crate::action::{Action, Actions, Batch, Verb};
+use crate::build::kueue::Placement;
 use crate::build::{Cluster, shared_service_name};
 use crate::model::{Epoch, Event, Job, Origin, PreviousEpoch, ReplicaSet, State};
 use crate::observed::{Object, Observed, OwnerId, Pod, Refusal};
@@ -36,6 +37,10 @@ pub(super) struct Pass<'a> {
     pub(super) is_undecided: bool,
     /// Some ranks have been asked to save, and may not be done.
     pub(super) is_saving: bool,
+    /// Its queue does not let it run.
+    pub(super) is_held: bool,
+    /// What its queue adds to new pods, or why that is not known.
+    pub(super) placement: Result<Arc<Placement>, String>,
     /// The names of pods that went while no operator watched.
     pub(super) lost: Vec<String>,
     /// Every single write that is needed, including those that the ledger holds back.
@@ -77,6 +82,8 @@ impl<'a> Pass<'a> {
             must_record: false,
             is_undecided: false,
             is_saving: false,
+            is_held: false,
+            placement: Ok(Arc::default()),
             lost: Vec::new(),
             actions: Vec::new(),
             batches: Vec::new(),
@@ -133,6 +140,11 @@ impl<'a> Pass<'a> {
         })
     }
 
+    /// By its user or by its queue.
+    pub(super) fn is_suspended(&self) -> bool {
+        self.is_held || self.job.policy.is_suspended()
+    }
+
     /// The job's own objects other than pods.
     pub(super) fn objects(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
         let id = self.owner_id;
@@ -146,7 +158,7 @@ impl<'a> Pass<'a> {
     /// Why the gang scheduler lets no pod be created yet, if it does not.
     pub(super) fn why_queued(&self) -> Option<String> {
         let gang = self.cluster.settings.gang.as_ref()?;
-        let body = self.object(gang.resource(), &self.job.name).and_then(|group| group.body.as_deref());
+        let body = self.object(gang.resource()?, &self.job.name).and_then(|group| group.body.as_deref());
         let group: Value = body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
         gang.scheduler().why_queued(self.job, &group)
     }

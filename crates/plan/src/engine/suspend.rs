@@ -1,4 +1,4 @@
-//! `runPolicy.suspend`.
+//! `runPolicy.suspend`, and a queue that holds the job.
 
 use training_api::resources::Resource;
 
@@ -20,8 +20,7 @@ pub(super) fn tear_down(pass: &mut Pass, replicas: &ReplicaTable) {
     if std::mem::replace(&mut pass.state.stage, Stage::Suspended) != Stage::Suspended {
         pass.news.push(News::Suspended);
     }
-    (pass.state.blocked, pass.state.unapplied_edit, pass.state.container_restarts) = (None, None, 0);
-    pass.state.stall = None;
+    (pass.state.stall, pass.state.unapplied_edit, pass.state.container_restarts) = (None, None, 0);
     counts::follow_leftovers(pass, true);
 
     for pod in pass.pods.clone() {

@@ -8,7 +8,7 @@ use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, is_tolerated};
 use super::{
     News, Validity, Verdict, backoff, checkpoint, counts, crash_loop, deadline, edits, failures, in_place,
-    late_reports, stall, suspend,
+    late_reports, queue, stall, suspend,
 };
 use crate::model::{Ending, Epoch, Needs, Stage, State, Timing};
 
@@ -24,8 +24,11 @@ pub(super) fn judge<'a>(
         replicas.incidents.iter().zip(&reactions).find(|(_, reaction)| matches!(reaction, Reaction::Fail(_)));
     let is_too_late = fatal.is_some_and(|(fatal, _)| late_reports::is_success_too_late(pass, fatal));
     let has_succeeded = job.success.is_met(&job.roles, &replicas.succeeded()) && !is_too_late;
-    if job.policy.is_suspended() {
+    if pass.is_suspended() {
         return has_succeeded.then_some(Verdict::Succeeded);
+    }
+    if let Some(verdict) = queue::check_placement(pass).filter(|_| !has_succeeded) {
+        return Some(verdict);
     }
     let has_had_pods = pass.state.timing.start.is_some() || !pass.pods.is_empty();
     suspend::resume(pass);

@@ -61,7 +61,10 @@ pub(crate) struct Job {
     pub(crate) version: String,
     pub(crate) generation: i64,
     pub(crate) created: Option<Timestamp>,
+    /// Only Kueue's.
+    pub(crate) labels: Vec<(String, String)>,
     pub(crate) annotations: Vec<(String, String)>,
+    pub(crate) is_of_trial: bool,
     pub(crate) policy: Policy,
     /// Known types first, in the kind's order.
     pub(crate) roles: Vec<Role>,
@@ -84,6 +87,14 @@ pub(crate) fn is_random_suffix(text: &str) -> bool {
 }
 
 impl Job {
+    /// An empty one counts as absent.
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.labels
+            .iter()
+            .find(|(name, value)| name == key && !value.is_empty())
+            .map(|(_, value)| value.as_str())
+    }
+
     pub(crate) fn role(&self, name: &str) -> Option<&Role> {
         self.roles.iter().find(|role| role.name == name)
     }

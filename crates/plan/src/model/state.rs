@@ -31,6 +31,8 @@ pub(crate) struct State {
     pub(crate) backoff: Backoff,
     pub(crate) blocked: Option<Blocked>,
     pub(crate) service_mode: Option<ServiceMode>,
+    /// The number of the Workload that the job has, or is to get; 0 while the operator does not queue it.
+    pub(crate) workload_number: i32,
     pub(crate) unapplied_edit: Option<String>,
     /// The stall that stands, as it would be recorded if it ended the attempt.
     pub(crate) stall: Option<Failure>,

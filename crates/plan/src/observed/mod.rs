@@ -6,6 +6,7 @@ mod metadata;
 mod pod;
 pub mod pod_object;
 mod supervision;
+pub(crate) mod workload;
 
 use std::collections::HashSet;
 

@@ -244,12 +244,15 @@ impl Scene {
             (Resource::Pod, Verb::ForceDelete { .. }) => _ = self.tracker.observed.lost_pod(self.pod(name)),
             (Resource::Pod, _) => self.delete(name),
             (resource, Verb::Create(recipe)) => self.put(resource, name, &recipe.build()),
-            (resource, Verb::Update(body)) => self.put(resource, name, body),
+            (resource, Verb::Update(body) | Verb::UpdateStatus(body)) => self.put(resource, name, body),
             (resource, _) => _ = self.tracker.observed.retain(resource, |uid| uid != name),
         }
     }
 
     pub(crate) fn put(&mut self, resource: Resource, name: &str, body: &Value) {
+        let mut body = body.clone();
+        self.serial += 1;
+        body["metadata"]["resourceVersion"] = self.serial.to_string().into();
         let body = Some(body.to_string().into());
         self.tracker.observed.saw_object(Object {
             resource,

@@ -139,3 +139,34 @@ fn pods_are_marked_even_when_they_name_another_scheduler() {
         ("mine", "j")
     );
 }
+
+#[test]
+fn volcano_gets_the_topology_and_a_partial_gang_includes_its_leader() {
+    let spec = |job: Spec| job.rendered_with(&gang("volcano"), "PodGroup", "j")["spec"].take();
+    let partial = |job: Spec| spec(job.with("run.schedulingPolicy.minAvailable", 2))["minTaskMember"].take();
+    assert_eq!(partial(torch()), json!({"master": 1}));
+    assert_eq!(partial(mpi(3)), json!({"launcher": 1}));
+    assert_eq!((partial(jax(3)), spec(torch())["minTaskMember"].take()), (Value::Null, Value::Null));
+    let near = torch().with("run.schedulingPolicy.networkTopology.highestTierAllowed", 1);
+    assert_eq!(spec(near)["networkTopology"], json!({"mode": "hard", "highestTierAllowed": 1}));
+}
+
+#[test]
+fn kai_gets_marked_pods_and_no_group() {
+    let spec = torch().with("run.schedulingPolicy.queue", "lab");
+    let pod = spec.rendered_with(&gang("kai-scheduler"), "Pod", "j-worker-0");
+    assert_eq!(pod["spec"]["schedulerName"], "kai-scheduler");
+    assert_eq!(pod["metadata"]["labels"]["kai.scheduler/queue"], "lab");
+    let mut scene = spec.submit(gang("kai-scheduler"));
+    assert!(scene.pods().len() == 3 && !scene.writes().iter().any(|write| write.contains("PodGroup")));
+
+    let settings = gang("kai-scheduler").into();
+    let warnings = |spec: Spec| training_plan::review(spec.kind, &spec.object, None, &settings).warnings;
+    assert!(warnings(torch()).is_empty());
+    assert!(
+        format!("{:?}", warnings(job(training_api::Kind::Paddle, &[("Worker", 2)]))).contains("PaddleJob")
+    );
+    assert!(
+        format!("{:?}", warnings(torch().with("R.Master.replicas", Value::Null))).contains("minAvailable")
+    );
+}

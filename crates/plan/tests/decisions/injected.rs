@@ -125,3 +125,19 @@ fn a_pod_on_the_hosts_network_resolves_its_peers() {
         assert_eq!(spec.rendered("Pod", "j-worker-0")["spec"]["dnsPolicy"], expected);
     }
 }
+
+#[test]
+fn a_trials_script_stays_one_word_when_katib_joins_the_command() {
+    let script = "train --lr=$(LR) 'a b'; echo done";
+    let spec = jax(1).with("run.supervisor", json!({})).with("R.Worker.main.command", json!(["bash", "-c"]));
+    let spec = spec.with("R.Worker.main.args", json!([script]));
+    let settings = Settings { agent_image: Some("agent".into()), ..Settings::default() };
+    let main =
+        |spec: &Spec| spec.rendered_with(&settings, "Pod", "j-worker-0")["spec"]["containers"][0].take();
+    assert_eq!(main(&spec)["args"], json!([script]));
+
+    let trial = main(&spec.with("metadata.ownerReferences", json!([{"kind": "Trial"}])));
+    assert_eq!((&trial["command"][1], &trial["args"]), (&json!("-c"), &json!(null)));
+    assert!(text(&trial["command"][2]).ends_with(r#" -- bash -c "$TRAINING_WORD_0""#), "{trial}");
+    assert!(trial["env"].as_array().unwrap().contains(&json!({"name": "TRAINING_WORD_0", "value": script})));
+}

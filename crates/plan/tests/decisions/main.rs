@@ -17,6 +17,7 @@ mod obstacles;
 mod pod_records;
 mod pods;
 mod progress;
+mod queues;
 mod running;
 mod stalls;
 mod supervised;

@@ -6,12 +6,16 @@ use training_api::{Failure, JobStatus, TimeSpent, condition};
 use training_plan::{StatusChange, Transition};
 
 use crate::history::Life;
+use crate::kueue;
 use crate::pod::{Ending, Pod, whole_second};
 use crate::world::World;
 
 const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
 
 pub(crate) fn pod_create(world: &mut World, pod: &Pod) {
+    if world.spec.is_queued {
+        kueue::check_pod_create(world, pod);
+    }
     // An operator that is about to be replaced may act on what it knew a moment ago.
     let may_be_stale = world.watches.len() > 1 || world.history.has_had_two_operators;
     let other = world.own_pods().find(|other| other.epoch() != pod.epoch() && other.is_watched());
@@ -264,6 +268,9 @@ fn success_stands(world: &World) {
 /// What must hold once nothing moves any more.
 pub(crate) fn settled(world: &World) {
     success_stands(world);
+    if world.spec.is_queued {
+        kueue::check_settled(world);
+    }
     if world.has_ended_with_an_orphan() {
         return;
     }

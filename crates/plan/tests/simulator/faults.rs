@@ -4,11 +4,12 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 use serde_json::json;
 use training_api::label;
+use training_api::resources::Resource;
 
-use crate::kubelet;
 use crate::operator::Operator;
 use crate::pod::{Ending, Pod};
 use crate::world::World;
+use crate::{kubelet, kueue};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
@@ -34,6 +35,8 @@ pub(crate) enum Fault {
     Relist,
     SecondOperator,
     EraseStatus,
+    Preempt,
+    KueueOutage,
 }
 
 /// Each seed has its own few kinds of fault, so that rare pairs meet often.
@@ -67,8 +70,12 @@ pub(crate) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operat
         Fault::SecondOperator => end_overlap(world, operators),
         Fault::EraseStatus => erase_status(world),
         Fault::DeleteObject => {
-            _ = rng.choice(world.objects.keys()).cloned().map(|key| world.remove_object(&key))
+            let Some(key) = rng.choice(world.objects.keys()).cloned() else { return };
+            world.kueue.was_quota_taken |= key.0 == Resource::Workload;
+            world.remove_object(&key);
         }
+        Fault::Preempt => kueue::preempt(world),
+        Fault::KueueOutage => world.kueue.is_down ^= true,
         Fault::TakePeerDown => take_peer_down(world, operators, rng),
         Fault::ForeignPod => toggle_foreign_pod(world, rng),
         _ => {
@@ -177,7 +184,7 @@ fn erase_status(world: &mut World) {
 pub(crate) fn heal(world: &mut World, operators: &mut Vec<Operator>) {
     world.trace(|| "faults stop".into());
     end_overlap(world, operators);
-    world.has_full_quota = false;
+    (world.has_full_quota, world.kueue.is_down) = (false, false);
     world.pods.values_mut().for_each(|pod| pod.is_node_lost = false);
     for pod in Vec::from_iter(world.pods.values().filter(|pod| pod.is_foreign).cloned()) {
         world.remove_pod(pod.name());

@@ -6,6 +6,7 @@ mod faults;
 mod history;
 mod in_place;
 mod kubelet;
+mod kueue;
 mod operator;
 mod pod;
 mod spec;
@@ -29,7 +30,12 @@ fn number(variable: &str) -> Option<u64> {
 
 #[test]
 fn no_fault_breaks_an_invariant() {
-    run_seeds(simulate);
+    run_seeds(|seed, is_traced| simulate(seed, is_traced, false));
+}
+
+#[test]
+fn no_fault_leaks_quota_or_runs_a_pod_without_it() {
+    run_seeds(|seed, is_traced| simulate(seed, is_traced, true));
 }
 
 #[test]
@@ -68,12 +74,12 @@ fn run_seeds(simulate: fn(u64, bool) -> (&'static str, usize)) {
     );
 }
 
-/// Returns the state in which the job first settled, and its restarts.
-fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
+/// Returns the state in which the job first settled, and its restarts and preemptions.
+fn simulate(seed: u64, is_traced: bool, is_queued: bool) -> (&'static str, usize) {
     let mut rng = Rng::with_seed(seed);
-    let mut world = World::new(Spec::random(&mut rng), is_traced);
+    let mut world = World::new(Spec { is_queued, ..Spec::random(&mut rng) }, is_traced);
     let mut operators = vec![Operator::start(&mut world, 0)];
-    let menu = faults::choose_menu(&mut rng);
+    let menu = if is_queued { kueue::choose_menu(&mut rng) } else { faults::choose_menu(&mut rng) };
     for _ in 0..STEPS_WITH_FAULTS {
         match rng.u8(..100) {
             0..5 => faults::inject(menu[rng.usize(..menu.len())], &mut world, &mut operators, &mut rng),
@@ -81,6 +87,7 @@ fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
             20..25 => {
                 faults::pass_time(&mut world, &mut operators, SignedDuration::from_millis(rng.i64(0..4000)))
             }
+            25..35 if kueue::step(&mut world) => {}
             _ => {
                 let position = rng.usize(..operators.len());
                 operators[position].step(&mut world, &mut rng, true);
@@ -111,13 +118,13 @@ fn simulate(seed: u64, is_traced: bool) -> (&'static str, usize) {
     settle(&mut world, &mut operator, &mut rng);
     assert!(world.spec.is_suspended || world.job.status.verdict().is_some(), "settles: the job never ended");
     checks::settled(&world);
-    (state, world.history.restarts)
+    (state, world.history.restarts + world.kueue.preemptions)
 }
 
 /// Runs without faults until nothing happens any more. The operator plans only when something woke it.
 fn settle(world: &mut World, operator: &mut Operator, rng: &mut Rng) {
     for _ in 0..STEPS_TO_SETTLE {
-        if operator.step(world, rng, false) || kubelet::step(world, rng) {
+        if operator.step(world, rng, false) || kubelet::step(world, rng) || kueue::step(world) {
             continue;
         }
         match operator.wake_at {

@@ -6,7 +6,7 @@ use training_api::Job;
 use training_api::resources::Resource;
 use training_api::supervision::{Order, Report};
 use training_plan::{
-    Action, Cluster, Lane, Listener, Outcome, RefusalCause, Settings, StatusWrite, Ticket, Tracker,
+    Action, Cluster, Lane, Listener, Outcome, Queues, RefusalCause, Settings, StatusWrite, Ticket, Tracker,
 };
 
 use crate::world::{Seen, Watches, World, refused};
@@ -58,7 +58,13 @@ impl Operator {
             supervisor.link.take_if(|link| link.operator == position);
         }
         let cluster = Cluster {
-            settings: Settings { agent_image: Some("agent".into()), ..Settings::default() }.into(),
+            settings: Settings {
+                agent_image: Some("agent".into()),
+                makes_workloads: world.spec.is_queued,
+                ..Settings::default()
+            }
+            .into(),
+            queues: Queues { are_workloads_listed: true, ..Queues::default() },
             listener: Some(Listener { certificate: "key".into(), since: clock(world) }),
             ..Cluster::default()
         };

@@ -131,6 +131,7 @@ impl Pod {
     pub(crate) fn start(&mut self, container: &str, now: Timestamp) {
         self.supervisor = self.first_attempt.map(|attempt| Supervisor::new(self, attempt, now));
         self.object.status.pod_ip = "10.0.0.1".into();
+        self.set_condition("Ready", "", now);
         let mut status = ContainerStatus { name: container.into(), ..ContainerStatus::default() };
         status.state.running = Some(Box::default());
         (self.object.status.phase, self.object.status.container_statuses) = ("Running".into(), vec![status]);

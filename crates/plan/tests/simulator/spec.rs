@@ -10,6 +10,8 @@ pub(crate) struct Spec {
     pub(crate) workers: u32,
     pub(crate) image: u32,
     pub(crate) is_suspended: bool,
+    /// The operator makes a Workload for it.
+    pub(crate) is_queued: bool,
     pub(crate) restart_policy: &'static str,
     pub(crate) run_policy: Value,
     /// Each node is this far ahead or behind, or right.
@@ -39,6 +41,7 @@ impl Spec {
             kind: pick(rng, &[Kind::PyTorch, Kind::Jax, Kind::TensorFlow, Kind::Mpi]),
             workers: rng.u32(1..4),
             image: 0,
+            is_queued: false,
             node_skew_seconds: pick(rng, &[0, 0, 0, 3, 600]),
             operator_skew_seconds: pick(rng, &[0, 0, 0, 0, -3600, 3600]),
             is_suspended: rng.u8(..10) == 0,

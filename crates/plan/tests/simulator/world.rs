@@ -14,6 +14,7 @@ use training_plan::{
 use crate::checks;
 use crate::history::History;
 use crate::in_place::checks::Attempts;
+use crate::kueue::{self, Kueue};
 use crate::pod::{GRACE_SECONDS, Pod, whole_second};
 use crate::spec::Spec;
 
@@ -46,6 +47,7 @@ pub(crate) struct World {
     pub(crate) watches: Vec<Watches>,
     pub(crate) history: History,
     pub(crate) attempts: Attempts,
+    pub(crate) kueue: Kueue,
     pub(crate) writes: usize,
     version: u64,
     is_traced: bool,
@@ -69,11 +71,15 @@ impl World {
             watches: Vec::new(),
             history: History::default(),
             attempts: Attempts::default(),
+            kueue: Kueue::default(),
             writes: 0,
             version: 0,
             is_traced,
         };
         (world.job.metadata.name, world.job.metadata.uid) = ("j".into(), JOB_UID.into());
+        if world.spec.is_queued {
+            world.job.metadata.labels.push((training_api::kueue::QUEUE.into(), "team".into()));
+        }
         world.edit(|_| {});
         world
     }
@@ -284,32 +290,37 @@ impl World {
 
     fn apply_to_object(&mut self, resource: Resource, name: &str, verb: &Verb) -> Outcome {
         let key = (resource, name.to_string());
-        let version = self.next_version();
         let version_of = |body: &Value| body["metadata"]["resourceVersion"].clone();
-        let (uid, mut body) = match (verb, self.objects.get(&key)) {
+        match (verb, self.objects.get(&key)) {
             (Verb::Create(_), Some(_)) => return Outcome::Postponed,
-            (Verb::Create(recipe), None) => (version.as_str().into(), recipe.build()),
-            (Verb::Update(body), Some(old)) => {
+            (Verb::Create(recipe), None) => self.put_object(resource, recipe.build()),
+            (Verb::Update(body) | Verb::UpdateStatus(body), Some(old)) => {
                 let stored =
                     serde_json::from_str(old.body.as_deref().unwrap_or_default()).unwrap_or_default();
                 if version_of(body) != version_of(&stored) {
                     return Outcome::Done;
                 }
-                (old.uid.clone(), (**body).clone())
+                self.put_object(resource, (**body).clone());
             }
-            (Verb::Delete { uid, .. }, Some(old)) if old.uid == *uid => {
-                self.remove_object(&key);
-                return Outcome::Done;
-            }
+            (Verb::Delete { uid, .. }, Some(old)) if old.uid == *uid => self.remove_object(&key),
             _ => return Outcome::Done,
-        };
+        }
+        if resource == Resource::Workload {
+            kueue::check_release(self);
+        }
+        Outcome::Done
+    }
+
+    pub(crate) fn put_object(&mut self, resource: Resource, mut body: Value) {
+        let name = body["metadata"]["name"].as_str().expect("it has a name").to_string();
+        let (key, version) = ((resource, name.clone()), self.next_version());
+        let uid = self.objects.get(&key).map_or(version.as_str().into(), |old| old.uid.clone());
         body["metadata"]["resourceVersion"] = version.into();
         let body = (resource != Resource::Service).then(|| body.to_string().into());
         let owner = Some(OwnerId::of(JOB_UID));
         let object = Object { resource, name: name.into(), uid, owner, is_terminating: false, body };
         self.watches.iter_mut().for_each(|watch| watch.objects.push_back(Seen::Present(object.clone())));
         self.objects.insert(key, object);
-        Outcome::Done
     }
 
     pub(crate) fn remove_object(&mut self, key: &(Resource, String)) {

@@ -76,6 +76,8 @@ fn healthy() -> Facts {
         crds: Kind::ALL.map(|kind| (kind, Ok(Crd::Ours))).into(),
         webhooks: Ok(vec![entry(CONFIGURATION, "create.training-operator.kubeflow.org", Backend::Ready)]),
         mpi_operator: Ok(Vec::new()),
+        has_kueue: Ok(false),
+        unqueued: Vec::new(),
         trials: vec![Trial {
             kind: "TFJob",
             namespace: "default".into(),
@@ -130,6 +132,27 @@ fn the_mpi_operator_is_a_problem_only_while_it_runs_the_same_jobs() {
         let operators = vec![operator(&["--mpijob-version", version])];
         let found = worst(&Facts { operators, mpi_operator: Ok(vec![from(lease)]), ..healthy() });
         assert!(found.len() == problems && found.iter().all(|it| it.contains("-n mpi scale")), "{found:?}");
+    }
+}
+
+#[test]
+fn a_queue_label_that_nothing_obeys_is_reported() {
+    for (flag, has_kueue, unqueued, words) in [
+        ("--kueue=false", true, vec![Kind::Jax], Some("kueue.enabled")),
+        ("--kueue=false", true, vec![], None),
+        ("--kueue", true, vec![Kind::Jax], None),
+        ("--kueue", false, vec![], Some("wait for ever")),
+    ] {
+        let found = worst(&Facts {
+            operators: vec![operator(&[flag])],
+            has_kueue: Ok(has_kueue),
+            unqueued,
+            ..healthy()
+        });
+        assert!(
+            found.len() == words.iter().count() && words.is_none_or(|it| found[0].contains(it)),
+            "{found:?}"
+        );
     }
 }
 

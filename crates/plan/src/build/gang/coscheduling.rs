@@ -1,7 +1,6 @@
 //! The coscheduling plugin of scheduler-plugins, which keeps a group's pods Pending until all fit.
 
 use serde_json::Value;
-use training_api::SchedulingPolicy;
 use training_api::resources::Resource;
 
 use super::Scheduler;
@@ -12,12 +11,13 @@ use crate::model::{Job, Role};
 pub(super) struct Coscheduling;
 
 impl Scheduler for Coscheduling {
-    fn resource(&self) -> Resource {
-        Resource::CoschedulingPodGroup
+    fn resource(&self) -> Option<Resource> {
+        Some(Resource::CoschedulingPodGroup)
     }
 
-    fn finish_group(&self, group: WantedObject, policy: &SchedulingPolicy) -> WantedObject {
-        group.field(&["spec", "scheduleTimeoutSeconds"], policy.schedule_timeout_seconds)
+    fn finish_group(&self, group: WantedObject, job: &Job, _is_partial: bool) -> WantedObject {
+        let policy = job.policy.run.scheduling_policy.as_ref();
+        group.field(&["spec", "scheduleTimeoutSeconds"], policy.and_then(|it| it.schedule_timeout_seconds))
     }
 
     fn mark_pod(&self, job: &Job, _role: &Role, metadata: &mut Value) {

@@ -1,6 +1,7 @@
 //! Gang scheduling: the PodGroup that all schedulers share, and one file for what is each one's own.
 
 mod coscheduling;
+mod kai;
 mod requests;
 mod volcano;
 
@@ -15,14 +16,18 @@ use crate::quantity::Amount;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GangScheduler {
     Volcano,
+    Kai,
     SchedulerPlugins { scheduler_name: String },
 }
 
 pub(crate) trait Scheduler {
-    fn resource(&self) -> Resource;
+    /// The type of the PodGroup that the operator makes for it, if it does.
+    fn resource(&self) -> Option<Resource>;
 
-    /// Adds the fields that only this scheduler has.
-    fn finish_group(&self, group: WantedObject, policy: &SchedulingPolicy) -> WantedObject;
+    /// Adds the fields that only this scheduler has. `is_partial` says that fewer pods than all may start.
+    fn finish_group(&self, group: WantedObject, _job: &Job, _is_partial: bool) -> WantedObject {
+        group
+    }
 
     /// Makes a pod a member of its job's group.
     fn mark_pod(&self, job: &Job, role: &Role, metadata: &mut Value);
@@ -39,6 +44,7 @@ impl GangScheduler {
         match name {
             "" | "None" => None,
             _ if name.eq_ignore_ascii_case("volcano") => Some(GangScheduler::Volcano),
+            kai::NAME => Some(GangScheduler::Kai),
             _ => Some(GangScheduler::SchedulerPlugins { scheduler_name: name.into() }),
         }
     }
@@ -46,6 +52,7 @@ impl GangScheduler {
     pub(crate) fn scheduler(&self) -> &'static dyn Scheduler {
         match self {
             GangScheduler::Volcano => &volcano::Volcano,
+            GangScheduler::Kai => &kai::Kai,
             GangScheduler::SchedulerPlugins { .. } => &coscheduling::Coscheduling,
         }
     }
@@ -53,12 +60,13 @@ impl GangScheduler {
     pub(crate) fn scheduler_name(&self) -> &str {
         match self {
             GangScheduler::Volcano => "volcano",
+            GangScheduler::Kai => kai::NAME,
             GangScheduler::SchedulerPlugins { scheduler_name } => scheduler_name,
         }
     }
 
-    /// The type of this scheduler's PodGroup.
-    pub fn resource(&self) -> Resource {
+    /// The type of this scheduler's PodGroup, if the operator makes it.
+    pub fn resource(&self) -> Option<Resource> {
         self.scheduler().resource()
     }
 
@@ -69,8 +77,8 @@ impl GangScheduler {
         builder: &Builder,
         cluster: &Cluster,
         is_held: &dyn Fn(Replica) -> bool,
-    ) -> WantedObject {
-        let job = &builder.job;
+    ) -> Option<WantedObject> {
+        let (job, resource) = (&builder.job, self.resource()?);
         let unset = SchedulingPolicy::default();
         let policy = job.policy.run.scheduling_policy.as_ref().unwrap_or(&unset);
         // scheduler-plugins refuses an empty gang.
@@ -99,11 +107,11 @@ impl GangScheduler {
         }
         // PodGroups take no fractions as numbers.
         let needed: Value = needed.into_iter().map(|(name, amount)| (name, amount.to_string())).collect();
-        let group = WantedObject::new(builder, self.resource(), &job.name)
+        let group = WantedObject::new(builder, resource, &job.name)
             .before_pods()
             .initially(&["metadata", "annotations"], job.annotations.iter().cloned().collect::<Value>())
             .field(&["spec", "minMember"], members)
             .field(&["spec", "minResources"], needed);
-        self.scheduler().finish_group(group, policy)
+        Some(self.scheduler().finish_group(group, job, members < together as i32))
     }
 }

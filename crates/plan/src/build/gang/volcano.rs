@@ -1,6 +1,6 @@
 //! Volcano, which admits a group to its queue before any pod exists.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use training_api::SchedulingPolicy;
 use training_api::resources::Resource;
 
@@ -12,16 +12,32 @@ use crate::model::{Job, Role};
 pub(super) struct Volcano;
 
 impl Scheduler for Volcano {
-    fn resource(&self) -> Resource {
-        Resource::VolcanoPodGroup
+    fn resource(&self) -> Option<Resource> {
+        Some(Resource::VolcanoPodGroup)
     }
 
-    /// An administrator may move the group to another queue.
-    fn finish_group(&self, group: WantedObject, policy: &SchedulingPolicy) -> WantedObject {
+    /// An administrator may move the group to another queue, and set what the job does not.
+    fn finish_group(&self, group: WantedObject, job: &Job, is_partial: bool) -> WantedObject {
+        let unset = SchedulingPolicy::default();
+        let policy = job.policy.run.scheduling_policy.as_ref().unwrap_or(&unset);
         let text = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
-        group
+        let mut group = group
             .initially(&["spec", "queue"], text(&policy.queue).unwrap_or("default".into()))
-            .field(&["spec", "priorityClassName"], text(&policy.priority_class))
+            .field(&["spec", "priorityClassName"], text(&policy.priority_class));
+        if let Some(topology) = &policy.network_topology {
+            let mut wanted = json!(topology);
+            wanted["mode"] = json!(topology.mode.unwrap_or_default());
+            json::drop_nulls(&mut wanted);
+            group = group.field(&["spec", "networkTopology"], wanted);
+        }
+        // Workers alone could make up the minimum, and would hold their GPUs while they wait for the leader.
+        let leader = job
+            .leader()
+            .filter(|role| role.name != "Worker" && role.replicas > 0 && !role.is_created_when_ready);
+        match leader.filter(|_| is_partial) {
+            Some(leader) => group.field(&["spec", "minTaskMember"], json!({&leader.label: 1})),
+            None => group,
+        }
     }
 
     fn mark_pod(&self, job: &Job, role: &Role, metadata: &mut Value) {

@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use training_api::condition::{CREATED, FAILED, RESTARTING, RUNNING, SUCCEEDED, SUSPENDED};
+use training_api::kueue::QUEUED;
 use training_api::{AvoidedNode, Condition, Kind};
 
 use super::conditions::Conditions;
@@ -120,6 +121,7 @@ impl Announcer<'_> {
             News::Blocked { reason: "InvalidSpec", message } => {
                 self.events.push(Event::warning(self.reason("FailedValidation"), message));
             }
+            News::Blocked { reason: QUEUED, message } => self.events.push(Event::normal(QUEUED, message)),
             News::Blocked { reason, message } => self.events.push(Event::warning(reason, message)),
             News::Saving(why) => {
                 self.events

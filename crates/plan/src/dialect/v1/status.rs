@@ -98,6 +98,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
         blocked: (status.blocked.as_deref().cloned())
             .map(|api::Blocked { reason, message, since }| Blocked { reason, message, since }),
         service_mode: tracking.service_mode,
+        workload_number: tracking.workload,
         unapplied_edit: status.unapplied_edit.clone(),
         stall: tracking.stall.as_deref().cloned().map(read_failure),
         saving: tracking.saving.clone(),
@@ -186,6 +187,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         rendezvous: state.epoch.rendezvous,
         unstamped_epoch: state.unstamped_epoch,
         service_mode: state.service_mode,
+        workload: state.workload_number,
         created: write_set(&state.epoch.created),
         retired: state.retired,
         outdated: state.epoch.outdated,

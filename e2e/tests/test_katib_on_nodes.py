@@ -1,0 +1,80 @@
+"""Experiments under the real Katib, whose Trials are PyTorchJobs. On real nodes."""
+
+import pytest
+
+from harness import OPERATOR_IMAGE, Cluster, Namespace, OperatorPod, job, until
+from harness.frameworks import PYTORCH, with_code
+from harness.katib import API, start_katib
+
+pytestmark = pytest.mark.full
+TRAIN = """
+import os, sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+weight = torch.ones(1)
+for step in range(3):
+    gradient = 2 * weight
+    dist.all_reduce(gradient)
+    weight -= float(sys.argv[1]) * gradient / dist.get_world_size()
+    if os.environ.get("TRAINING_ATTEMPT") == "0" and dist.get_rank() == 1:
+        os._exit(1)
+print(f"loss={weight.item() ** 2:.6f}", flush=True)
+"""
+RATE = "${trialParameters.rate}"
+
+
+@pytest.fixture(scope="module")
+def cluster(from_environment):
+    """Katib's webhooks would stay behind in the shared one."""
+    binaries, manifests = from_environment("KATIB_BINARIES"), from_environment("KATIB_MANIFESTS")
+    with Cluster(nodes=2) as cluster:
+        OperatorPod(cluster).deploy(f"--agent-image={OPERATOR_IMAGE}")
+        start_katib(cluster, binaries, manifests)
+        yield cluster
+
+
+@pytest.fixture
+def trial_ns(cluster):
+    ns = Namespace(cluster, labels={"katib.kubeflow.org/metrics-collector-injection": "enabled"})
+    yield ns
+    ns.close()
+
+
+@pytest.mark.parametrize(
+    ("run", "command"),
+    [
+        ({}, ["python", "train.py", RATE]),
+        ({"failurePolicy": {"restartStrategy": "InPlace"}}, ["sh", "-c", f"cd /code && python train.py {RATE}"]),
+    ],
+    ids=["plain", "supervised, with a crash in each Trial"],
+)
+def test_an_experiment_picks_the_best_of_three_trials(trial_ns, run, command):
+    ns = trial_ns
+    body = job("PyTorchJob", {"Master": 1, "Worker": 1}, restart="Never", run=run, container={"command": command})
+    body = PYTORCH.provide(ns.cluster, with_code(ns, body, train=TRAIN))
+    del body["metadata"]
+    spec = {
+        "objective": {"type": "minimize", "objectiveMetricName": "loss"},
+        "algorithm": {"algorithmName": "sobol"},
+        "maxTrialCount": 3,
+        "parallelTrialCount": 3,
+        "parameters": [{"name": "rate", "parameterType": "double", "feasibleSpace": {"min": "0.01", "max": "0.3"}}],
+        "trialTemplate": {
+            "primaryContainerName": "pytorch",
+            "retain": True,
+            "trialParameters": [{"name": "rate", "reference": "rate"}],
+            "trialSpec": body,
+        },
+    }
+    experiment = {"apiVersion": API, "kind": "Experiment", "metadata": {"name": "tune"}, "spec": spec}
+    until("Katib's webhook answers", lambda: ns.create(f"{API}/experiments", experiment, dryRun="All"), 120)
+    ns.create(f"{API}/experiments", experiment)
+    until("it ends", lambda: ns.get(f"{API}/experiments", "tune").get("status", {}).get("completionTime"), 420)
+
+    status, trials = ns.get(f"{API}/experiments", "tune")["status"], ns.items(f"{API}/trials")
+    rates = {name: float(trial["spec"]["parameterAssignments"][0]["value"]) for name, trial in trials.items()}
+    assert status.get("trialsSucceeded") == len(set(rates.values())) == 3, status
+    for name, trial in trials.items():
+        (loss,) = trial["status"]["observation"]["metrics"]
+        assert float(loss["latest"]) == pytest.approx((1 - 2 * rates[name]) ** 6, abs=1e-4)
+        assert ns.get("pytorchjobs", name)["status"].get("attempt", 0) == bool(run)
+    assert status["currentOptimalTrial"]["bestTrialName"] == max(rates, key=rates.get)
