@@ -3,6 +3,7 @@
 //! A restart of the whole job and a suspension go ahead at once, and are corrected while the old pods last.
 //! A verdict cannot be corrected, so it waits a moment for the reports that could change it.
 
+use jiff::Timestamp;
 use training_api::{InPlaceStep, RestartScope};
 
 use super::incident::{Incident, causal_order};
@@ -10,7 +11,7 @@ use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, Restart, react};
 use super::{Verdict, failures};
-use crate::model::{Failure, PreviousEpoch, Stage};
+use crate::model::{Failure, Job, PreviousEpoch, Stage};
 use crate::observed::Pod;
 
 /// A kubelet looks at its containers every second, and needs a few more to give a pod its last phase.
@@ -48,15 +49,33 @@ fn wait_if(pass: &mut Pass, could_change: bool) -> bool {
     pass.is_undecided
 }
 
-/// Whether a success that is reported during the wait came too late to save the job from `fatal`.
-pub(super) fn is_success_too_late(pass: &Pass, fatal: &Incident) -> bool {
+/// When the last of the pods that decide the job finished.
+fn time_of_success(pass: &Pass) -> Option<Timestamp> {
     let decides = |pod: &&&Pod| {
         let replica = pass.job.wanted_replica(&pod.name);
         pod.has_succeeded() && replica.is_some_and(|replica| pass.job.success.roles.contains(&replica.role))
     };
-    let completed =
-        pass.pods.iter().chain(&pass.departed).filter(decides).filter_map(|pod| pod.completed).max();
-    pass.state.epoch.awaiting_reports_since.is_some() && completed > fatal.failure.time
+    pass.pods.iter().chain(&pass.departed).filter(decides).filter_map(|pod| pod.completed).max()
+}
+
+/// Whether a success that is reported during the wait came too late to save the job from `fatal`.
+pub(super) fn is_success_too_late(pass: &Pass, fatal: &Incident) -> bool {
+    pass.state.epoch.awaiting_reports_since.is_some() && time_of_success(pass) > fatal.failure.time
+}
+
+/// Open MPI 5's `mpirun` exits 0 when it loses a host.
+fn doubts_launcher(job: &Job) -> bool {
+    job.description.is_started_by_leader && job.policy.restart_scope() == RestartScope::Job
+}
+
+/// Whether the launcher may have exited 0 only because of this failure, which ends the attempt.
+pub(super) fn explains_success(pass: &Pass, failure: &Failure) -> bool {
+    doubts_launcher(pass.job) && time_of_success(pass).is_none_or(|done| failure.time <= Some(done))
+}
+
+/// Whether to put off a success, since the report of a lost worker may be on its way.
+pub(super) fn is_success_in_doubt(pass: &mut Pass, replicas: &ReplicaTable) -> bool {
+    doubts_launcher(pass.job) && wait_if(pass, replicas.live().next().is_some())
 }
 
 /// A pod that is replaced for its eviction or deletion may yet report that it had finished before that.
@@ -108,7 +127,9 @@ pub(super) fn review_previous_epoch(pass: &mut Pass) -> Option<Verdict> {
     }
 
     let is_unreported = pods.iter().any(|(pod, is_present)| *is_present && !pod.is_finished());
-    let verdict = if job.success.is_met(&job.roles, &previous.succeeded) {
+    let cause = pass.state.failures.last().filter(|_| previous.has_failed);
+    let is_explained = cause.is_some_and(|cause| explains_success(pass, cause));
+    let verdict = if job.success.is_met(&job.roles, &previous.succeeded) && !is_explained {
         Some(Verdict::Succeeded)
     } else {
         let first = incidents.into_iter().min_by_key(|incident| causal_order(&incident.failure));

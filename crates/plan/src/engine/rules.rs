@@ -13,6 +13,12 @@ pub(super) enum Reaction {
     Restart(Restart),
 }
 
+impl Reaction {
+    pub(super) fn is_for_one_pod(&self) -> bool {
+        matches!(self, Reaction::Tolerate | Reaction::Restart(Restart { scope: RestartScope::Pod, .. }))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Restart {
     pub(super) scope: RestartScope,

@@ -23,7 +23,11 @@ pub(super) fn judge<'a>(
     let fatal =
         replicas.incidents.iter().zip(&reactions).find(|(_, reaction)| matches!(reaction, Reaction::Fail(_)));
     let is_too_late = fatal.is_some_and(|(fatal, _)| late_reports::is_success_too_late(pass, fatal));
-    let has_succeeded = job.success.is_met(&job.roles, &replicas.succeeded()) && !is_too_late;
+    let is_explained = replicas.incidents.iter().zip(&reactions).any(|(incident, reaction)| {
+        !reaction.is_for_one_pod() && late_reports::explains_success(pass, &incident.failure)
+    });
+    let has_succeeded =
+        job.success.is_met(&job.roles, &replicas.succeeded()) && !is_too_late && !is_explained;
     if pass.is_suspended() {
         return has_succeeded.then_some(Verdict::Succeeded);
     }
@@ -37,7 +41,7 @@ pub(super) fn judge<'a>(
     }
     deadline::follow_clock(pass, replicas);
     if has_succeeded {
-        return Some(Verdict::Succeeded);
+        return (!late_reports::is_success_in_doubt(pass, replicas)).then_some(Verdict::Succeeded);
     }
     for (replica, _) in replicas.false_starts.clone() {
         backoff::delay_pod(pass, replicas, replica);

@@ -186,3 +186,24 @@ fn a_launcher_that_finished_between_the_two_operators_does_not_run_again() {
     scene.settle();
     assert_eq!((scene.state(), scene.pods().len()), ("Succeeded", 3));
 }
+
+#[test]
+fn a_launcher_that_exits_0_for_a_lost_worker_has_not_succeeded_whoever_reports_first() {
+    for order in [[(WORKER, 137), (LAUNCHER, 0)], [(LAUNCHER, 0), (WORKER, 137)]] {
+        for is_seen_apart in [false, true] {
+            let mut scene = over_ssh(2).with("run.failurePolicy.restartScope", "Job").start();
+            for (pod, code) in order {
+                scene.exit(pod, code);
+                if is_seen_apart {
+                    scene.settle();
+                }
+            }
+            scene.wait(5);
+            scene.reap();
+            scene.run_all();
+            assert_eq!((scene.state(), scene.status.attempt), ("Running", Some(1)), "{order:?}");
+            scene.fail(LAUNCHER, 0);
+            assert_eq!(scene.state(), "Succeeded");
+        }
+    }
+}

@@ -192,5 +192,8 @@ fn a_workload_asks_for_nothing_that_the_user_did_not() {
     let scene = queue(labelled(torch().with("R.Worker.main.resources.limits.gpu", 1)));
     let pod = workload(&scene)["spec"]["podSets"][1]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"], json!({"limits": {"gpu": 1}}));
-    assert_eq!((text(&pod["initContainers"][0]["name"]), &pod["initContainers"][0]["resources"]), ("init-pytorch", &Value::Null));
+    assert_eq!(
+        (text(&pod["initContainers"][0]["name"]), &pod["initContainers"][0]["resources"]),
+        ("init-pytorch", &Value::Null)
+    );
 }

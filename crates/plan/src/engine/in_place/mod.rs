@@ -11,12 +11,12 @@ mod causes;
 mod restart;
 mod stopping;
 
+use training_api::InPlaceStep;
 use training_api::supervision::{Phase, Report};
-use training_api::{InPlaceStep, RestartScope};
 
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
-use super::rules::{Reaction, Restart};
+use super::rules::Reaction;
 use super::{Verdict, failures, late_reports};
 use crate::model::InPlace;
 pub(super) use stopping::explain;
@@ -57,7 +57,7 @@ pub(super) fn follow<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
             return None;
         }
         let reactions = failures::assess(pass, &replicas.incidents);
-        if !were_told_to_stop && reactions.iter().all(is_for_one_pod) {
+        if !were_told_to_stop && reactions.iter().all(Reaction::is_for_one_pod) {
             if !late_reports::are_awaited(pass, replicas, &reactions) {
                 replicas.incidents.clone().iter().for_each(|incident| replicas.mark_failed(incident.replica));
                 failures::handle(pass, replicas, &reactions);
@@ -78,10 +78,6 @@ pub(super) fn follow<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
 pub(super) fn is_under_way(pass: &Pass, replicas: &ReplicaTable) -> bool {
     matches!(step(pass), InPlaceStep::Stopping | InPlaceStep::Starting)
         || reports(replicas).any(|report| report.attempt < pass.state.attempt)
-}
-
-fn is_for_one_pod(reaction: &Reaction) -> bool {
-    matches!(reaction, Reaction::Tolerate | Reaction::Restart(Restart { scope: RestartScope::Pod, .. }))
 }
 
 fn step(pass: &Pass) -> InPlaceStep {

@@ -3,7 +3,7 @@
 use training_api::InPlaceStep;
 use training_api::supervision::{Cause, Evidence};
 
-use super::{is_for_one_pod, step, stopping, take_step};
+use super::{step, stopping, take_step};
 use crate::engine::incident::{self, Incident, OPERATOR_UNREACHABLE};
 use crate::engine::pass::Pass;
 use crate::engine::replicas::{ReplicaTable, Standing};
@@ -20,7 +20,7 @@ pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
     let incidents = std::mem::take(&mut replicas.incidents);
     let causes = &incidents[..incidents.partition_point(|it| it.cause != Some(Cause::Stopped))];
     let assessed = Vec::from_iter(causes.iter().zip(failures::assess(pass, causes)));
-    let first = assessed.iter().find(|(_, reaction)| !is_for_one_pod(reaction)).or(assessed.first());
+    let first = assessed.iter().find(|(_, reaction)| !reaction.is_for_one_pod()).or(assessed.first());
     let (failure, category) = match first {
         Some((cause, Reaction::Fail(limit))) => {
             failures::record_incident(pass, cause, false);
