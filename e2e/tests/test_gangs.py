@@ -185,7 +185,9 @@ def test_volcano_alone_gets_the_topology_and_the_leaders_place_in_a_partial_gang
 @pytest.mark.full
 def test_a_partial_gang_does_not_start_without_its_leader(plane, ns, gang, scheduler):
     add_node(plane, "workers", gpus=2)
-    body = job("PyTorchJob", {"Master": 1, "Worker": 2}, container=ONE_GPU, run={"schedulingPolicy": {"minAvailable": 2}})
+    body = job(
+        "PyTorchJob", {"Master": 1, "Worker": 2}, container=ONE_GPU, run={"schedulingPolicy": {"minAvailable": 2}}
+    )
     pod_specs(body)["Master"]["nodeSelector"] = {"for": "leaders"}
     owl = ns.submit(body)
     owl.await_pods(3, 60)

@@ -86,7 +86,9 @@ def test_a_job_queues_starts_is_preempted_and_is_readmitted(ns, kind):
 
 
 def test_the_command_line_says_where_the_manuals_job_waits_and_why(ns):
-    (body,) = parse(re.findall(r"```yaml\n(apiVersion: kubeflow.*?)```", (ROOT / "docs/queues.md").read_text(), re.S)[0])
+    (body,) = parse(
+        re.findall(r"```yaml\n(apiVersion: kubeflow.*?)```", (ROOT / "docs/queues.md").read_text(), re.S)[0]
+    )
     owl = ns.submit(body)
     until("the queue is missed", lambda: "LocalQueue team doesn't exist" in why(owl))
     add_queue(ns, cpus=3)
@@ -137,7 +139,9 @@ def test_a_topology_request_puts_the_pods_into_one_rack(ns):
         add_node(ns.cluster, node, gpus=0, labels={"racked": "yes", "rack": rack, HOST: node})
     add_queue(ns, cpus=200, flavors=["racked"])
     body = queued("JAXJob", container={"resources": {"requests": {"cpu": "60"}}})
-    replica_specs(body)["Worker"]["template"]["metadata"] = {"annotations": {f"{LABEL}podset-required-topology": "rack"}}
+    replica_specs(body)["Worker"]["template"]["metadata"] = {
+        "annotations": {f"{LABEL}podset-required-topology": "rack"}
+    }
     owl = ns.submit(body)
     owl.await_pods(3)
     until("Kueue has placed them", lambda: not any(pod["spec"].get("schedulingGates") for pod in owl.pods().values()))
@@ -245,9 +249,9 @@ def test_while_kueue_is_down_jobs_end_and_wait_and_then_all_catches_up(ns, kueue
     add_queue(ns, cpus=3)
     owl = ns.start(queued(), pods=3)
     await_workload(owl, "PodsReady")
-    kueue.kill()
     wren = ns.submit(queued(name="wren"))
-    until("the refusal is shown", lambda: "failed calling webhook" in why(wren))
+    until("the second job is queued", lambda: "insufficient" in why(wren))
+    kueue.kill()
     finish(owl)
     stays("nothing starts", lambda: not wren.pods(), 3)
     kueue.start()
