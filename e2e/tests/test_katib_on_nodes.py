@@ -65,12 +65,13 @@ def test_an_experiment_picks_the_best_of_three_trials(trial_ns, run, command):
             "trialSpec": body,
         },
     }
-    experiment = {"apiVersion": API, "kind": "Experiment", "metadata": {"name": "tune"}, "spec": spec}
+    # Katib would mix up the Trials of two Experiments of one name, even across namespaces.
+    experiment = {"apiVersion": API, "kind": "Experiment", "metadata": {"name": ns.name}, "spec": spec}
     until("Katib's webhook answers", lambda: ns.create(f"{API}/experiments", experiment, dryRun="All"), 120)
     ns.create(f"{API}/experiments", experiment)
-    until("it ends", lambda: ns.get(f"{API}/experiments", "tune").get("status", {}).get("completionTime"), 420)
+    until("it ends", lambda: ns.get(f"{API}/experiments", ns.name).get("status", {}).get("completionTime"), 420)
 
-    status, trials = ns.get(f"{API}/experiments", "tune")["status"], ns.items(f"{API}/trials")
+    status, trials = ns.get(f"{API}/experiments", ns.name)["status"], ns.items(f"{API}/trials")
     rates = {name: float(trial["spec"]["parameterAssignments"][0]["value"]) for name, trial in trials.items()}
     assert status.get("trialsSucceeded") == len(set(rates.values())) == 3, status
     for name, trial in trials.items():
