@@ -82,13 +82,13 @@ def store_jobs_in_every_state(ns):
 
 
 def snapshot(ns, jobs):
-    """Every pod and Service, and all of each status but the operator's own notes."""
+    """Every pod and Service, and all of each status but the operator's own notes and the time, which format 1 lacks."""
     objects = {
         (resource, name): (each["metadata"]["uid"], each["metadata"].get("deletionTimestamp"), each["spec"])
         for resource in ("pods", "services")
         for name, each in ns.items(resource).items()
     }
-    return objects | {name: each.status() | {"tracking": None} for name, each in jobs.items()}
+    return objects | {name: each.status() | {"tracking": None, "timeSpent": None} for name, each in jobs.items()}
 
 
 def settled_snapshot(ns, jobs):
@@ -113,6 +113,7 @@ def test_format_1_opens_whole(old, method):
             Admission(ns).await_webhook()
             until("each kind is planned", lambda: operator.log().count("the controller is running") == len(KINDS))
             assert settled_snapshot(ns, jobs) == before
+            assert jobs["jaxjob"].status()["timeSpent"]["activity"] == "Training"
             assert Admission(ns).secret() == secret
             assert not operator.metric("training_operator_jobs_created_total")
             carry_on(ns, jobs)

@@ -289,3 +289,13 @@ fn a_pod_whose_port_lingers_is_replaced() {
     scene.settle();
     assert_eq!((scene.deleted(), scene.blamed().0), (vec![MASTER.to_string()], FIRST));
 }
+
+#[test]
+fn pods_that_started_before_the_first_status_was_stored_restart_in_place_too() {
+    let mut scene = in_place().submit(with_agent());
+    scene.status = Default::default();
+    scene.restart_operator();
+    scene.run_all();
+    scene.fail_and_stop(&[(MASTER, failure(Cause::Error, 0, 1)), (FIRST, None), (SECOND, None)]);
+    assert_eq!((scene.order(), scene.deleted()), ((Step::Run, 1), vec![]));
+}

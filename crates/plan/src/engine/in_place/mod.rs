@@ -35,7 +35,9 @@ pub(super) fn is_in_charge(pass: &mut Pass) -> bool {
 pub(super) fn follow<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -> Option<Verdict> {
     // The supervisors remember the attempt when status has lost it.
     pass.state.attempt = reports(replicas).map(|report| report.attempt).fold(pass.state.attempt, i32::max);
-    if !replicas.all().any(Standing::has_started) {
+    // A new job's pods may have started before its first status is stored.
+    let is_unedited = pass.job.generation == 1 && pass.state.epoch.in_place.spec_hash.is_none();
+    if is_unedited || !replicas.all().any(Standing::has_started) {
         pass.state.epoch.in_place.spec_hash = Some(pass.job.spec_hash());
     }
     if step(pass) != InPlaceStep::Leaving && has_finished(pass, replicas) {
