@@ -50,6 +50,9 @@ kueue:
 # `volcano`, `kai-scheduler`, or the name of a scheduler-plugins scheduler. Empty means no gang scheduling.
 gangSchedulerName: ""
 
+# A `runPolicy` whose fields new jobs get where they set none, as in `{ttlSecondsAfterFinished: 604800}`.
+defaultRunPolicy: {}
+
 agent:
   # Job pods get their init containers and the supervisor from the operator's image, which they must be able to pull.
   enabled: false

@@ -114,6 +114,13 @@ def test_a_whole_job_restart_keeps_its_quota(ns):
     await_workload(owl, "Admitted", "PodsReady")
     assert (workload(owl)[0], owl.status()["attempt"]) == (queued_as, 1)
 
+    assert "attempt 2" in cli(ns.cluster, "restart", "owl", "--namespace", ns.name).stdout
+    await_stopping(ns)
+    ns.kubelet.reap()
+    ns.kubelet.run(*owl.await_pods(3))
+    await_workload(owl, "Admitted", "PodsReady")
+    assert workload(owl)[0] == queued_as and waits(rival)
+
 
 def test_the_second_job_gets_the_second_flavor_and_the_third_waits_by_priority(ns):
     toleration = {"key": "spot", "operator": "Exists", "effect": "NoSchedule"}

@@ -76,6 +76,10 @@ spec:
             {{- with .Values.gangSchedulerName }}
             - {{ printf "--gang-scheduler-name=%s" . | quote }}
             {{- end }}
+            {{- with .Values.defaultRunPolicy }}
+            {{- /* Kubernetes would fill in $(NAME). */}}
+            - {{ toJson . | replace "$" "$$" | printf "--default-run-policy=%s" | quote }}
+            {{- end }}
             {{- if .Values.agent.enabled }}
             - --agent-image=self
             {{- end }}

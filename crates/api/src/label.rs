@@ -18,6 +18,10 @@ pub const SPEC_HASH: &str = "training.kubeflow.org/spec-hash";
 pub const OPERATOR_CERTIFICATE: &str = "training.kubeflow.org/operator-certificate";
 /// Job annotation: our additions to `runPolicy` as JSON, for clients that drop unknown fields.
 pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";
+/// Job annotation: a run policy as JSON, which applies only where nothing else is set and the job can have it.
+pub const DEFAULT_RUN_POLICY: &str = "training.kubeflow.org/default-run-policy";
+/// Job annotation: each new value asks for a restart of the whole job.
+pub const RESTART: &str = "training.kubeflow.org/restart";
 /// Job annotation: a Secret of the user's own with the SSH keys of a v2beta1 MPIJob.
 pub const SSH_SECRET: &str = "training.kubeflow.org/ssh-secret";
 /// Workload annotation: which of its job's Workloads it is. Those that Kueue makes lack it.

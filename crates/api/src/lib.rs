@@ -18,7 +18,7 @@ mod time_spent;
 mod tracking;
 mod trainer_status;
 
-pub use crd::{additions_schema, crd};
+pub use crd::{additions_schema, crd, run_policy_schema};
 pub use job::{Job, JobMeta};
 pub use kind::{GROUP, Kind};
 pub use run_policy::*;

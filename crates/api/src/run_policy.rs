@@ -97,6 +97,34 @@ pub struct RunPolicyAdditions {
     pub service_mode: Option<ServiceMode>,
     /// Runs the program under the supervisor, which sees each rank. An empty object turns it on.
     pub supervisor: Option<Supervisor>,
+    /// Decides when the job has succeeded, in place of its kind's own rule.
+    pub succeed_when: Option<SucceedWhen>,
+    /// With false, the job gets none of the cluster's default run policy.
+    pub use_defaults: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SucceedWhen {
+    /// The replica types that decide. Defaults to those that decide for the kind.
+    #[schemars(length(min = 1, max = MAX_RULES), inner(length(max = 63)))]
+    pub replica_types: Option<Vec<String>>,
+    /// Whether All their replicas must succeed, or Any one. Defaults to All if replicaTypes is given.
+    pub operator: Option<SuccessOperator>,
+    /// Whether a replica has succeeded when its whole Pod has (default), or its MainContainer.
+    pub judge_by: Option<JudgeBy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum SuccessOperator {
+    All,
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum JudgeBy {
+    Pod,
+    MainContainer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -135,6 +163,9 @@ pub struct FailurePolicy {
     /// The first rule that matches a failure decides it.
     #[schemars(length(max = MAX_RULES))]
     pub rules: Option<Vec<FailureRule>>,
+    /// The most replicas that the job goes on without under Ignore rules. One more fails it. Unlimited by default.
+    #[schemars(range(min = 0))]
+    pub max_ignored_failures: Option<i32>,
     /// Removes a pod by force this long after its deletion was asked for, if its node is gone or not ready.
     #[schemars(range(min = 0))]
     pub force_delete_after_seconds: Option<i64>,
@@ -167,7 +198,7 @@ pub enum RestartStrategy {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureRule {
-    /// FailJob, RestartJob or RestartPod.
+    /// FailJob, RestartJob, RestartPod, or Ignore to go on without the replica.
     pub action: FailureAction,
     /// Limits the rule to these replica types.
     #[schemars(length(max = MAX_RULES), inner(length(max = 63)))]
@@ -186,6 +217,7 @@ pub enum FailureAction {
     FailJob,
     RestartJob,
     RestartPod,
+    Ignore,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -81,6 +81,10 @@ pub struct JobStatus {
     /// Where the job's time has gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_spent: Option<Box<TimeSpent>>,
+    /// The defaults that the job got when it was first seen. They apply where its own runPolicy sets nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
+    pub defaults: Option<Box<serde_json::Value>>,
     /// The operator's own notes, which let it carry on after a restart. Not for clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracking: Option<Box<Tracking>>,
@@ -130,6 +134,7 @@ impl JobStatus {
         self.trainer_status.clone_from(&known.trainer_status);
         self.progress.clone_from(&known.progress);
         self.time_spent.clone_from(&known.time_spent);
+        self.defaults.clone_from(&known.defaults);
         self.tracking.clone_from(&known.tracking);
     }
 }

@@ -27,6 +27,12 @@ pub struct Tracking {
     /// For each replica type, the indexes that have a pod. One that is missing has been lost.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub created: BTreeMap<String, String>,
+    /// For each replica type, the indexes that the job goes on without.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ignored: BTreeMap<String, String>,
+    /// A hash of the last request for a restart that has been dealt with.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub restart_request: String,
     /// The UIDs of pods that are accounted for and are being removed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub retired: Vec<String>,

@@ -33,6 +33,8 @@ pub(crate) enum Command {
     Suspend(JobName),
     /// Start a suspended job again
     Resume(JobName),
+    /// Start a new attempt of a running job, in new pods from its current template
+    Restart(JobName),
     /// Check an installation, and print the cure for what is wrong
     Doctor(doctor::Args),
     /// Print a completion script for a shell

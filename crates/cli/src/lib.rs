@@ -8,7 +8,9 @@ mod job;
 mod list;
 mod logs;
 mod manifest;
+mod policy;
 mod render;
+mod restart;
 mod stacks;
 mod status;
 mod suspend;
@@ -76,6 +78,7 @@ fn run(cli: &Cli, program: &str) -> anyhow::Result<ExitCode> {
         Command::Wait(args) => block_on(wait::run(args, target)),
         Command::Suspend(job) => block_on(suspend::run(job, true, target)),
         Command::Resume(job) => block_on(suspend::run(job, false, target)),
+        Command::Restart(job) => block_on(restart::run(job, target)),
         Command::Doctor(args) => block_on(doctor::run(args, target)),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

@@ -8,7 +8,8 @@ use training_plan::{GangScheduler, Settings};
 
 use crate::cluster::Target;
 use crate::manifest::{self, Severity};
-use crate::terminal::{self, Format};
+use crate::policy;
+use crate::terminal::{self, Format, clean};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +28,9 @@ pub(crate) struct Args {
     /// As the operator's flag
     #[arg(long, value_name = "MODE", default_value = "PerReplica")]
     default_service_mode: ServiceMode,
+    /// As the operator's flag
+    #[arg(long, value_name = "POLICY", default_value = "{}")]
+    default_run_policy: String,
 }
 
 pub(crate) fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
@@ -40,6 +44,11 @@ pub(crate) fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
         gang: args.gang_scheduler_name.as_deref().and_then(GangScheduler::from_flag),
         agent_image: args.agent_image.clone(),
         default_service_mode: args.default_service_mode,
+        default_run_policy: training_plan::read_defaults(
+            &args.default_run_policy,
+            args.agent_image.is_some(),
+        )
+        .map_err(|error| anyhow::anyhow!("--default-run-policy: {error}"))?,
         ..Settings::default()
     };
     let mut jobs = Vec::new();
@@ -57,6 +66,14 @@ pub(crate) fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
         }
         let made = training_plan::render(kind, &job, &settings);
         jobs.push(made.map_err(|review| anyhow::anyhow!(review.message()))?);
+        let (entries, skipped) = training_plan::rendered_policy(kind, &job, &settings);
+        for text in skipped.iter().map(|why| clean(why) + "\n").chain(policy::table(&entries)) {
+            terminal::remark(&format!(
+                "{}/{}:\n{text}",
+                kind.singular(),
+                clean(job["metadata"]["name"].as_str().unwrap_or_default())
+            ));
+        }
     }
     // Each object is built as it is printed: a TFJob's pods take memory in the square of their number.
     let objects = jobs.into_iter().flatten();

@@ -45,9 +45,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         rank.pod.is_some_and(|pod| pod.annotations().contains_key(label::OPERATOR_CERTIFICATE))
     });
     if ranks.is_empty() {
-        bail!(
-            "the pods of {job} have no supervisor; set runPolicy.supervisor to {{}}, and suspend and resume the job"
-        );
+        bail!("the pods of {job} have no supervisor; set runPolicy.supervisor to {{}}, and restart the job");
     }
 
     let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);

@@ -118,6 +118,9 @@ pub struct Jobs {
     #[arg(long = "default-service-mode", value_name = "MODE", value_parser = value::service_mode)]
     #[arg(default_value = "PerReplica")]
     pub service_mode: ServiceMode,
+    /// A `runPolicy` in YAML or JSON, whose fields new jobs get where they set none.
+    #[arg(long = "default-run-policy", value_name = "POLICY", value_parser = value::text)]
+    pub default_run_policy: Option<String>,
     /// The cluster's DNS domain. Without it: the one in `/etc/resolv.conf`, else `cluster.local`.
     #[arg(long = "cluster-domain", value_name = "DOMAIN", value_parser = value::domain)]
     pub cluster_domain: Option<String>,

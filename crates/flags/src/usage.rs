@@ -15,7 +15,7 @@ Usage:
   training-operator --help | --version
 
 Commands:
-  validate, render, list, status, logs, stacks, wait, suspend, resume, doctor, completions
+  validate, render, list, status, logs, stacks, wait, suspend, resume, restart, doctor, completions
 ";
 
 const VARIABLES: [(&str, &str); 6] = [

@@ -33,8 +33,12 @@ fn main() -> ExitCode {
 }
 
 fn operator(args: &[String]) -> ExitCode {
+    let request = flags::parse(args).and_then(|request| match &request {
+        Request::Run(options) => settings::default_run_policy(options).map(|_| request),
+        _ => Ok(request),
+    });
     // Unlike `print!`, these writes do not panic when the reader has gone.
-    let printed = match flags::parse(args) {
+    let printed = match request {
         Ok(Request::Run(options)) => return process::run(&options),
         Ok(Request::Help) => write!(stdout(), "{}", flags::help()),
         Ok(Request::Version) => writeln!(stdout(), "training-operator {VERSION}"),

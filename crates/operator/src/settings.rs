@@ -71,12 +71,19 @@ pub(crate) fn watched_namespace(options: &Options) -> Option<String> {
         .filter(|name| !name.is_empty())
 }
 
+pub(crate) fn default_run_policy(options: &Options) -> Result<serde_json::Value, String> {
+    let text = given(&options.jobs.default_run_policy).unwrap_or("{}");
+    training_plan::read_defaults(text, given(&options.jobs.agent_image).is_some())
+        .map_err(|error| format!("invalid value for flag --default-run-policy: {error}"))
+}
+
 pub(crate) async fn resolve(
     options: &Options,
     identity: &Identity,
     client: &Client,
 ) -> anyhow::Result<Settings> {
     let service = format!("{}.{}.svc", options.webhook.service, identity.namespace);
+    let default_run_policy = default_run_policy(options).map_err(anyhow::Error::msg)?;
     let options = &options.jobs;
     let supervisor_address =
         format!("{}:{}", given(&options.supervisor_host).unwrap_or(&service), options.supervisor_port);
@@ -100,6 +107,7 @@ pub(crate) async fn resolve(
         pytorch_init_template: init_template(Path::new(&options.init_template_file))?,
         mpi_delivery_image: options.delivery_image.clone(),
         default_service_mode: options.service_mode,
+        default_run_policy,
         cluster_domain: given(&options.cluster_domain)
             .map(String::from)
             .or_else(detected_domain)

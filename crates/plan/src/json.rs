@@ -58,3 +58,25 @@ pub(crate) fn drop_nulls(value: &mut Value) {
         _ => {}
     }
 }
+
+/// Gives `value` the fields of `fallback` that it lacks, at any depth. A list is one value.
+pub(crate) fn fill(value: &mut Value, fallback: &Value) {
+    match (value, fallback) {
+        (Value::Object(fields), Value::Object(others)) => {
+            others.iter().for_each(|(name, other)| fill(fields.entry(name).or_insert(Value::Null), other));
+        }
+        (value @ Value::Null, _) => value.clone_from(fallback),
+        _ => {}
+    }
+}
+
+/// Every value that has no fields of its own, with its path.
+pub(crate) fn leaves(value: &Value) -> Vec<(Vec<&str>, &Value)> {
+    let Some(fields) = value.as_object().filter(|fields| !fields.is_empty()) else {
+        return vec![(Vec::new(), value)];
+    };
+    let below = fields.iter().flat_map(|(name, field)| {
+        leaves(field).into_iter().map(move |(path, leaf)| ([vec![name.as_str()], path].concat(), leaf))
+    });
+    below.collect()
+}

@@ -25,10 +25,11 @@ mod text;
 mod tracker;
 
 pub use action::{Action, Actions, Lane, Recipe, Verb};
+pub use admission::defaults::read_defaults;
 pub use admission::{review, reviewed_part};
 pub use build::kueue::Queues;
 pub use build::{Cluster, GangScheduler, InitTemplate, Listener, Settings};
-pub use dialect::v1::Transition;
+pub use dialect::v1::{PolicyEntry, Transition};
 pub use engine::{Finding, MissingPods};
 pub use model::Event;
 pub use observed::{
@@ -37,7 +38,7 @@ pub use observed::{
 };
 pub use outline::{Outline, RoleOutline, outline};
 pub use plan::{LogRequest, Plan, StatusChange, plan};
-pub use render::render;
+pub use render::{render, rendered_policy};
 pub use review::{FieldError, Review};
 pub use schema::Schema;
 pub use text::closest;

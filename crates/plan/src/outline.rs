@@ -2,7 +2,7 @@
 
 use training_api::{Job as StoredJob, Kind};
 
-use crate::dialect::v1;
+use crate::dialect::v1::{self, PolicyEntry};
 use crate::engine::compare_with_what_ran;
 use crate::model::{Ending, Stage};
 
@@ -15,6 +15,7 @@ pub struct Outline {
     /// False for an edit that only the operator can judge, until it has.
     pub is_edit_judged: bool,
     pub restarts_in_place: bool,
+    pub policy: Vec<PolicyEntry>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,5 +45,6 @@ pub fn outline(kind: Kind, stored: &StoredJob) -> Outline {
         unapplied_edit,
         is_edit_judged,
         restarts_in_place: job.policy.restarts_in_place(),
+        policy: v1::describe_policy(kind, stored, v1::stored_defaults(stored)),
     }
 }

@@ -7,12 +7,14 @@ use training_api::supervision::{Cause, Order};
 use training_api::{Job as StoredJob, JobStatus, Kind, condition};
 
 use crate::action::Actions;
+use crate::admission::defaults::{self, Applied};
 use crate::build::Cluster;
 use crate::dialect::v1::{self, Reading, Transition};
 use crate::engine::{self, LogPlace, MissingPods, WantedLog};
 use crate::model::Event;
-use crate::observed::Observed;
-use crate::{admission, excerpt, kept_logs};
+use crate::observed::{Observed, OwnerId};
+use crate::review::Review;
+use crate::{admission, excerpt, kept_logs, text};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -81,14 +83,16 @@ impl StatusChange {
 }
 
 pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Cluster, now: Timestamp) -> Plan {
-    let Reading { job, framework, mut review } = v1::read(kind, stored);
+    let has_ended = stored.status.verdict().is_some();
+    let offered = is_new(stored, observed)
+        .then(|| defaults::offered(stored, &cluster.settings, &mut Review::default()));
+    let in_force = offered.as_ref().unwrap_or(v1::stored_defaults(stored));
+    let Applied { reading: Reading { job, framework, mut review }, kept, skipped } = match has_ended {
+        true => Applied { reading: v1::read(kind, stored), kept: in_force.clone(), skipped: Vec::new() },
+        false => defaults::apply(kind, stored, in_force, &cluster.settings),
+    };
     if stored.metadata.deletion_timestamp.is_some() || job.policy.run.manager(kind) != kind.manager() {
         return Plan::default();
-    }
-    let has_ended = stored.status.verdict().is_some();
-    if !has_ended {
-        admission::check(&job, &*framework, &mut review);
-        admission::check_operator(&job, &cluster.settings, &mut review);
     }
     review.errors.retain(|error| !error.only_for_admission);
     let validity: engine::Validity =
@@ -97,10 +101,14 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
     let job = Arc::new(job);
     let mut decision = engine::decide(&job, validity, v1::read_state(&stored.status), observed, cluster, now);
     let mut status = v1::write_state(&job, decision.state, &stored.status);
-    let (events, transitions) = match has_ended {
+    status.defaults = (!kept.is_null()).then(|| Box::new(kept));
+    // The pods of a job must not outlast the knowledge of what they were made by.
+    decision.must_record |= status.defaults != stored.status.defaults || !skipped.is_empty();
+    let (mut events, transitions): (Vec<_>, _) = match has_ended {
         true => Default::default(),
         false => v1::announce(&job, decision.news, &mut status.conditions, now),
     };
+    events.extend(skipped.iter().map(|why| Event::warning("DefaultSkipped", text::head(why))));
     if decision.actions.creates_pods() {
         decision.notices.extend(v1::override_warnings(&job, &cluster.settings));
         // Kueue's admission would have been an edit.
@@ -124,6 +132,13 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
         order: decision.order,
         wake_at: decision.wake_at,
     }
+}
+
+/// A job that is restored from a backup has no status either, but has its pods.
+fn is_new(stored: &StoredJob, observed: &Observed) -> bool {
+    let is_anothers = |owner: OwnerId| owner != OwnerId::of(&stored.metadata.uid);
+    stored.status.conditions.is_empty()
+        && observed.pods().iter().all(|pod| pod.owner.is_some_and(is_anothers))
 }
 
 fn history(status: &JobStatus) -> impl Iterator<Item = (&str, bool)> {

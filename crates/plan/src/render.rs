@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use training_api::Kind;
 
-use crate::admission::{check_operator, examine};
+use crate::admission::with_defaults;
 use crate::build::{Builder, Cluster, Presence, Settings, WantedObject};
-use crate::dialect::v1::Reading;
+use crate::dialect::v1::{PolicyEntry, Reading, describe_policy};
 use crate::review::Review;
 
 /// Every object of a new job: those that its pods need, then the pods, then the Services. Each pod is built
@@ -17,8 +17,8 @@ pub fn render(
     object: &Value,
     settings: &Settings,
 ) -> Result<impl Iterator<Item = Value> + use<>, Review> {
-    let Reading { job, framework, mut review } = examine(kind, object);
-    check_operator(&job, settings, &mut review);
+    let Reading { job, framework, review } =
+        with_defaults(kind, object, settings, &mut Review::default()).1.reading;
     if !review.errors.is_empty() {
         return Err(review);
     }
@@ -32,4 +32,10 @@ pub fn render(
         (Vec::from_iter(builder.job.replicas()), builder.served_replicas(), builder.clone());
     let pods = replicas.into_iter().map(move |replica| for_pods.pod(replica));
     Ok(others.chain(pods).chain(served.into_iter().map(move |replica| builder.service(replica))))
+}
+
+/// The run policy that [`render`] goes by, and why it leaves some defaults out.
+pub fn rendered_policy(kind: Kind, object: &Value, settings: &Settings) -> (Vec<PolicyEntry>, Vec<String>) {
+    let (job, applied) = with_defaults(kind, object, settings, &mut Review::default());
+    (describe_policy(kind, &job, &applied.kept), applied.skipped)
 }

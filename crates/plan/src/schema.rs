@@ -10,7 +10,7 @@ use crate::text::closest;
 
 const QUANTITY: &str = "a quantity such as 2, 500m or 4Gi";
 /// An object with no more fields than this gets them listed beside an unknown one.
-const FIELDS_LISTED: usize = 6;
+const FIELDS_LISTED: usize = 8;
 
 pub struct Schema {
     root: Value,

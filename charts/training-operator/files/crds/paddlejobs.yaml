@@ -4539,6 +4539,13 @@ spec:
                         format: int64
                         minimum: 0
                         type: integer
+                      maxIgnoredFailures:
+                        description: >-
+                          The most replicas that the job goes on without under Ignore rules. One more
+                          fails it. Unlimited by default.
+                        format: int32
+                        minimum: 0
+                        type: integer
                       nodeLostAfterSeconds:
                         description: Gives up a pod this long after Kubernetes has marked its node as not ready.
                         format: int64
@@ -4561,11 +4568,12 @@ spec:
                         items:
                           properties:
                             action:
-                              description: FailJob, RestartJob or RestartPod.
+                              description: FailJob, RestartJob, RestartPod, or Ignore to go on without the replica.
                               enum:
                               - FailJob
                               - RestartJob
                               - RestartPod
+                              - Ignore
                               type: string
                             ignoreBackoffLimit:
                               description: Keeps the restart from counting towards backoffLimit.
@@ -4729,6 +4737,37 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  succeedWhen:
+                    description: Decides when the job has succeeded, in place of its kind's own rule.
+                    properties:
+                      judgeBy:
+                        description: >-
+                          Whether a replica has succeeded when its whole Pod has (default), or its
+                          MainContainer.
+                        enum:
+                        - Pod
+                        - MainContainer
+                        type: string
+                      operator:
+                        description: >-
+                          Whether All their replicas must succeed, or Any one. Defaults to All if
+                          replicaTypes is given.
+                        enum:
+                        - All
+                        - Any
+                        type: string
+                      replicaTypes:
+                        description: The replica types that decide. Defaults to those that decide for the kind.
+                        items:
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "use one of: Master, Worker"
+                            rule: self in ['Master', 'Worker']
+                        maxItems: 20
+                        minItems: 1
+                        type: array
+                    type: object
                   supervisor:
                     description: >-
                       Runs the program under the supervisor, which sees each rank. An empty object
@@ -4811,6 +4850,9 @@ spec:
                     description: Deletes the job this long after it ends.
                     format: int32
                     type: integer
+                  useDefaults:
+                    description: With false, the job gets none of the cluster's default run policy.
+                    type: boolean
                 type: object
                 x-kubernetes-validations:
                 - message: spec.runPolicy.managedBy is immutable
@@ -4903,6 +4945,12 @@ spec:
                   aside.
                 format: int32
                 type: integer
+              defaults:
+                description: >-
+                  The defaults that the job got when it was first seen. They apply where its own
+                  runPolicy sets nothing.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               failures:
                 description: The first cause of each of the last 10 restarts or failures, oldest first.
                 items:
@@ -5111,6 +5159,11 @@ spec:
                       are removed.
                     format: int32
                     type: integer
+                  ignored:
+                    additionalProperties:
+                      type: string
+                    description: For each replica type, the indexes that the job goes on without.
+                    type: object
                   inPlace:
                     description: How restarts in place stand in this epoch.
                     properties:
@@ -5191,6 +5244,9 @@ spec:
                       For each replica type, the indexes that were replaced since the delay last
                       changed.
                     type: object
+                  restartRequest:
+                    description: A hash of the last request for a restart that has been dealt with.
+                    type: string
                   restartTime:
                     description: No pod is created before this time.
                     format: date-time

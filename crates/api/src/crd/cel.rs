@@ -160,7 +160,9 @@ fn failure_rules(kind: Kind, schema: &mut Schema) {
     if kind != Kind::TensorFlow {
         let types = kind.replica_types();
         let message = format!("use one of: {}", types.join(", "));
-        schema.always(&format!("{rule}.replicaTypes.[]"), &format!("self in {}", list(types)), &message);
+        for owner in [rule, "spec.runPolicy.succeedWhen"] {
+            schema.always(&format!("{owner}.replicaTypes.[]"), &format!("self in {}", list(types)), &message);
+        }
     }
 }
 

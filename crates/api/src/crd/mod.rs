@@ -100,12 +100,12 @@ fn spec(kind: Kind) -> Value {
     }
     spec["description"] = "The job's replicas and how to run them.".into();
     spec["required"] = json!([kind.replica_map()]);
-    spec["properties"]["runPolicy"] = run_policy();
+    spec["properties"]["runPolicy"] = run_policy_schema();
     spec["properties"][kind.replica_map()] = replica_map(kind);
     spec
 }
 
-fn run_policy() -> Value {
+pub fn run_policy_schema() -> Value {
     let mut policy = schema::of::<RunPolicy>();
     if let (Some(fields), Some(ours)) =
         (policy["properties"].as_object_mut(), additions_schema()["properties"].as_object_mut())
@@ -138,5 +138,8 @@ fn status() -> Value {
     pod_template::restore_markers(selector);
     selector["description"] = "Deprecated: use selector.".into();
     selector["x-kubernetes-map-type"] = "atomic".into();
+    // They were checked as a run policy before they were stored.
+    let defaults = &mut status["properties"]["defaults"];
+    *defaults = json!({"description": defaults["description"], "type": "object", "x-kubernetes-preserve-unknown-fields": true});
     status
 }

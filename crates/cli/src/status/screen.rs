@@ -28,6 +28,7 @@ pub(super) fn screen(
         obstacle(job, now),
         rank_table(ranks, room, last_output, now),
         failures(job, now),
+        crate::policy::table(&job.outline.policy),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
@@ -44,7 +45,8 @@ fn headline(job: &Job, now: Timestamp) -> String {
     let [restarts, of_containers] = job.restarts();
     let of_containers =
         (of_containers > 0).then(|| format!(", {}", count(of_containers, "container restart")));
-    let limit = job.spec()["runPolicy"]["backoffLimit"].as_i64().map(|limit| format!(" of {limit}"));
+    let limit = job.outline.policy.iter().find(|entry| entry.field == "backoffLimit");
+    let limit = limit.map(|limit| format!(" of {}", limit.value));
     let name = format!("{}/{}", job.object.namespace().unwrap_or_default(), job.object.name_any());
     let mut text = format!(
         "{} {}   {}{time}\n{} running, attempt {}, {}{}{}\n",
@@ -236,6 +238,9 @@ FAILED      ATTEMPT   RANK       NODE   FIRST CAUSE
 1m30s ago   0         worker-1   n2     OOMKilled (exit 137)
   a
   \u{1b}[2Jb
+
+POLICY         FROM   VALUE
+backoffLimit   spec   5
 ";
         assert_eq!(shown(2, status, &pods), wanted);
     }

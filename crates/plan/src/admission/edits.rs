@@ -22,7 +22,8 @@ pub(super) fn check(old: &Job, new: &Job, status: &JobStatus, review: &mut Revie
                 old.role(&role.name).is_some_and(|before| before.spec_hash() != role.spec_hash())
             };
             if let Some(role) = new.roles.iter().find(is_changed) {
-                let text = "pods that have started keep the old template; suspend and resume the job to replace them";
+                let text =
+                    "pods that have started keep the old template; the restart subcommand replaces them";
                 review.warn(new.path_of(role), text);
             }
         }

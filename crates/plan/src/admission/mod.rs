@@ -1,10 +1,12 @@
 //! The rules that a job must meet. The webhook, `validate` and the controller all apply these.
 
+pub(crate) mod defaults;
 mod edits;
 mod host_network;
 mod replicas;
 mod run_policy;
 mod scheduling;
+mod success;
 mod supervisor;
 mod variables;
 
@@ -14,7 +16,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use training_api::{Job as StoredJob, JobStatus, Kind, kueue};
+use training_api::{Job as StoredJob, JobStatus, Kind, kueue, label};
 
 use crate::build::{Builder, Settings};
 use crate::dialect::v1::{self, Reading};
@@ -28,6 +30,7 @@ pub(crate) use scheduling::why_unqueued;
 pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Settings>) -> Review {
     let Reading { job, framework, mut review } = examine(kind, new);
     check_operator(&job, settings, &mut review);
+    drop_warnings_that_defaults_cure(kind, new, settings, &mut review);
     let new = Arc::new(job);
     if review.errors.is_empty() {
         variables::check(&Builder::of_new_job(new.clone(), framework, settings.clone()), &mut review);
@@ -46,6 +49,30 @@ pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Setti
     run_policy::check_update(kind, &old.policy, &new.policy, &mut review);
     edits::check(&old, &new, &status, &mut review);
     review
+}
+
+/// The defaults draw no warning of their own, since the user did not write them.
+fn drop_warnings_that_defaults_cure(kind: Kind, object: &Value, settings: &Settings, review: &mut Review) {
+    let has_own = !object["metadata"]["annotations"][label::DEFAULT_RUN_POLICY].is_null();
+    if has_own || !review.warnings.is_empty() {
+        let (_, applied) = with_defaults(kind, object, settings, review);
+        review.warnings.retain(|warning| applied.reading.review.warnings.contains(warning));
+    }
+}
+
+/// A job as a user wrote it or read it back, under the defaults that it has or would get.
+pub(crate) fn with_defaults(
+    kind: Kind,
+    object: &Value,
+    settings: &Settings,
+    review: &mut Review,
+) -> (StoredJob, defaults::Applied) {
+    let job = as_stored(object, &mut Review::default());
+    let offered = defaults::offered(&job, settings, review);
+    let is_new = object["status"]["conditions"].is_null();
+    let applied =
+        defaults::apply(kind, &job, if is_new { &offered } else { &object["status"]["defaults"] }, settings);
+    (job, applied)
 }
 
 /// Decodes all of a job that [`review`] reads, which spares its largest part, `managedFields`.
@@ -71,6 +98,13 @@ pub fn reviewed_part(job: &str) -> serde_json::Result<Value> {
 /// Reads a job as a user wrote it. The webhook gives it only the [`reviewed_part`].
 pub(crate) fn examine(kind: Kind, object: &Value) -> Reading {
     let mut review = Review::default();
+    let mut reading = v1::read(kind, &as_stored(object, &mut review));
+    reading.review.errors.splice(..0, review.errors);
+    check(&reading.job, &*reading.framework, &mut reading.review);
+    reading
+}
+
+fn as_stored(object: &Value, review: &mut Review) -> StoredJob {
     let field = |name: &str| {
         let mut value = object.get(name).filter(|value| !value.is_null()).cloned()?;
         json::drop_nulls(&mut value);
@@ -88,16 +122,14 @@ pub(crate) fn examine(kind: Kind, object: &Value) -> Reading {
         // The API server keeps 58 characters and adds five.
         job.metadata.name = format!("{}xxxxx", &prefix[..prefix.floor_char_boundary(58)]);
     }
-    let mut reading = v1::read(kind, &job);
-    reading.review.errors.splice(..0, review.errors);
-    check(&reading.job, &*reading.framework, &mut reading.review);
-    reading
+    job
 }
 
 /// The rules beyond those that reading the job already applied.
 pub(crate) fn check(job: &Job, framework: &dyn Framework, review: &mut Review) {
     replicas::check(job, review);
     run_policy::check(job, review);
+    success::check(job, review);
     host_network::check(job, review);
     supervisor::check(job, review);
     framework.check(job, review);

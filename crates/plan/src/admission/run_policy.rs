@@ -2,7 +2,8 @@
 
 use training_api::limits::MAX_RULES;
 use training_api::{
-    CLEAN_POD_POLICIES, ExitCodeOperator, FailurePolicy, FailureRule, Kind, MANAGED_BY_MULTIKUEUE,
+    CLEAN_POD_POLICIES, ExitCodeOperator, FailureAction, FailurePolicy, FailureRule, Kind,
+    MANAGED_BY_MULTIKUEUE,
 };
 
 use crate::model::{Job, Policy, RestartPolicy, Role};
@@ -61,6 +62,13 @@ fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut 
             path,
             "a pod on a lost node stays until that node answers; set forceDeleteAfterSeconds too",
         );
+    }
+    let mut rules = failure_policy.rules.iter().flatten();
+    if failure_policy.max_ignored_failures.is_some()
+        && !rules.any(|rule| rule.action == FailureAction::Ignore)
+    {
+        let path = format!("{}.maxIgnoredFailures", job.policy.path_of("failurePolicy"));
+        review.warn(path, "has no effect without a rule whose action is Ignore");
     }
     job.roles.iter().for_each(|role| check_container_restarts(job, role, review));
     // The schema refuses more rules, and each costs a look at every container.

@@ -24,6 +24,8 @@ pub struct Settings {
     pub pytorch_init_template: Option<InitTemplate>,
     pub mpi_delivery_image: String,
     pub default_service_mode: ServiceMode,
+    /// Null, or what [`crate::read_defaults`] gave.
+    pub default_run_policy: serde_json::Value,
     /// The cluster's DNS domain, for the search entry of `serviceMode: Shared`.
     pub cluster_domain: String,
     /// Follows `.svc` in the hostfile of a v2beta1 MPIJob.
@@ -44,6 +46,7 @@ impl Default for Settings {
             pytorch_init_template: None,
             mpi_delivery_image: "ghcr.io/kubeflow/training-v1/kubectl-delivery:latest".into(),
             default_service_mode: ServiceMode::PerReplica,
+            default_run_policy: serde_json::Value::Null,
             cluster_domain: "cluster.local".into(),
             mpi_host_domain: None,
             tf_config_domain: None,

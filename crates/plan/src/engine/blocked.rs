@@ -161,12 +161,11 @@ fn stuck_terminating(pass: &mut Pass, replicas: &ReplicaTable) -> Option<Obstacl
     {
         return Some((STUCK_TERMINATING, format!("cannot delete the old pod {name}: {}", refusal.message)));
     }
-    // A pod that was scaled away is in nobody's way.
-    let in_the_way = replicas
-        .leaving
-        .iter()
-        .map(|(_, pod)| *pod)
-        .filter(|pod| pass.is_of_earlier_epoch(pod) || pass.job.wanted_replica(&pod.name).is_some());
+    // A pod that was scaled away or is ignored is in nobody's way.
+    let in_the_way = replicas.leaving.iter().map(|(_, pod)| *pod).filter(|pod| {
+        let is_awaited = |replica| !matches!(replicas.standing(replica), Standing::Ignored);
+        pass.is_of_earlier_epoch(pod) || pass.job.wanted_replica(&pod.name).is_some_and(is_awaited)
+    });
     let is_overdue = |pass: &mut Pass, pod: &Pod| {
         let allowed = pod.grace_seconds.saturating_add(TERMINATION_SLACK_SECONDS);
         pod.deletion.is_some_and(|asked| pod.is_node_silent || pass.is_past(asked, allowed))

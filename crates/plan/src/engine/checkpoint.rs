@@ -98,10 +98,8 @@ fn ask(pass: &mut Pass, why: String) {
     review(pass);
 }
 
-pub(super) fn ask_before_suspension(pass: &mut Pass, replicas: &ReplicaTable) {
+pub(super) fn ask_before_removal(pass: &mut Pass, replicas: &ReplicaTable, why: &str) {
     if current(pass).is_none() && is_worth_asking(pass, replicas) {
-        let why =
-            if pass.job.policy.is_suspended() { "the job is suspended" } else { "the job must queue again" };
         ask(pass, why.into());
     }
 }

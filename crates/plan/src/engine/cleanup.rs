@@ -8,6 +8,9 @@ use crate::action::{Action, Verb};
 use crate::model::{CleanPods, Ending};
 use crate::observed::Pod;
 
+/// How long pods that must not stay may run on after their job has ended, unless it says otherwise.
+pub(super) const SECONDS_TO_FINISH: i64 = 30;
+
 pub(super) fn after_the_end(pass: &mut Pass, ending: &Ending) {
     let job = pass.job;
     let policy = &job.policy;
@@ -24,7 +27,8 @@ pub(super) fn after_the_end(pass: &mut Pass, ending: &Ending) {
         false => counts::follow_leftovers(pass, false),
     }
 
-    let stop_after = queue::finish(pass, ending).or(policy.additions.stop_pods_after_seconds);
+    let for_helpers = policy.judges_by_main_container().then_some(SECONDS_TO_FINISH);
+    let stop_after = queue::finish(pass, ending).or(policy.additions.stop_pods_after_seconds).or(for_helpers);
     let elastic = ending.elastic_role.as_ref().map(|role| format!("{}-{role}-", job.name));
     let clean = policy.clean_pods();
     // A finished job has no roles left to ask.

@@ -29,7 +29,7 @@ fn results_only(counts: Counts) -> Counts {
 pub(super) fn record(pass: &mut Pass, replicas: &ReplicaTable) {
     let state = &mut pass.state;
     let before = std::mem::take(&mut state.counts);
-    state.epoch.succeeded = replicas.succeeded();
+    (state.epoch.succeeded, state.epoch.ignored) = (replicas.succeeded(), replicas.ignored());
     state.epoch.created =
         replicas.select(|standing| matches!(standing, Standing::Live(_) | Standing::Failed(_)));
     if !state.epoch.created.is_empty() {
@@ -42,7 +42,7 @@ pub(super) fn record(pass: &mut Pass, replicas: &ReplicaTable) {
             match standing {
                 Standing::Live(pod) => count_live(&mut counts, pod),
                 Standing::Succeeded => counts.succeeded += 1,
-                Standing::Failed(_) => counts.failed += 1,
+                Standing::Failed(_) | Standing::Ignored => counts.failed += 1,
                 Standing::NoPod | Standing::Leaving(_) => {}
             }
         }
@@ -61,9 +61,12 @@ pub(super) fn record(pass: &mut Pass, replicas: &ReplicaTable) {
 
 /// Moves a job to Running when its pods say so.
 pub(super) fn follow_stage(pass: &mut Pass, replicas: &ReplicaTable) {
+    let has_handed_over = |leader| {
+        replicas.of_role(leader).iter().all(|it| matches!(it, Standing::Succeeded | Standing::Ignored))
+    };
     let leader_runs = match pass.job.leader_position {
-        Some(leader) => replicas.of_role(leader).iter().any(Standing::is_running),
-        None => replicas.all().any(Standing::is_running),
+        Some(leader) if !has_handed_over(leader) => replicas.of_role(leader).iter().any(Standing::is_running),
+        _ => replicas.all().any(Standing::is_running),
     };
     let needs_all = pass.job.policy.additions.running_when == Some(RunningWhen::AllReplicas);
     if !leader_runs || (needs_all && !replicas.all().all(Standing::has_started)) {

@@ -47,6 +47,8 @@ pub(crate) enum News {
         reason: &'static str,
         message: String,
     },
+    /// The job goes on without a replica.
+    Ignored(String),
     /// The ranks are asked to save, for this reason.
     Saving(String),
     Avoiding(AvoidedNode),
@@ -76,6 +78,9 @@ pub(crate) enum Limit {
     /// The position of the FailJob rule that matched.
     Rule(usize),
     Backoff(i32),
+    IgnoredFailures(i32),
+    LeastReplicas(u32),
+    NoneLeftToDecide,
 }
 
 /// A log that says more than the kubelet's excerpt of it.

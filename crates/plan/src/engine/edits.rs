@@ -24,7 +24,7 @@ pub(super) fn follow_running(pass: &mut Pass, replicas: &ReplicaTable) {
     pass.state.unapplied_edit = replicas.live().find(is_old).map(|(_, pod)| {
         format!(
             "the spec was edited after pod {} started, and pods keep the old template until they are replaced; \
-             suspend and resume the job to replace them all",
+             the restart subcommand replaces them all",
             pod.name
         )
     });

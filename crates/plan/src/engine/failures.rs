@@ -6,7 +6,7 @@ use super::incident::{self, Incident};
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, Restart, react};
-use super::{News, Verdict, backoff};
+use super::{News, Verdict, backoff, ignoring};
 use crate::model::{Failure, Stage};
 
 const FAILURES_KEPT: usize = 10;
@@ -14,6 +14,7 @@ const FAILURES_KEPT: usize = 10;
 /// The reactions to the incidents in order, up to the one that ends the attempt. Later ones are its consequences.
 pub(super) fn assess(pass: &Pass, incidents: &[Incident]) -> Vec<Reaction> {
     let mut restarts = pass.state.restarts;
+    let mut ignored = pass.state.epoch.ignored.clone();
     let mut reactions = Vec::new();
     for incident in incidents {
         // Were this to restart the whole job, the restarts of its victims would be given back first.
@@ -21,11 +22,16 @@ pub(super) fn assess(pass: &Pass, incidents: &[Incident]) -> Vec<Reaction> {
         let refund = victims.filter(|victim| victim.has_spent_a_restart).count() as i32;
         let reaction = match react(pass.job, incident, restarts - refund) {
             whole @ Reaction::Restart(Restart { scope: RestartScope::Job, .. }) => whole,
+            Reaction::Ignore => {
+                ignored.insert(&pass.job.roles[incident.replica.role].name, incident.replica.index);
+                ignoring::limit(pass.job, &ignored)
+                    .map_or(Reaction::Ignore, |limit| Reaction::Fail(Some(limit)))
+            }
             _ => react(pass.job, incident, restarts),
         };
         reactions.push(reaction);
         match reaction {
-            Reaction::Tolerate => {}
+            Reaction::Tolerate | Reaction::Ignore => {}
             Reaction::Restart(Restart { scope: RestartScope::Pod, spends_budget }) => {
                 restarts = restarts.saturating_add(spends_budget.into());
             }
@@ -66,6 +72,7 @@ pub(super) fn handle<'a>(
                 announce_restart(pass, "one pod", &incident.failure, Some(incident.category()));
                 replicas.replace(pass, incident);
             }
+            Reaction::Ignore => ignoring::ignore(pass, replicas, incident),
             // A tolerated failure stays for its logs, until someone deletes it.
             _ if matches!(replicas.standing(incident.replica), Standing::Failed(Some(pod)) if pod.deletion.is_none()) =>
                 {}
@@ -111,7 +118,7 @@ pub(super) fn restart_job<'a>(
 
 pub(super) fn begin_attempt(pass: &mut Pass, replicas: &ReplicaTable) {
     pass.state.attempt = pass.state.attempt.saturating_add(1);
-    pass.state.stall = None;
+    (pass.state.stall, pass.state.epoch.ignored) = Default::default();
     backoff::delay_job(pass, replicas);
     pass.state.timing.attempt_start = pass.state.backoff.no_pods_before;
 }

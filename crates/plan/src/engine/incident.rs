@@ -16,12 +16,13 @@ pub(super) const OPERATOR_UNREACHABLE: &str = "OperatorUnreachable";
 pub(super) const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
 pub(crate) const EVICTED: &str = "Evicted";
 pub(super) const STALLED: &str = "Stalled";
+pub(super) const REQUESTED: &str = "Requested";
 pub(super) const NODE_LOST: &str = "NodeLost";
 /// The ranks saved and exited for something that then did not happen.
 pub(super) const SAVED_IN_VAIN: &str = "StopCalledOff";
-/// The values of [`Incident::category`], and the one cause that is no incident.
-pub(crate) const RESTART_CAUSES: [&str; 6] =
-    ["Error", OUT_OF_MEMORY, DELETED, "Disruption", STALLED, STARTUP_DEADLINE];
+/// The values of [`Incident::category`], and the two causes that are no incidents.
+pub(crate) const RESTART_CAUSES: [&str; 7] =
+    ["Error", OUT_OF_MEMORY, DELETED, "Disruption", STALLED, STARTUP_DEADLINE, REQUESTED];
 /// A kubelet stamps its own disruption once the pod has stopped, which is up to a grace period after it began.
 const USUAL_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(30);
 

@@ -10,8 +10,9 @@ use super::incident::{Incident, causal_order};
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, Restart, react};
+use super::success::{completion, has_succeeded};
 use super::{Verdict, failures};
-use crate::model::{Failure, Job, PreviousEpoch, Stage};
+use crate::model::{Failure, Job, PreviousEpoch, ReplicaSet, Stage};
 use crate::observed::Pod;
 
 /// A kubelet looks at its containers every second, and needs a few more to give a pod its last phase.
@@ -30,7 +31,7 @@ pub(super) fn are_awaited(pass: &mut Pass, replicas: &ReplicaTable, reactions: &
                 replicas.select(|standing| matches!(standing, Standing::Succeeded | Standing::Live(_)));
             let is_unreported = |standing: &Standing| standing.pod().is_some_and(|pod| !pod.is_finished());
             is_provisional
-                || job.success.is_met(&job.roles, &hopeful)
+                || job.success.is_met(&job.roles, &hopeful, &replicas.ignored())
                 || (job.policy.can_restart_whole_job() && replicas.all().any(is_unreported))
         }
         _ => is_provisional,
@@ -53,9 +54,10 @@ fn wait_if(pass: &mut Pass, could_change: bool) -> bool {
 fn time_of_success(pass: &Pass) -> Option<Timestamp> {
     let decides = |pod: &&&Pod| {
         let replica = pass.job.wanted_replica(&pod.name);
-        pod.has_succeeded() && replica.is_some_and(|replica| pass.job.success.roles.contains(&replica.role))
+        has_succeeded(pass.job, pod)
+            && replica.is_some_and(|replica| pass.job.success.roles.contains(&replica.role))
     };
-    pass.pods.iter().chain(&pass.departed).filter(decides).filter_map(|pod| pod.completed).max()
+    pass.pods.iter().chain(&pass.departed).filter(decides).filter_map(|pod| completion(pass.job, pod)).max()
 }
 
 /// Whether a success that is reported during the wait came too late to save the job from `fatal`.
@@ -85,16 +87,16 @@ pub(super) fn review_replaced_pods(pass: &mut Pass) {
         return;
     }
     let job = pass.job;
-    let has_succeeded =
-        |pod: &&Pod| pod.has_succeeded() && !pass.is_of_earlier_epoch(pod) && is_retired(pass, pod);
-    let pods: Vec<&Pod> = pass.pods.iter().chain(&pass.departed).copied().filter(has_succeeded).collect();
+    let is_late_success =
+        |pod: &&Pod| has_succeeded(job, pod) && !pass.is_of_earlier_epoch(pod) && is_retired(pass, pod);
+    let pods: Vec<&Pod> = pass.pods.iter().chain(&pass.departed).copied().filter(is_late_success).collect();
     let state = &mut pass.state;
     for pod in pods {
         let Some(replica) = job.wanted_replica(&pod.name) else { continue };
         state.epoch.succeeded.insert(&job.roles[replica.role].name, replica.index);
         let latest = state.failures.iter_mut().rfind(|failure| *failure.pod == *pod.name);
         if let Some(failure) =
-            latest.filter(|failure| pod.completed.is_some() && failure.time > pod.completed)
+            latest.filter(|failure| completion(job, pod).is_some_and(|time| failure.time > Some(time)))
         {
             state.restarts -= i32::from(std::mem::take(&mut failure.has_spent_a_restart));
         }
@@ -119,22 +121,25 @@ pub(super) fn review_previous_epoch(pass: &mut Pass) -> Option<Verdict> {
         let Some(replica) = job.wanted_replica(&pod.name).filter(|_| !is_retired(pass, pod)) else {
             continue;
         };
-        if pod.has_succeeded() {
+        if has_succeeded(job, pod) {
             previous.succeeded.insert(&job.roles[replica.role].name, replica.index);
         } else if previous.has_failed && may_correct {
-            incidents.extend(Incident::before_removal(pass, replica, pod, is_present));
+            // A failure that is ignored ends no attempt, however early it came.
+            let incident = Incident::before_removal(pass, replica, pod, is_present);
+            incidents.extend(incident.filter(|it| !matches!(react(job, it, 0), Reaction::Ignore)));
         }
     }
 
     let is_unreported = pods.iter().any(|(pod, is_present)| *is_present && !pod.is_finished());
     let cause = pass.state.failures.last().filter(|_| previous.has_failed);
     let is_explained = cause.is_some_and(|cause| explains_success(pass, cause));
-    let verdict = if job.success.is_met(&job.roles, &previous.succeeded) && !is_explained {
-        Some(Verdict::Succeeded)
-    } else {
-        let first = incidents.into_iter().min_by_key(|incident| causal_order(&incident.failure));
-        first.and_then(|first| correct_first_cause(pass, first, is_unreported))
-    };
+    let verdict =
+        if job.success.is_met(&job.roles, &previous.succeeded, &ReplicaSet::default()) && !is_explained {
+            Some(Verdict::Succeeded)
+        } else {
+            let first = incidents.into_iter().min_by_key(|incident| causal_order(&incident.failure));
+            first.and_then(|first| correct_first_cause(pass, first, is_unreported))
+        };
     if let Some(verdict) = &verdict {
         call_off_restart(pass, &previous, verdict);
     } else if pass.is_undecided || pods.iter().any(|(_, is_present)| *is_present) {

@@ -12,6 +12,7 @@ mod deadline;
 mod decision;
 mod edits;
 mod failures;
+mod ignoring;
 mod in_place;
 mod incident;
 mod late_reports;
@@ -21,9 +22,11 @@ mod pass;
 mod progress;
 mod queue;
 mod replicas;
+mod restart_request;
 mod rules;
 mod slow_start;
 mod stall;
+mod success;
 mod supervisors;
 mod suspend;
 mod takeover;
@@ -66,6 +69,7 @@ pub(crate) fn decide(
     }
     let was_stopped = pass.state.stage == Stage::Suspended;
     pass.begin();
+    restart_request::drop_if_idle(&mut pass);
     let turn = queue::review(&mut pass, validity.is_ok());
     checkpoint::review(&mut pass);
     let late_verdict = late_reports::review_previous_epoch(&mut pass);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use training_api::kueue::{self, QUEUED};
 use training_api::resources::Resource;
 
+use super::cleanup::SECONDS_TO_FINISH;
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::is_tolerated;
@@ -19,8 +20,6 @@ use crate::json;
 use crate::model::{Ending, Event, Stage};
 use crate::observed::workload::{EVICTED, FINISHED, QUOTA_RESERVED, Workload};
 
-/// How long pods may run on after their job has ended, unless it says otherwise.
-const SECONDS_TO_FINISH: i64 = 30;
 const UNLISTED: &str = "the operator cannot read Kueue's Workloads; its log says why";
 
 /// How a job stands with its queue.
@@ -236,7 +235,7 @@ pub(super) fn report(pass: &mut Pass, turn: Turn, replicas: &ReplicaTable) {
     let Turn::Admitted(workload) = turn else { return };
     let is_ready = replicas.all().all(|standing| match standing {
         Standing::Live(pod) => pod.is_running() && pod.ready,
-        Standing::Succeeded => true,
+        Standing::Succeeded | Standing::Ignored => true,
         Standing::Failed(_) => replicas.incidents.iter().all(|incident| is_tolerated(pass.job, incident)),
         Standing::NoPod | Standing::Leaving(_) => false,
     });

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use training_api::InPlaceStep;
 
 use super::incident::{self, Incident};
-use super::nodes;
 use super::pass::Pass;
+use super::{nodes, success};
 use crate::build::Presence;
 use crate::model::{IndexSet, Job, Origin, Replica, ReplicaSet};
 use crate::observed::{Phase, Pod};
@@ -21,6 +21,8 @@ pub(super) enum Standing<'a> {
     Succeeded,
     /// The failure is tolerated or not yet dealt with. The pod may be gone.
     Failed(Option<&'a Pod>),
+    /// It failed, and the job goes on without it.
+    Ignored,
     /// A pod on its way out still holds the name.
     Leaving(&'a Pod),
 }
@@ -30,7 +32,7 @@ impl<'a> Standing<'a> {
         match *self {
             Standing::Live(pod) | Standing::Leaving(pod) => Some(pod),
             Standing::Failed(pod) => pod,
-            Standing::NoPod | Standing::Succeeded => None,
+            Standing::NoPod | Standing::Succeeded | Standing::Ignored => None,
         }
     }
 
@@ -41,7 +43,7 @@ impl<'a> Standing<'a> {
     pub(super) fn has_started(&self) -> bool {
         match self {
             Standing::Live(pod) => pod.started,
-            Standing::Succeeded | Standing::Failed(_) => true,
+            Standing::Succeeded | Standing::Failed(_) | Standing::Ignored => true,
             Standing::NoPod | Standing::Leaving(_) => false,
         }
     }
@@ -49,7 +51,7 @@ impl<'a> Standing<'a> {
     pub(super) fn presence(&self) -> Presence {
         match self {
             Standing::NoPod => Presence::Missing,
-            Standing::Succeeded | Standing::Failed(None) => Presence::Done,
+            Standing::Succeeded | Standing::Failed(None) | Standing::Ignored => Presence::Done,
             Standing::Live(pod) if pod.is_running() => Presence::Running,
             Standing::Live(pod) if !pod.node.is_empty() => Presence::Placed,
             _ => Presence::Exists,
@@ -77,6 +79,8 @@ impl<'a> ReplicaTable<'a> {
         let job: &Job = pass.job;
         let standings = job.roles.iter().map(|role| {
             let mut standings = vec![Standing::NoPod; role.replicas as usize];
+            let ignored = pass.state.epoch.ignored.of(&role.name).below(role.replicas);
+            ignored.for_each(|index| standings[index as usize] = Standing::Ignored);
             let succeeded = pass.state.epoch.succeeded.of(&role.name).below(role.replicas);
             succeeded.for_each(|index| standings[index as usize] = Standing::Succeeded);
             standings
@@ -139,8 +143,13 @@ impl<'a> ReplicaTable<'a> {
         if matches!(standing, Standing::Succeeded) {
             return false;
         }
-        if pod.has_succeeded() {
-            *standing = Standing::Succeeded;
+        if matches!(standing, Standing::Ignored) {
+            pass.retire(pod);
+            return true;
+        }
+        if success::has_succeeded(pass.job, pod) {
+            let is_held_back = is_present && success::awaits_collector(pass, pod);
+            *standing = if is_held_back { Standing::Live(pod) } else { Standing::Succeeded };
         } else if is_false_start(pod) {
             self.false_starts.push((replica, pod));
             pass.retire(pod);
@@ -169,7 +178,7 @@ impl<'a> ReplicaTable<'a> {
         self.leaving.push((self.job.replica_of(&pod.name), pod));
         if let Some(Replica { role, index }) = self.job.wanted_replica(&pod.name) {
             match &mut self.standings[role][index as usize] {
-                Standing::Succeeded => {}
+                Standing::Succeeded | Standing::Ignored => {}
                 standing => *standing = Standing::Leaving(pod),
             }
         }
@@ -181,6 +190,17 @@ impl<'a> ReplicaTable<'a> {
         if let Standing::Live(pod) = *standing {
             *standing = Standing::Failed(Some(pod));
         }
+    }
+
+    pub(super) fn mark_ignored(&mut self, Replica { role, index }: Replica) {
+        self.standings[role][index as usize] = Standing::Ignored;
+    }
+
+    /// Lets a replica that was ignored have a pod again.
+    pub(super) fn revive(&mut self, replica: Replica) {
+        let leaving = self.leaving.iter().find(|(of, _)| *of == Some(replica));
+        self.standings[replica.role][replica.index as usize] =
+            leaving.map_or(Standing::NoPod, |(_, pod)| Standing::Leaving(pod));
     }
 
     /// Makes way for a new pod of a replica whose failure is dealt with.
@@ -254,6 +274,10 @@ impl<'a> ReplicaTable<'a> {
             .enumerate()
             .map(|(position, role)| (&role.name, self.indexes(position, &keep)))
             .collect()
+    }
+
+    pub(super) fn ignored(&self) -> ReplicaSet {
+        self.select(|standing| matches!(standing, Standing::Ignored))
     }
 
     pub(super) fn succeeded(&self) -> ReplicaSet {

@@ -1,5 +1,6 @@
 //! What the job's policies say about one failure.
 
+use training_api::supervision::Cause;
 use training_api::{ExitCodeOperator, FailureAction, FailureRule, OnPodCondition, RestartScope};
 
 use super::Limit;
@@ -8,14 +9,21 @@ use crate::model::{Job, RestartPolicy, Role};
 
 #[derive(Clone, Copy)]
 pub(super) enum Reaction {
+    /// The pod stays as it is, and nothing is recorded.
     Tolerate,
+    Ignore,
     Fail(Option<Limit>),
     Restart(Restart),
 }
 
 impl Reaction {
     pub(super) fn is_for_one_pod(&self) -> bool {
-        matches!(self, Reaction::Tolerate | Reaction::Restart(Restart { scope: RestartScope::Pod, .. }))
+        matches!(
+            self,
+            Reaction::Tolerate
+                | Reaction::Ignore
+                | Reaction::Restart(Restart { scope: RestartScope::Pod, .. })
+        )
     }
 }
 
@@ -36,7 +44,8 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
         }
         None => Reaction::Restart(Restart { scope, spends_budget }),
     };
-    if incident.failure.reason == SAVED_IN_VAIN {
+    let was_only_stopped = job.policy.restarts_in_place() && incident.cause == Some(Cause::Stopped);
+    if was_only_stopped || incident.failure.reason == SAVED_IN_VAIN {
         return restart(RestartScope::Job, false);
     }
     let Some(policy) = job.policy.on_failure() else {
@@ -65,6 +74,9 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
     match rule.action {
         FailureAction::FailJob => Reaction::Fail(Some(Limit::Rule(position))),
         FailureAction::RestartJob => restart(RestartScope::Job, spends_budget),
+        // No rank is left to go on.
+        FailureAction::Ignore if incident.stops_all_ranks => restart(RestartScope::Job, spends_budget),
+        FailureAction::Ignore => Reaction::Ignore,
         FailureAction::RestartPod => restart(RestartScope::Pod, spends_budget),
     }
 }

@@ -12,9 +12,12 @@ pub(super) fn tear_down(pass: &mut Pass, replicas: &ReplicaTable) {
     let has_run = pass.pods.iter().chain(&pass.departed).any(|pod| !pass.is_of_earlier_epoch(pod))
         || pass.observed.ledger.pending_creates(pass.now).any(|(_, of, _)| of == Some(epoch.number))
         || !epoch.created.is_empty()
-        || !epoch.succeeded.is_empty();
+        || !epoch.succeeded.is_empty()
+        || !epoch.ignored.is_empty();
     if has_run {
-        checkpoint::ask_before_suspension(pass, replicas);
+        let why =
+            if pass.job.policy.is_suspended() { "the job is suspended" } else { "the job must queue again" };
+        checkpoint::ask_before_removal(pass, replicas, why);
         pass.advance_epoch(succeeded, false);
     }
     if std::mem::replace(&mut pass.state.stage, Stage::Suspended) != Stage::Suspended {

@@ -93,7 +93,8 @@ fn interrupted_at(pass: &Pass, replicas: &ReplicaTable) -> Option<Timestamp> {
     if can_train(pass, replicas) {
         return None;
     }
-    let is_restarting = matches!(pass.state.stage, Stage::Restarting { .. });
+    let is_requested = pass.state.previous_epoch.as_ref().is_some_and(|previous| !previous.has_failed);
+    let is_restarting = matches!(pass.state.stage, Stage::Restarting { .. }) && !is_requested;
     let failed = pass.state.failures.last().filter(|_| is_restarting).and_then(|last| last.time);
     let noticed = failed.unwrap_or(pass.stamp);
     Some(silent_since(pass, noticed).unwrap_or(noticed))

@@ -8,7 +8,7 @@ use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, is_tolerated};
 use super::{
     News, Validity, Verdict, backoff, checkpoint, counts, crash_loop, deadline, edits, failures, in_place,
-    late_reports, queue, stall, suspend,
+    late_reports, queue, restart_request, stall, suspend,
 };
 use crate::model::{Ending, Epoch, Needs, Stage, State, Timing};
 
@@ -26,8 +26,9 @@ pub(super) fn judge<'a>(
     let is_explained = replicas.incidents.iter().zip(&reactions).any(|(incident, reaction)| {
         !reaction.is_for_one_pod() && late_reports::explains_success(pass, &incident.failure)
     });
-    let has_succeeded =
-        job.success.is_met(&job.roles, &replicas.succeeded()) && !is_too_late && !is_explained;
+    let has_succeeded = job.success.is_met(&job.roles, &replicas.succeeded(), &replicas.ignored())
+        && !is_too_late
+        && !is_explained;
     if pass.is_suspended() {
         return has_succeeded.then_some(Verdict::Succeeded);
     }
@@ -57,6 +58,10 @@ pub(super) fn judge<'a>(
         .or_else(|| crash_loop::check_limit(pass, replicas))
         .or_else(|| follow_failures(pass, replicas))
         .or_else(|| if pass.is_undecided { None } else { deadline::check_startup(pass, replicas) });
+    // With an invalid spec no new pod would come.
+    if verdict.is_none() && !pass.is_undecided && validity.is_ok() {
+        restart_request::follow(pass, replicas);
+    }
     // A restart begins a wait for the old pods.
     deadline::follow_clock(pass, replicas);
     verdict

@@ -57,6 +57,13 @@ impl Framework for TensorFlow {
         check_types(job, review);
         let has_chief = job.leader().is_some_and(|leader| leader.name != "Worker");
         match self.0.success_policy.as_deref().unwrap_or_default() {
+            "AllWorkers" if job.policy.chooses_deciders() => {
+                let deciders = job.success.roles.iter().map(|position| &*job.roles[*position].name);
+                if job.success.needs != Needs::Every || !deciders.eq(["Worker"]) {
+                    review
+                        .warn("spec.successPolicy", "says otherwise than succeedWhen, which wins; remove it");
+                }
+            }
             "AllWorkers" if has_chief => {
                 review.warn("spec.successPolicy", "has no effect beside a Chief or Master")
             }

@@ -71,6 +71,8 @@ pub(crate) struct Job {
     /// The position of the role whose running makes the job Running.
     pub(crate) leader_position: Option<usize>,
     pub(crate) success: SuccessRule,
+    /// The fewest replicas that an elastic job trains with, if it says.
+    pub(crate) least_replicas: Option<u32>,
 }
 
 /// One replica: a position in [`Job::roles`] and an index.

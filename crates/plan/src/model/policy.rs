@@ -1,8 +1,8 @@
 //! A job's run policy.
 
 use training_api::{
-    AvoidNodes, CheckpointPolicy, FailureAction, FailurePolicy, RestartScope, RestartStrategy, RunPolicy,
-    RunPolicyAdditions, StallAction, StallPolicy, label,
+    AvoidNodes, CheckpointPolicy, FailureAction, FailurePolicy, JudgeBy, RestartScope, RestartStrategy,
+    RunPolicy, RunPolicyAdditions, StallAction, StallPolicy, label,
 };
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
@@ -51,6 +51,18 @@ impl Policy {
             Some("Running") => CleanPods::Running,
             _ => CleanPods::None,
         }
+    }
+
+    pub(crate) fn judges_by_main_container(&self) -> bool {
+        self.additions.succeed_when.as_ref().is_some_and(|it| it.judge_by == Some(JudgeBy::MainContainer))
+    }
+
+    /// Whether `succeedWhen` takes the place of the kind's choice of replicas.
+    pub(crate) fn chooses_deciders(&self) -> bool {
+        self.additions
+            .succeed_when
+            .as_ref()
+            .is_some_and(|it| it.replica_types.is_some() || it.operator.is_some())
     }
 
     pub(crate) fn on_failure(&self) -> Option<&FailurePolicy> {

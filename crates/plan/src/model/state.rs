@@ -33,6 +33,8 @@ pub(crate) struct State {
     pub(crate) service_mode: Option<ServiceMode>,
     /// The number of the Workload that the job has, or is to get; 0 while the operator does not queue it.
     pub(crate) workload_number: i32,
+    /// A hash of the last request for a restart that has been dealt with.
+    pub(crate) restart_request: Option<u64>,
     pub(crate) unapplied_edit: Option<String>,
     /// The stall that stands, as it would be recorded if it ended the attempt.
     pub(crate) stall: Option<Failure>,
@@ -85,6 +87,8 @@ pub(crate) struct Epoch {
     /// The replicas that have a pod. One that is missing has been lost.
     pub(crate) created: ReplicaSet,
     pub(crate) succeeded: ReplicaSet,
+    /// The replicas that failed, and that the job goes on without.
+    pub(crate) ignored: ReplicaSet,
     /// The UIDs of pods that are being replaced for a changed template, unless they start first.
     pub(crate) outdated: Vec<String>,
     pub(crate) all_started: bool,
@@ -111,7 +115,7 @@ pub(crate) struct InPlace {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PreviousEpoch {
     pub(crate) succeeded: ReplicaSet,
-    /// The latest failure ended it, as opposed to a suspension.
+    /// The latest failure ended it, as opposed to a suspension or a request.
     pub(crate) has_failed: bool,
 }
 

@@ -18,17 +18,21 @@ pub(crate) enum Needs {
 }
 
 impl SuccessRule {
-    /// A role without replicas proves nothing.
-    pub(crate) fn is_met(&self, roles: &[Role], succeeded: &ReplicaSet) -> bool {
-        let is_met_by = |position: &usize| {
-            let role = &roles[*position];
-            let mut indexes = succeeded.of(&role.name).below(role.replicas);
+    /// A role without replicas proves nothing, and neither do replicas that the job goes on without.
+    pub(crate) fn is_met(&self, roles: &[Role], succeeded: &ReplicaSet, ignored: &ReplicaSet) -> bool {
+        let deciders = || self.roles.iter().map(|position| &roles[*position]);
+        let has_one = |role: &Role| succeeded.of(&role.name).below(role.replicas).next().is_some();
+        let is_done = |role: &Role| {
+            let (succeeded, ignored) = (succeeded.of(&role.name), ignored.of(&role.name));
             match self.needs {
-                Needs::Every => role.replicas > 0 && indexes.count() == role.replicas as usize,
-                Needs::Any => indexes.next().is_some(),
-                Needs::IndexZero => indexes.next() == Some(0),
+                Needs::Any => true,
+                Needs::IndexZero if !ignored.contains(0) => succeeded.contains(0),
+                _ => {
+                    role.replicas > 0
+                        && (0..role.replicas).all(|it| succeeded.contains(it) || ignored.contains(it))
+                }
             }
         };
-        !self.roles.is_empty() && self.roles.iter().all(is_met_by)
+        deciders().any(has_one) && deciders().all(is_done)
     }
 }

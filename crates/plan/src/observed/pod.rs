@@ -81,6 +81,10 @@ pub struct Trouble {
     /// Those that restarted, failed or wait with a message.
     pub containers: Vec<Container>,
     pub conditions: Vec<PodCondition>,
+    /// The regular containers that exited 0 in a pod that has not succeeded, and when.
+    pub completed: Vec<(String, Timestamp)>,
+    /// Those that run on after them.
+    pub outliving: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -183,6 +183,22 @@ impl PodObject {
         self.corrected(ends.collect::<Option<Vec<_>>>()?.into_iter().max())
     }
 
+    /// A kubelet that stops a pod reports all its exits together, and only later says that it was the cause.
+    fn partly_completed(&self) -> (Vec<(String, Timestamp)>, Vec<String>) {
+        let containers = || self.status.container_statuses.iter();
+        let outliving = || containers().filter(|container| container.state.terminated.is_none());
+        let has_failed_by_itself = self.status.phase == "Failed" && self.status.reason.is_empty();
+        let completed = containers().filter_map(|container| {
+            let end = container.state.terminated.as_ref().filter(|end| end.exit_code == 0)?;
+            Some((container.name.clone(), self.corrected(end.finished_at)?))
+        });
+        let completed = Vec::from_iter(completed);
+        match !completed.is_empty() && (has_failed_by_itself || outliving().next().is_some()) {
+            true => (completed, outliving().map(|container| container.name.clone()).collect()),
+            false => Default::default(),
+        }
+    }
+
     fn exit(&self, state: &ContainerState) -> Option<Exit> {
         let end = state.terminated.as_ref().filter(|end| end.exit_code != 0)?;
         // A container that could not start has the zero time.
@@ -242,7 +258,10 @@ impl PodObject {
                 _ => condition.last_transition_time,
             },
         });
+        let (completed, outliving) = self.partly_completed();
         let trouble = Trouble {
+            completed,
+            outliving,
             reason: status.reason.clone(),
             message: status.message.clone(),
             containers,

@@ -2,11 +2,13 @@
 
 mod admission;
 mod checkpoints;
+mod defaults;
 mod ending;
 mod failures;
 mod fixture;
 mod frameworks;
 mod gang;
+mod ignoring;
 mod in_place;
 mod injected;
 mod late_reports;
@@ -18,6 +20,8 @@ mod pod_records;
 mod pods;
 mod progress;
 mod queues;
+mod restart_requests;
 mod running;
 mod stalls;
+mod succeed_when;
 mod supervised;

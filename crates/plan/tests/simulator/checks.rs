@@ -26,6 +26,10 @@ pub(crate) fn pod_create(world: &mut World, pod: &Pod) {
         first_cause(world, pod.epoch() - 1);
     }
 
+    let tracking = world.job.status.tracking.as_ref().filter(|it| it.epoch == pod.epoch() && !may_be_stale);
+    let ignored = tracking.and_then(|it| it.ignored.get("Worker")).map(|index| format!("j-worker-{index}"));
+    assert!(ignored.as_deref() != Some(pod.name()), "stays ignored: {} got a pod", pod.name());
+
     let history = &mut world.history;
     let earlier = history.lives.iter().rev().find(|life| life.name == pod.name());
     if let Some(earlier) =
@@ -51,9 +55,9 @@ fn first_cause(world: &World, epoch: i32) {
     let is_unordered =
         |life: &Life| life.is_excused || life.exit.is_some_and(|exit| exit.ending == Ending::ByKubelet);
     let blamed = status.failures.last().and_then(|failure| lives().find(|life| life.uid == failure.node));
-    let Some(blamed) =
-        blamed.filter(|_| spec.restarts_whole_job() && !spec.has_skew() && !lives().any(is_unordered))
-    else {
+    let Some(blamed) = blamed.filter(|_| {
+        spec.restarts_whole_job() && !spec.ignores_workers() && !spec.has_skew() && !lives().any(is_unordered)
+    }) else {
         return;
     };
     let second = |time: Option<Timestamp>| time.map(whole_second);
@@ -108,12 +112,25 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
         return;
     }
     time_adds_up(old, new);
+    assert!(old.conditions.is_empty() || old.defaults == new.defaults, "defaults stay: {:?}", new.defaults);
+    let ignored = new.tracking.iter().flat_map(|tracking| tracking.ignored.values());
+    assert!(
+        ignored.into_iter().all(|only| only.parse::<u32>().is_ok()),
+        "stays ignored: past the limit: {new:?}"
+    );
+    let requested = Transition::Restarted { cause: "Requested" };
+    if change.transitions.contains(&requested) {
+        assert!(world.history.requests > 0, "counted once: a restart that nobody asked for");
+        world.history.requests = 0;
+    }
     if world.spec.restarts_in_place() {
         world.history.is_erased = false;
         return crate::in_place::checks::status_write(world, old, new);
     }
     true_success(world, new);
-    let is_restart = |transition: &&Transition| matches!(transition, Transition::Restarted { .. });
+    let is_restart = |transition: &&Transition| {
+        matches!(transition, Transition::Restarted { .. }) && **transition != requested
+    };
     let restarts = change.transitions.iter().filter(is_restart).count();
     world.history.restarts += restarts;
     let was_erased = std::mem::take(&mut world.history.is_erased);
@@ -138,7 +155,8 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
         world.history.life(uid).expect("the pod is ours").was_outdated = true;
     }
     let ends_by_pod = new.verdict().is_some() && !was_erased && new.failures.len() > old.failures.len();
-    for failure in new.failures.iter().rev().take(restarts.max(ends_by_pod.into())) {
+    let ignored = change.events.iter().filter(|event| event.reason == "FailureIgnored").count();
+    for failure in new.failures.iter().rev().take((restarts + ignored).max(ends_by_pod.into())) {
         if failure.reason != STARTUP_DEADLINE {
             counted_once(world, failure, new.verdict().is_some());
         }
@@ -180,10 +198,17 @@ fn one_verdict(old: &JobStatus, new: &JobStatus) {
 fn has_epoch_of_success(world: &World, is_enough: impl Fn(&Life) -> bool) -> bool {
     let lives = &world.history.lives;
     let deciders = world.spec.deciders(world.history.wanted.is_some());
-    lives.iter().any(|any| {
-        deciders.iter().all(|name| {
-            lives.iter().any(|life| life.epoch == any.epoch && life.name == *name && is_enough(life))
-        })
+    let may_be_ignored = |life: &Life| {
+        world.spec.ignores_workers()
+            && life.name.contains("worker")
+            && (life.harmed_at.is_some() || life.is_excused)
+    };
+    lives.iter().filter(|life| is_enough(life)).any(|done| match world.spec.succeeds_with_any_worker() {
+        true => done.name.contains("worker"),
+        false => deciders.iter().all(|name| {
+            let mut own = lives.iter().filter(|life| life.epoch == done.epoch && life.name == *name);
+            own.any(|life| is_enough(life) || (may_be_ignored(life) && done.name != *name))
+        }),
     })
 }
 
@@ -303,7 +328,9 @@ pub(crate) fn settled(world: &World) {
         wanted_services.sort();
         check(spec.run_policy["activeDeadlineSeconds"].is_null(), "the deadline never fired");
         check(world.pods.keys().all(|name| spec.pod_names().contains(name)), "a pod is left");
-        check((active + succeeded) as usize == spec.pod_names().len(), "a rank is missing");
+        let failed = status.replica_statuses.values().map(|counts| counts.failed as usize).sum::<usize>();
+        let ignored = if spec.ignores_workers() { failed } else { 0 };
+        check((active + succeeded) as usize + ignored == spec.pod_names().len(), "a rank is missing");
         check(active as usize <= running && services == wanted_services, "a count or a Service is wrong");
         check(status.state() == condition::RUNNING && status.blocked.is_none(), "the state is wrong");
     }

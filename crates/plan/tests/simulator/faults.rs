@@ -35,6 +35,7 @@ pub(crate) enum Fault {
     Relist,
     SecondOperator,
     EraseStatus,
+    AskForRestart,
     Preempt,
     KueueOutage,
 }
@@ -47,6 +48,7 @@ pub(crate) fn choose_menu(rng: &mut Rng) -> Vec<Fault> {
     let others = [
         TakePeerDown, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, StripLabels, StripOwner, DeleteObject,
         Fail, Quota, FullNodes, ForeignPod, Scale, EditImage, Crash, Relist, SecondOperator, EraseStatus,
+        AskForRestart,
     ];
     let mut menu: Vec<Fault> = common.into_iter().filter(|_| rng.bool()).collect();
     menu.extend(others.into_iter().filter(|_| rng.u8(..5) == 0));
@@ -73,6 +75,11 @@ pub(crate) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operat
             let Some(key) = rng.choice(world.objects.keys()).cloned() else { return };
             world.kueue.was_quota_taken |= key.0 == Resource::Workload;
             world.remove_object(&key);
+        }
+        Fault::AskForRestart => {
+            world.job.metadata.annotations = vec![(label::RESTART.into(), rng.u64(..).to_string())];
+            world.history.requests += 1;
+            world.publish_job();
         }
         Fault::Preempt => kueue::preempt(world),
         Fault::KueueOutage => world.kueue.is_down ^= true,

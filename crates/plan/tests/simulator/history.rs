@@ -48,6 +48,8 @@ pub(crate) struct History {
     pub(crate) is_erased: bool,
     pub(crate) has_had_two_operators: bool,
     pub(crate) restarts: usize,
+    /// Requests for a restart that have not led to one.
+    pub(crate) requests: usize,
 }
 
 fn is_recorded(pod: &Pod, status: &JobStatus) -> bool {

@@ -57,10 +57,17 @@ impl Operator {
         for supervisor in world.pods.values_mut().filter_map(|pod| pod.supervisor.as_mut()) {
             supervisor.link.take_if(|link| link.operator == position);
         }
+        // Once the job has been seen, the administrator chooses defaults that would ruin it.
+        let defaults = match (world.job.status.conditions.is_empty(), world.spec.relies_on_defaults) {
+            (true, true) => world.spec.run_policy.to_string(),
+            (true, false) => "{}".into(),
+            (false, _) => "{ttlSecondsAfterFinished: 0, backoffLimit: 0, activeDeadlineSeconds: 1}".into(),
+        };
         let cluster = Cluster {
             settings: Settings {
                 agent_image: Some("agent".into()),
                 makes_workloads: world.spec.is_queued,
+                default_run_policy: training_plan::read_defaults(&defaults, true).expect("they are valid"),
                 ..Settings::default()
             }
             .into(),

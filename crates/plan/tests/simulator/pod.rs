@@ -32,6 +32,7 @@ pub(crate) struct Pod {
     pub(crate) skew: SignedDuration,
     pub(crate) is_node_lost: bool,
     pub(crate) is_foreign: bool,
+    pub(crate) has_proxy: bool,
     /// The attempt that its supervisor starts with, if it has one.
     pub(crate) first_attempt: Option<i32>,
     pub(crate) save_seconds: Option<u64>,
@@ -52,6 +53,7 @@ impl Pod {
             skew: SignedDuration::ZERO,
             is_node_lost: false,
             is_foreign: false,
+            has_proxy: false,
             first_attempt: None,
             save_seconds: None,
             supervisor: None,
@@ -134,7 +136,9 @@ impl Pod {
         self.set_condition("Ready", "", now);
         let mut status = ContainerStatus { name: container.into(), ..ContainerStatus::default() };
         status.state.running = Some(Box::default());
-        (self.object.status.phase, self.object.status.container_statuses) = ("Running".into(), vec![status]);
+        let proxy = self.has_proxy.then(|| ContainerStatus { name: "istio-proxy".into(), ..status.clone() });
+        self.object.status.container_statuses = [status].into_iter().chain(proxy).collect();
+        self.object.status.phase = "Running".into();
     }
 
     pub(crate) fn turn_away(&mut self) {
@@ -143,12 +147,28 @@ impl Pod {
 
     /// The exit, while the kubelet has more to report of it.
     pub(crate) fn unreported_exit(&self) -> Option<Exit> {
-        self.exit.filter(|_| !self.is_finished() && !self.is_node_lost)
+        let is_reported = || self.object.status.container_statuses[0].state.running.is_none();
+        self.exit
+            .filter(|_| !(self.is_finished() || self.is_node_lost || (self.proxy_runs_on() && is_reported())))
+    }
+
+    fn proxy_runs_on(&self) -> bool {
+        let is_told = self.deletion().is_some() || self.is_stopping();
+        // The model has no restarts of containers, and takes such a pod for failed.
+        let stays_ended = |exit: Exit| exit.code == 0 || self.object.spec.restart_policy == "Never";
+        self.has_proxy
+            && !is_told
+            && self.exit.is_some_and(|exit| exit.ending == Ending::ByItself && stays_ended(exit))
     }
 
     /// First the container's exit, then the pod's last phase.
     pub(crate) fn report_next(&mut self, now: Timestamp) {
         let Some(Exit { code, time, ending }) = self.exit else { return };
+        if self.has_proxy && !self.proxy_runs_on() {
+            let end = StateDetail { finished_at: Some(whole_second(now + self.skew)), ..Default::default() };
+            let proxy = &mut self.object.status.container_statuses[1].state;
+            (proxy.running, proxy.terminated) = (None, Some(Box::new(end)));
+        }
         let state = &mut self.object.status.container_statuses[0].state;
         if state.running.take().is_some() {
             let (finished_at, reason) = (Some(whole_second(time + self.skew)), "Error".into());

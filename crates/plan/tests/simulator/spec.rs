@@ -12,6 +12,8 @@ pub(crate) struct Spec {
     pub(crate) is_suspended: bool,
     /// The operator makes a Workload for it.
     pub(crate) is_queued: bool,
+    /// Its run policy is not its own, but the operator's default when it is created.
+    pub(crate) relies_on_defaults: bool,
     pub(crate) restart_policy: &'static str,
     pub(crate) run_policy: Value,
     /// Each node is this far ahead or behind, or right.
@@ -29,6 +31,7 @@ impl Spec {
             {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}},
             {"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]},
         ]);
+        let ignoring = json!([{"action": "Ignore", "replicaTypes": ["Worker"]}]);
         let failure_policies = [
             Value::Null,
             Value::Null,
@@ -36,18 +39,28 @@ impl Spec {
             json!({"restartScope": "Job"}),
             json!({"restartScope": "Job", "rules": rules}),
             json!({"rules": rules, "forceDeleteAfterSeconds": 3}),
+            json!({"rules": ignoring, "maxIgnoredFailures": 1, "restartScope": pick(rng, &["Pod", "Job"])}),
         ];
+        let kind = pick(rng, &[Kind::PyTorch, Kind::Jax, Kind::TensorFlow, Kind::Mpi]);
+        let succeed_when = match rng.u8(..10) {
+            0 if kind == Kind::PyTorch => json!({"replicaTypes": ["Master", "Worker"]}),
+            0 if kind != Kind::Mpi => json!({"replicaTypes": ["Worker"], "operator": "Any"}),
+            1 | 2 => json!({"judgeBy": "MainContainer"}),
+            _ => Value::Null,
+        };
         Spec {
-            kind: pick(rng, &[Kind::PyTorch, Kind::Jax, Kind::TensorFlow, Kind::Mpi]),
+            kind,
             workers: rng.u32(1..4),
             image: 0,
             is_queued: false,
+            relies_on_defaults: rng.u8(..5) == 0,
             node_skew_seconds: pick(rng, &[0, 0, 0, 3, 600]),
             operator_skew_seconds: pick(rng, &[0, 0, 0, 0, -3600, 3600]),
             is_suspended: rng.u8(..10) == 0,
             restart_policy: pick(rng, &["OnFailure", "OnFailure", "ExitCode", "Never"]),
             run_policy: json!({
                 "failurePolicy": pick(rng, &failure_policies),
+                "succeedWhen": succeed_when,
                 "backoffLimit": pick(rng, &[None, None, Some(1), Some(3), Some(20)]),
                 "cleanPodPolicy": pick(rng, &["None", "Running", "All"]),
                 "activeDeadlineSeconds": (rng.u8(..12) == 0).then_some(12),
@@ -61,6 +74,7 @@ impl Spec {
         let mut spec =
             Spec { kind: pick(rng, &[Kind::PyTorch, Kind::Jax, Kind::TensorFlow]), ..Spec::random(rng) };
         let policy = &mut spec.run_policy;
+        policy["succeedWhen"] = Value::Null;
         policy["failurePolicy"]["restartScope"] = "Job".into();
         policy["failurePolicy"]["restartStrategy"] = "InPlace".into();
         (policy["activeDeadlineSeconds"], policy["backoffLimit"]) =
@@ -94,6 +108,9 @@ impl Spec {
     /// The pods whose success ends the job. Of a job that was scaled, those that decide at any size.
     pub(crate) fn deciders(&self, was_scaled: bool) -> Vec<String> {
         match self.kind {
+            Kind::PyTorch if self.run_policy["succeedWhen"]["replicaTypes"].is_array() => {
+                self.pod_names().into_iter().take(if was_scaled { 2 } else { usize::MAX }).collect()
+            }
             Kind::Jax if !was_scaled => self.pod_names(),
             Kind::Jax | Kind::TensorFlow => vec!["j-worker-0".into()],
             _ => self.pod_names()[..1].into(),
@@ -105,7 +122,20 @@ impl Spec {
     }
 
     pub(crate) fn has_rules(&self) -> bool {
-        !self.run_policy["failurePolicy"]["rules"].is_null()
+        !self.run_policy["failurePolicy"]["rules"].is_null() && !self.ignores_workers()
+    }
+
+    pub(crate) fn ignores_workers(&self) -> bool {
+        self.run_policy["failurePolicy"]["rules"][0]["action"] == "Ignore"
+    }
+
+    pub(crate) fn succeeds_with_any_worker(&self) -> bool {
+        self.run_policy["succeedWhen"]["operator"] == "Any"
+    }
+
+    /// Its pods have a container that exits only when it is told to.
+    pub(crate) fn has_proxy(&self) -> bool {
+        self.run_policy["succeedWhen"]["judgeBy"] == "MainContainer"
     }
 
     pub(crate) fn restarts_whole_job(&self) -> bool {
@@ -133,6 +163,9 @@ impl Spec {
             json!({self.kind.replica_map(): {"Worker": replica(self.workers)}, "runPolicy": self.run_policy});
         if let Some(leader) = self.leader() {
             spec[self.kind.replica_map()][leader] = replica(1);
+        }
+        if self.relies_on_defaults {
+            spec["runPolicy"] = json!({});
         }
         spec["runPolicy"]["suspend"] = self.is_suspended.into();
         spec

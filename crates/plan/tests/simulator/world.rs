@@ -266,6 +266,7 @@ impl World {
                     words.find_map(|word| word.as_str()?.strip_prefix(name)?.parse().ok())
                 };
                 self.add_pod(Pod {
+                    has_proxy: self.spec.has_proxy(),
                     first_attempt: flag("--attempt=").map(i32::from),
                     save_seconds: flag("--save-timeout=").map(u64::from),
                     ..Pod::new(serde_json::from_value(body).expect("our pods can be read"))

@@ -22,6 +22,8 @@ pub(super) fn merge(text: &str, policy: &mut Policy, review: &mut Review) {
         stop_pods_after_seconds,
         service_mode,
         supervisor,
+        succeed_when,
+        use_defaults,
     } = extra;
     macro_rules! take {
         ($field:ident, $name:literal) => {
@@ -40,6 +42,8 @@ pub(super) fn merge(text: &str, policy: &mut Policy, review: &mut Review) {
     take!(stop_pods_after_seconds, "stopPodsAfterSeconds");
     take!(service_mode, "serviceMode");
     take!(supervisor, "supervisor");
+    take!(succeed_when, "succeedWhen");
+    take!(use_defaults, "useDefaults");
 }
 
 fn read(text: &str, review: &mut Review) -> Option<RunPolicyAdditions> {

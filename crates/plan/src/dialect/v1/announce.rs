@@ -29,7 +29,7 @@ pub enum Transition {
 }
 
 impl Transition {
-    pub const RESTART_CAUSES: [&str; 6] = crate::engine::RESTART_CAUSES;
+    pub const RESTART_CAUSES: [&str; 7] = crate::engine::RESTART_CAUSES;
 }
 
 struct Announcer<'a> {
@@ -123,6 +123,7 @@ impl Announcer<'_> {
             }
             News::Blocked { reason: QUEUED, message } => self.events.push(Event::normal(QUEUED, message)),
             News::Blocked { reason, message } => self.events.push(Event::warning(reason, message)),
+            News::Ignored(message) => self.events.push(Event::warning("FailureIgnored", message)),
             News::Saving(why) => {
                 self.events
                     .push(Event::normal("SavingCheckpoint", format!("Asking every rank to save: {why}")));
@@ -166,6 +167,15 @@ impl Announcer<'_> {
                 let limit = match limit {
                     Some(Limit::Rule(position)) => format!(", which matches failurePolicy.rules[{position}]"),
                     Some(Limit::Backoff(limit)) => format!(", and the backoff limit of {limit} is reached"),
+                    Some(Limit::IgnoredFailures(most)) => {
+                        format!(", and maxIgnoredFailures of {most} is reached")
+                    }
+                    Some(Limit::LeastReplicas(least)) => {
+                        format!(", and the job needs at least {least} replicas")
+                    }
+                    Some(Limit::NoneLeftToDecide) => {
+                        ", and no replica is left that could make the job succeed".into()
+                    }
                     None => String::new(),
                 };
                 format!("{} {}{limit}", role.name, summary(&failure))

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use training_api::limits::{MAX_REPLICA_TYPES, MAX_REPLICAS};
-use training_api::{CommonSpec, Job as StoredJob, Kind, PodTemplate, RESTART_POLICIES, ReplicaSpec, label};
+use training_api::{
+    CommonSpec, Job as StoredJob, Kind, PodTemplate, RESTART_POLICIES, ReplicaSpec, SuccessOperator, label,
+};
 
 use super::annotation;
 use crate::framework::{self, Framework};
@@ -29,10 +31,18 @@ pub(crate) struct Reading {
     pub(crate) review: Review,
 }
 
+pub(crate) fn stored_defaults(stored: &StoredJob) -> &Value {
+    stored.status.defaults.as_deref().unwrap_or(&Value::Null)
+}
+
 pub(crate) fn read(kind: Kind, stored: &StoredJob) -> Reading {
+    read_with(kind, stored, stored_defaults(stored))
+}
+
+pub(crate) fn read_with(kind: Kind, stored: &StoredJob, defaults: &Value) -> Reading {
     let mut review = Review::default();
     let spec = CommonSpec::of(kind, stored);
-    let mut policy = read_policy(stored, &spec, &mut review);
+    let mut policy = read_policy(stored, &spec, defaults, &mut review);
     let framework = framework::read(kind, stored.spec_json(), &mut review);
     let roles = read_roles(kind, &*framework, &spec, &mut review);
     policy.is_unreadable |= review.errors.iter().any(|error| error.path.ends_with("].restartPolicy"));
@@ -55,12 +65,29 @@ pub(crate) fn read(kind: Kind, stored: &StoredJob) -> Reading {
         roles,
         leader_position,
         success: SuccessRule { roles: leader_position.into_iter().collect(), needs: Needs::Every },
+        least_replicas: None,
     };
     framework.complete(&mut job);
+    choose_deciders(&mut job);
     Reading { job, framework, review }
 }
 
-fn read_policy(stored: &StoredJob, spec: &CommonSpec, review: &mut Review) -> Policy {
+/// A type that the job lacks makes it invalid. Until that is mended, the others alone must not make it succeed.
+fn choose_deciders(job: &mut Job) {
+    let Some(rule) = &job.policy.additions.succeed_when else { return };
+    if let Some(types) = &rule.replica_types {
+        let positions = types.iter().map(|name| job.roles.iter().position(|role| role.name == *name));
+        job.success =
+            SuccessRule { roles: positions.collect::<Option<_>>().unwrap_or_default(), needs: Needs::Every };
+    }
+    match rule.operator {
+        Some(SuccessOperator::All) => job.success.needs = Needs::Every,
+        Some(SuccessOperator::Any) => job.success.needs = Needs::Any,
+        None => {}
+    }
+}
+
+fn read_policy(stored: &StoredJob, spec: &CommonSpec, defaults: &Value, review: &mut Review) -> Policy {
     let run_policy = spec.run_policy.map_or("{}", RawValue::get);
     let mut policy = Policy {
         run: review.decode("spec.runPolicy", run_policy).unwrap_or_default(),
@@ -72,6 +99,11 @@ fn read_policy(stored: &StoredJob, spec: &CommonSpec, review: &mut Review) -> Po
     };
     if let Some(text) = stored.metadata.annotation(label::RUN_POLICY) {
         annotation::merge(text, &mut policy, review);
+    }
+    if review.errors.is_empty() && !defaults.is_null() {
+        let whole = super::defaults::in_force(stored, spec, defaults).to_string();
+        policy.run = review.decode("spec.runPolicy", &whole).unwrap_or(policy.run);
+        policy.additions = review.decode("spec.runPolicy", &whole).unwrap_or(policy.additions);
     }
     policy.is_unreadable = !review.errors.is_empty();
     policy

@@ -68,6 +68,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
             succeeded: roles()
                 .map(|(role, stored)| (role, IndexSet::parse(&stored.succeeded_indexes)))
                 .collect(),
+            ignored: read_set(&tracking.ignored),
             outdated: tracking.outdated.clone(),
             all_started: tracking.all_started,
             is_inherited: tracking.inherited,
@@ -99,6 +100,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
             .map(|api::Blocked { reason, message, since }| Blocked { reason, message, since }),
         service_mode: tracking.service_mode,
         workload_number: tracking.workload,
+        restart_request: read_hash(&tracking.restart_request),
         unapplied_edit: status.unapplied_edit.clone(),
         stall: tracking.stall.as_deref().cloned().map(read_failure),
         saving: tracking.saving.clone(),
@@ -189,6 +191,8 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         service_mode: state.service_mode,
         workload: state.workload_number,
         created: write_set(&state.epoch.created),
+        ignored: write_set(&state.epoch.ignored),
+        restart_request: write_hash(state.restart_request),
         retired: state.retired,
         outdated: state.epoch.outdated,
         attempt_start_time: state.timing.attempt_start,
@@ -232,6 +236,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         progress: state.trainer_status.as_ref().map(|status| status.summary()),
         trainer_status: state.trainer_status,
         time_spent: state.time_spent,
+        defaults: stored.defaults.clone(),
         tracking: is_ours.then(|| Box::new(tracking)),
     }
 }

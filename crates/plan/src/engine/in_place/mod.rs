@@ -107,6 +107,6 @@ fn has_finished(pass: &Pass, replicas: &ReplicaTable) -> bool {
             Standing::Live(pod) => pod.report().is_some_and(is_finished),
             other => matches!(other, Standing::Succeeded),
         });
-        pass.job.success.is_met(&pass.job.roles, &done)
+        pass.job.success.is_met(&pass.job.roles, &done, &replicas.ignored())
     }
 }

@@ -108,9 +108,13 @@ fn keeps_failing_idle(pass: &mut Pass, evidence: Option<Evidence>) -> bool {
 
 /// Gives a replica a new pod for this attempt.
 fn renew<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>, replica: Replica) {
-    if let Standing::Live(pod) = replicas.standing(replica) {
-        pass.retire(pod);
-        replicas.dismiss(pod);
+    match replicas.standing(replica) {
+        Standing::Live(pod) => {
+            pass.retire(pod);
+            replicas.dismiss(pod);
+        }
+        Standing::Ignored => replicas.revive(replica),
+        _ => {}
     }
     pass.state.epoch.in_place.newcomers.insert(&pass.job.roles[replica.role].name, replica.index);
     pass.state.epoch.all_started = false;
@@ -138,7 +142,7 @@ pub(super) fn start_when_ready(pass: &mut Pass, replicas: &mut ReplicaTable) {
         // An elastic job trains with those that have come, and meets at its first.
         _ if job.roles[replica.role].is_elastic && replica.index > 0 => true,
         Standing::Live(pod) => pod.started || pod.supervision.as_ref().is_some_and(|it| it.address.is_some()),
-        other => matches!(other, Standing::Succeeded),
+        other => matches!(other, Standing::Succeeded | Standing::Ignored),
     };
     if !replicas.has_old_pods && job.replicas().all(is_ready) && backoff::is_over(pass) {
         take_step(pass, InPlaceStep::Training);

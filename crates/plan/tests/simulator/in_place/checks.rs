@@ -42,8 +42,10 @@ pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) 
     if new.holds(condition::SUCCEEDED).is_some() {
         let (finished, deciders) =
             (&world.attempts.finished, world.spec.deciders(world.history.wanted.is_some()));
-        let has_finished =
-            |attempt: &i32| deciders.iter().all(|name| finished.contains(&(name.clone(), *attempt)));
+        let may_be_ignored = |name: &str| world.spec.ignores_workers() && name.contains("worker");
+        let has_finished = |attempt: &i32| {
+            deciders.iter().all(|name| finished.contains(&(name.clone(), *attempt)) || may_be_ignored(name))
+        };
         assert!(
             finished.iter().any(|(_, attempt)| has_finished(attempt)) || may_be_stale(world),
             "true success: {finished:?}"
@@ -65,7 +67,11 @@ pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) 
     }
     let spent = new.restarts.unwrap_or(0) - old.restarts.unwrap_or(0);
     assert!(
-        spent <= 1 && old.failures.last().is_none_or(|last| last.attempt < failure.attempt),
+        spent <= 1
+            && old
+                .failures
+                .last()
+                .is_none_or(|last| last.attempt < failure.attempt || world.spec.ignores_workers()),
         "counted once: {new:?}"
     );
     let is_harmed = |life: &crate::history::Life| {
@@ -81,7 +87,10 @@ pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) 
     let has_other_cause =
         world.attempts.failed.iter().any(|(pod, attempt)| *pod != failure.pod && *attempt == failure.attempt);
     assert!(
-        failure.reason != "LostPeer" || !world.attempts.are_links_sound || !has_other_cause,
+        failure.reason != "LostPeer"
+            || !world.attempts.are_links_sound
+            || !has_other_cause
+            || world.spec.ignores_workers(),
         "first cause: a victim is blamed in {failure:?}"
     );
 }
@@ -118,7 +127,12 @@ pub(crate) fn settled(world: &World) {
         state => {
             let succeeded: i32 = status.replica_statuses.values().map(|counts| counts.succeeded).sum();
             check(state == condition::RUNNING && status.blocked.is_none(), "the state is wrong");
-            check(attempts.len() + succeeded as usize == world.spec.pod_names().len(), "a rank is missing");
+            let failed = status.replica_statuses.values().map(|counts| counts.failed as usize).sum::<usize>();
+            let ignored = if world.spec.ignores_workers() { failed } else { 0 };
+            check(
+                attempts.len() + succeeded as usize + ignored == world.spec.pod_names().len(),
+                "a rank is missing",
+            );
             let hangs = |(attempt, runs): &(i32, bool)| *runs && world.attempts.hung.contains(attempt);
             check(!attempts.iter().any(hangs) || may_be_stale(world), "a hang went unnoticed");
             let is_present = |(attempt, _): &(i32, bool)| Some(*attempt) == status.attempt;

@@ -41,7 +41,7 @@ impl Fault {
 pub(super) fn choose_menu(rng: &mut Rng) -> Vec<Fault> {
     use Fault::*;
     use common::Fault::*;
-    let common = [Fail, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, Quota, Suspend, Scale, EditImage, Crash, Crash, Relist, SecondOperator, EraseStatus];
+    let common = [Fail, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, Quota, Suspend, Scale, EditImage, Crash, Crash, Relist, SecondOperator, EraseStatus, AskForRestart];
     let others = [FailRankSlowly, FinishRank, Hang, DropConnection, RepeatMessage, CutOperatorOff, CutOffInMidRestart, LongWait];
     let mut menu = vec![FailRank];
     menu.extend(others.into_iter().filter(|_| rng.u8(..3) == 0));
