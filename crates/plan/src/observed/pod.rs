@@ -209,6 +209,12 @@ impl Pod {
     /// Carries over what the earlier version of this pod told.
     pub(super) fn remember(&mut self, earlier: &Pod) {
         self.started |= earlier.started;
+        // A later deletion with less grace, as the kubelet's last one, hides when the first was asked for.
+        if let Some((first, last)) = earlier.deletion.zip(self.deletion).filter(|(first, last)| first < last)
+        {
+            self.grace_seconds = self.grace_seconds.saturating_add(last.duration_since(first).as_secs());
+            self.deletion = Some(first);
+        }
         if earlier.is_finished() || earlier.interrupted {
             self.interrupted = earlier.interrupted;
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use training_plan::pod_object::PodObject;
-use training_plan::{ContainerRole, Pod};
+use training_plan::{ContainerRole, Observed, Pod};
 
 fn record(pod: Value) -> Pod {
     serde_json::from_value::<PodObject>(pod).expect("every pod can be read").into_record()
@@ -79,6 +79,22 @@ fn a_node_whose_clock_is_behind_turns_no_interruption_into_a_success() {
             "{taken} {exited}"
         );
     }
+}
+
+#[test]
+fn the_kubelets_last_deletion_does_not_hide_when_the_first_was_asked_for() {
+    // It was deleted at 10, exited on that signal at 20, and was removed at 25.
+    let version = |end: u32, grace: u32, status: Value| {
+        let metadata =
+            json!({"name": "p", "deletionTimestamp": at(end), "deletionGracePeriodSeconds": grace});
+        record(json!({"metadata": metadata, "status": status}))
+    };
+    let containers = json!([{"state": {"terminated": {"exitCode": 0, "finishedAt": at(20)}}}]);
+    let mut observed = Observed::default();
+    observed.saw_pod(version(40, 30, json!({"phase": "Running"})));
+    observed.saw_pod(version(25, 0, json!({"phase": "Succeeded", "containerStatuses": containers})));
+    let pod = observed.pod("p").unwrap();
+    assert_eq!((pod.deletion, pod.grace_seconds, pod.has_succeeded()), (at(10).parse().ok(), 15, false));
 }
 
 #[test]

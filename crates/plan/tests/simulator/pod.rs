@@ -110,7 +110,9 @@ impl Pod {
 
     pub(crate) fn mark_deleted(&mut self, now: Timestamp, grace: i64) {
         let asked = self.deletion().unwrap_or(whole_second(now));
-        self.object.metadata.deletion_timestamp = Some(asked + SignedDuration::from_secs(grace));
+        // In recent releases of Kubernetes, a shortened grace period does not end in the past.
+        let end = (asked + SignedDuration::from_secs(grace)).max(whole_second(now));
+        self.object.metadata.deletion_timestamp = Some(end);
         self.object.metadata.deletion_grace_period_seconds = grace;
     }
 
