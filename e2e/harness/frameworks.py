@@ -36,11 +36,9 @@ class Framework:
 
     def provide(self, cluster: Cluster, job: Object) -> Object:
         """Changes a job so that its containers have this framework, and its pods use every node."""
-        prefix = self.install()
         if cluster not in _have_runtime:
             cluster.load(runtime(), RUNTIME)
             _have_runtime.add(cluster)
-        env = {"PATH": f"{prefix}/bin:/bin", "LD_LIBRARY_PATH": f"{prefix}/lib", "OMP_NUM_THREADS": "1"}
         spread = {
             "maxSkew": 1,
             "topologyKey": "kubernetes.io/hostname",
@@ -50,12 +48,23 @@ class Framework:
         }
         for pod in pod_specs(job).values():
             pod["topologySpreadConstraints"] = [spread]
-            pod.setdefault("volumes", []).append({"name": "framework", "hostPath": {"path": str(prefix)}})
+            self.mount(pod)
             for container in pod["containers"]:
                 container["image"] = RUNTIME
-                container.setdefault("env", []).extend({"name": name, "value": value} for name, value in env.items())
-                container.setdefault("volumeMounts", []).append({"name": "framework", "mountPath": str(prefix)})
         return job
+
+    def mount(self, pod: Object) -> None:
+        """Gives the containers of a pod's spec what an image with this framework would have."""
+        prefix = self.install()
+        env = {"PATH": f"{prefix}/bin:/bin", "LD_LIBRARY_PATH": f"{prefix}/lib", "OMP_NUM_THREADS": "1"}
+        _mount(pod, "framework", prefix, env)
+
+
+def _mount(pod: Object, name: str, folder: Path, env: dict[str, str]) -> None:
+    pod.setdefault("volumes", []).append({"name": name, "hostPath": {"path": str(folder)}})
+    for container in pod["containers"]:
+        container.setdefault("env", []).extend({"name": key, "value": value} for key, value in env.items())
+        container.setdefault("volumeMounts", []).append({"name": name, "mountPath": str(folder)})
 
 
 PYTORCH = Framework("pytorch", conda=["pytorch-cpu=2.14", "numpy"])
@@ -87,7 +96,8 @@ def example(namespace: Namespace, name: str, framework: Framework) -> Object:
     # JSON has no anchors, so replica types that share a template get a copy each.
     *claims, job = json.loads(json.dumps(parse(file.read_text())))
     for claim in claims:
-        _bind(namespace, claim)
+        add_volume_for(namespace, claim)
+        namespace.create("persistentvolumeclaims", claim)
     return framework.provide(cluster, job)
 
 
@@ -110,21 +120,25 @@ def manuals_job(namespace: Namespace, page: str) -> Object:
     return PYTORCH.provide(namespace.cluster, job)
 
 
-def fine_tuning_job(namespace: Namespace, steps: int) -> Object:
-    """examples/transformers/fine-tune.yaml, with its model downloaded beforehand."""
+def mount_model(pod: Object) -> None:
+    """Gives a pod's spec the model of examples/transformers, which it could not download."""
     model = "distilbert/distilgpt2"
 
     def download(folder: Path) -> None:
         files = ["--include=*.json", "--include=merges.txt", "--include=model.safetensors"]
         run(TRANSFORMERS.install() / "bin/hf", "download", model, *files, f"--cache-dir={folder}")
 
-    hub, job = str(cached("models", [model], download)), example(namespace, "transformers/fine-tune", TRANSFORMERS)
+    hub = cached("models", [model], download)
+    _mount(pod, "hub", hub, {"HF_HUB_CACHE": str(hub), "HF_HUB_OFFLINE": "1"})
+
+
+def fine_tuning_job(namespace: Namespace, steps: int) -> Object:
+    """examples/transformers/fine-tune.yaml, with its model downloaded beforehand."""
+    job = example(namespace, "transformers/fine-tune", TRANSFORMERS)
     for pod in pod_specs(job).values():
         main = pod["containers"][0]
         main["command"][-1] = main["command"][-1].replace("--steps=1000", f"--steps={steps}")
-        main["env"] += [{"name": "HF_HUB_CACHE", "value": hub}, {"name": "HF_HUB_OFFLINE", "value": "1"}]
-        main["volumeMounts"].append({"name": "hub", "mountPath": hub})
-        pod["volumes"].append({"name": "hub", "hostPath": {"path": hub}})
+        mount_model(pod)
     return job
 
 
@@ -135,7 +149,7 @@ def start_late(job: Object, replica_type: str, seconds: int) -> Object:
     return job
 
 
-def _bind(namespace: Namespace, claim: Object) -> None:
+def add_volume_for(namespace: Namespace, claim: Object) -> None:
     """Nodes share this machine's disk, so a folder on it serves as shared storage."""
     name = claim["metadata"]["name"]
     volume = {
@@ -145,7 +159,6 @@ def _bind(namespace: Namespace, claim: Object) -> None:
         "hostPath": {"path": str(claimed_folder(namespace, name)), "type": "DirectoryOrCreate"},
     }
     namespace.api.create(path("persistentvolumes"), {"metadata": {"name": f"{namespace.name}-{name}"}, "spec": volume})
-    namespace.create("persistentvolumeclaims", claim)
 
 
 def claimed_folder(namespace: Namespace, claim: str) -> Path:

@@ -5,10 +5,11 @@ import json
 import ssl
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from .api import path
+from .cluster import Cluster
 from .jobs import BUSYBOX, Object
 from .namespace import Namespace
 from .waiting import until
@@ -44,7 +45,9 @@ def injecting(namespace: Namespace, change: Callable[[Object], None]) -> Iterato
 
     folder, tls = namespace.cluster.folder, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with namespace.cluster.network.entered() if isinstance(namespace.cluster, Cluster) else nullcontext():
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    with server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         entry = {

@@ -30,7 +30,11 @@ def overlay(folder: Path, *components: str, base: Path = STANDALONE, **fields: o
 
 
 def chart_objects(
-    *settings: str, values: Object | None = None, helm: str = "helm", release: str = "training-operator", namespace: str = "kubeflow"
+    *settings: str,
+    values: Object | None = None,
+    helm: str = "helm",
+    release: str = "training-operator",
+    namespace: str = "kubeflow",
 ) -> list[Object]:
     flags = [f"--set={setting}" for setting in settings]
     flags += [f"--set-json={name}={json.dumps(value)}" for name, value in (values or {}).items()]

@@ -2,10 +2,10 @@
 
 use crate::cluster::Target;
 use crate::job::JobName;
-use crate::{doctor, list, logs, render, stacks, status, validate, wait};
+use crate::{doctor, list, logs, render, rerun, stacks, status, submit, validate, wait};
 
 #[derive(clap::Parser)]
-#[command(name = "training-operator", version, about = "Check, watch and steer training jobs")]
+#[command(name = "training-operator", version, about = "Submit, watch and steer training jobs")]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -15,15 +15,18 @@ pub(crate) struct Cli {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Run a program of the working folder as a job, and follow it
+    #[command(args_override_self = true)]
+    Submit(Box<submit::Args>),
     /// Check job files as the cluster would, without a cluster
     Validate(validate::Args),
     /// Print the pods, Services and other objects that a job file would get
     Render(render::Args),
     /// List jobs of all kinds
     List(list::Args),
-    /// Show a job's ranks, what blocks it and why it failed
+    /// Show a job's replicas, what blocks it and why it failed
     Status(status::Args),
-    /// Print the logs of a job's ranks
+    /// Print the logs of a job's replicas
     Logs(logs::Args),
     /// Print where each rank of a running job is, with equal stacks grouped
     Stacks(stacks::Args),
@@ -35,6 +38,10 @@ pub(crate) enum Command {
     Resume(JobName),
     /// Start a new attempt of a running job, in new pods from its current template
     Restart(JobName),
+    /// Run a job again as a new one, with the same code and volumes, and follow it
+    Rerun(rerun::Args),
+    /// Delete a job, with its pods and its code
+    Delete(JobName),
     /// Check an installation, and print the cure for what is wrong
     Doctor(doctor::Args),
     /// Print a completion script for a shell

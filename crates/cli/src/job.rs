@@ -2,29 +2,31 @@
 
 mod changes;
 pub(crate) mod follow;
-pub(crate) mod ranks;
+pub(crate) mod replicas;
 
 use anstyle::Style;
 use anyhow::{Context, bail};
+use clap_complete::ArgValueCandidates;
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DynamicObject, ListParams, TypeMeta};
+use kube::api::{DeleteParams, DynamicObject, ListParams, Preconditions, TypeMeta};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 use training_api::{GROUP, JobStatus, Kind, condition, label};
 use training_plan::{Outline, RoleOutline, outline};
 
 use crate::cluster::{self, Cluster, object_name, refusal_code};
+use crate::completion::job_names;
 use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD, span};
 
 /// The state of a job that no operator has looked at.
 pub(crate) const UNSEEN: &str = "New";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(crate) struct JobName {
     /// NAME, or KIND/NAME where jobs of two kinds share the name
-    #[arg(value_name = "JOB", value_parser = kind_and_name)]
+    #[arg(value_name = "JOB", value_parser = kind_and_name, add = ArgValueCandidates::new(job_names))]
     job: (Option<Kind>, String),
 }
 
@@ -147,6 +149,14 @@ impl Job {
     /// Pods of an earlier job of the same name have the same labels.
     fn owns(&self, pod: &Pod) -> bool {
         pod.owner_references().iter().any(|owner| Some(&owner.uid) == self.object.metadata.uid.as_ref())
+    }
+
+    /// With its UID, so that a new job of the same name is safe.
+    pub(crate) async fn delete(&self, cluster: &Cluster) -> kube::Result<()> {
+        let this_one = DeleteParams::background()
+            .preconditions(Preconditions { uid: self.object.uid(), resource_version: None });
+        let api = cluster::jobs(&cluster.client, self.kind, Some(&cluster.namespace));
+        api.delete(&self.object.name_any(), &this_one).await.map(drop)
     }
 
     /// Nothing if the user may not list pods.

@@ -2,6 +2,8 @@
 
 mod args;
 mod cluster;
+mod completion;
+mod delete;
 mod doctor;
 mod duration;
 mod job;
@@ -10,9 +12,11 @@ mod logs;
 mod manifest;
 mod policy;
 mod render;
+mod rerun;
 mod restart;
 mod stacks;
 mod status;
+mod submit;
 mod suspend;
 mod terminal;
 mod validate;
@@ -26,6 +30,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::args::{Cli, Command};
+pub use crate::completion::{FOR_KUBECTL as KUBECTL_COMPLETER, VARIABLE as COMPLETION_VARIABLE};
 use crate::terminal::{BAD, clean, paint};
 
 /// The command could not do its work, as opposed to finding fault with a job. clap uses it too.
@@ -46,18 +51,25 @@ pub fn handles(arguments: &[&str]) -> bool {
     }
 }
 
+fn is_called(name: &str) -> bool {
+    std::env::args_os().next().is_some_and(|path| Path::new(&path).file_name().is_some_and(|it| it == name))
+}
+
+/// What the user types to run this program.
+fn usage_name() -> &'static str {
+    if is_called("kubectl-train") { "kubectl train" } else { "training-operator" }
+}
+
 /// Runs a subcommand. `args[0]` is the program.
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    let is_plugin =
-        args.first().and_then(|path| Path::new(path).file_name()).is_some_and(|name| name == "kubectl-train");
-    let (program, usage) = if is_plugin {
-        ("kubectl-train", "kubectl train")
+    completion::answer_shell();
+    let outcome = if is_called(KUBECTL_COMPLETER) {
+        completion::answer_kubectl(args)
     } else {
-        ("training-operator", "training-operator")
+        let matches = Cli::command().bin_name(usage_name()).get_matches_from(args);
+        run(&Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
     };
-    let matches = Cli::command().bin_name(usage).get_matches_from(args);
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    run(&cli, program).unwrap_or_else(|error| {
+    outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::from(BROKEN_PIPE);
         }
@@ -66,9 +78,12 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     })
 }
 
-fn run(cli: &Cli, program: &str) -> anyhow::Result<ExitCode> {
+fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
     let target = &cli.target;
     match &cli.command {
+        Command::Submit(args) => block_on(submit::run(args, target)),
+        Command::Rerun(args) => block_on(rerun::run(args, target)),
+        Command::Delete(job) => block_on(delete::run(job, target)),
         Command::Validate(args) => validate::run(args),
         Command::Render(args) => render::run(args, target),
         Command::List(args) => block_on(list::run(args, target)),
@@ -80,17 +95,11 @@ fn run(cli: &Cli, program: &str) -> anyhow::Result<ExitCode> {
         Command::Resume(job) => block_on(suspend::run(job, false, target)),
         Command::Restart(job) => block_on(restart::run(job, target)),
         Command::Doctor(args) => block_on(doctor::run(args, target)),
-        Command::Completions { shell } => {
-            // The generator panics if it cannot write.
-            let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut Cli::command(), program, &mut script);
-            terminal::print(&String::from_utf8(script)?)?;
-            Ok(ExitCode::SUCCESS)
-        }
+        Command::Completions { shell } => completion::print_script(*shell, &usage_name().replace(' ', "-")),
     }
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 

@@ -38,7 +38,7 @@ enum Order {
 
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
-    let mut jobs = fetch(&cluster, args).await?;
+    let mut jobs = fetch(&cluster, args.all_namespaces, args.selector.as_deref().unwrap_or_default()).await?;
     jobs.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any(), job.kind));
     let now = Timestamp::now();
     if args.sort_by == Order::Lost {
@@ -61,9 +61,13 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
 }
 
 /// The jobs of every kind that is installed and that the user may list.
-async fn fetch(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Job>> {
-    let namespace = (!args.all_namespaces).then_some(cluster.namespace.as_str());
-    let parameters = ListParams::default().labels(args.selector.as_deref().unwrap_or_default());
+pub(crate) async fn fetch(
+    cluster: &Cluster,
+    is_everywhere: bool,
+    selector: &str,
+) -> anyhow::Result<Vec<Job>> {
+    let namespace = (!is_everywhere).then_some(cluster.namespace.as_str());
+    let parameters = ListParams::default().labels(selector);
     let list = async |kind| (kind, cluster::jobs(&cluster.client, kind, namespace).list(&parameters).await);
     let (mut jobs, mut forbidden, mut is_any_served) = (Vec::new(), None, false);
     for (kind, answer) in join_all(Kind::ALL.map(list)).await {

@@ -1,6 +1,7 @@
-//! `logs`: the output of many ranks as one stream.
+//! `logs`: the output of many replicas as one stream.
 
 mod attempts;
+mod commentary;
 mod kept;
 mod reader;
 
@@ -15,11 +16,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 use tokio_util::sync::CancellationToken;
 
+use self::commentary::{Commentary, PATIENCE};
 use self::reader::Reader;
-use crate::cluster::{Target, object_name};
+use crate::cluster::{Cluster, Target, object_name};
 use crate::job::JobName;
 use crate::job::follow::Follower;
-use crate::job::ranks::{Rank, containers, main_container, ranks};
+use crate::job::replicas::{Replica, containers, main_container, replicas};
 use crate::terminal::{self, BUSY, clean, paint};
 
 const COLOURS: [AnsiColor; 5] =
@@ -27,20 +29,20 @@ const COLOURS: [AnsiColor; 5] =
 /// Between the end of a stream and the next try.
 const PAUSE: Duration = Duration::from_millis(500);
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
     job: JobName,
     /// Go on, across restarts, until the job ends
     #[arg(short, long)]
     follow: bool,
-    /// Only these ranks or replica types, as in master,worker-3
-    #[arg(short, long, value_delimiter = ',')]
-    rank: Vec<String>,
+    /// Only these replicas or replica types, as in master,worker-3
+    #[arg(short, long, visible_alias = "rank", value_delimiter = ',')]
+    replica: Vec<String>,
     /// Another container than the main one
     #[arg(short, long, value_name = "NAME", value_parser = object_name)]
     container: Option<String>,
-    /// Start with this many of each rank's last lines
+    /// Start with this many of each replica's last lines
     #[arg(long, value_name = "LINES")]
     tail: Option<u32>,
     /// The container's run before its last restart
@@ -74,7 +76,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         return Ok(ExitCode::SUCCESS);
     }
     let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
-    let follower = Follower::with_pods(&cluster, job).await?;
+    let mut follower = Follower::with_pods(&cluster, job).await?;
     if let Some(attempt) = args.attempt.filter(|_| reads_pods && !follower.has_pods_in_view)
         && kept::print(&cluster, &follower.job, attempt.into(), args, &[]).await?
     {
@@ -87,7 +89,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     );
     check_choice(args, &follower)?;
     if args.follow && !follower.is_over() {
-        follow(args, &api, follower).await?;
+        follow(args, &api, &mut follower, Commentary::new(false)).await?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut sources = sources(args, &api, &follower, args.tail);
@@ -118,20 +120,22 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     Ok(code)
 }
 
-fn is_chosen(rank: &Rank, choice: &str) -> bool {
-    choice.eq_ignore_ascii_case(&rank.name) || choice.eq_ignore_ascii_case(&rank.replica_type)
+fn is_chosen(replica: &Replica, choice: &str) -> bool {
+    choice.eq_ignore_ascii_case(&replica.name) || choice.eq_ignore_ascii_case(&replica.replica_type)
 }
 
 /// A mistyped choice would otherwise follow nothing, for ever.
 fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
     let job = &follower.job;
-    let ranks = ranks(job, follower.pods());
-    if let Some(choice) = args.rank.iter().find(|choice| !ranks.iter().any(|rank| is_chosen(rank, choice))) {
-        let ranges = ranks.chunk_by(|a, b| a.replica_type == b.replica_type).map(|group| match group {
+    let replicas = replicas(job, follower.pods());
+    if let Some(choice) =
+        args.replica.iter().find(|choice| !replicas.iter().any(|replica| is_chosen(replica, choice)))
+    {
+        let ranges = replicas.chunk_by(|a, b| a.replica_type == b.replica_type).map(|group| match group {
             [first, .., last] => format!("{} to {}", first.name, last.name),
             _ => group[0].name.clone(),
         });
-        anyhow::bail!("{job} has no rank {choice}; it has {}", ranges.collect::<Vec<_>>().join(", "));
+        anyhow::bail!("{job} has no replica {choice}; it has {}", ranges.collect::<Vec<_>>().join(", "));
     }
     let specs = follower.pods().filter_map(|pod| pod.spec.as_ref());
     let all = specs.flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
@@ -143,19 +147,22 @@ fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
 }
 
 fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) -> Vec<Source> {
-    let mut ranks = ranks(&follower.job, follower.pods());
-    ranks.retain(|rank| args.rank.is_empty() || args.rank.iter().any(|choice| is_chosen(rank, choice)));
-    let width = ranks.iter().map(|rank| rank.name.len()).max().unwrap_or(0);
-    let source = |(number, rank): (usize, &Rank)| {
-        let pod = rank.pod?;
-        let name = args.container.as_deref().or(main_container(&follower.job, rank))?;
+    let mut replicas = replicas(&follower.job, follower.pods());
+    replicas.retain(|replica| {
+        args.replica.is_empty() || args.replica.iter().any(|choice| is_chosen(replica, choice))
+    });
+    let width = replicas.iter().map(|replica| replica.name.len()).max().unwrap_or(0);
+    let source = |(number, replica): (usize, &Replica)| {
+        let pod = replica.pod?;
+        let name = args.container.as_deref().or(main_container(&follower.job, replica))?;
         let status = containers(pod).find(|container| container.name == name)?;
         let (state, has_restarted) =
             (status.state.as_ref()?, status.last_state.iter().any(|last| last.terminated.is_some()));
         if !has_restarted && (args.previous || state.waiting.is_some()) {
             return None;
         }
-        let prefix = paint(COLOURS[number % COLOURS.len()].on_default(), format!("{:width$} |", rank.name));
+        let prefix =
+            paint(COLOURS[number % COLOURS.len()].on_default(), format!("{:width$} |", replica.name));
         let reader = Reader::new(api.clone(), pod.name_any(), name, prefix, args, tail);
         Some(Source {
             uid: pod.uid()?,
@@ -164,7 +171,7 @@ fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) 
             reader,
         })
     };
-    ranks.iter().enumerate().filter_map(source).collect()
+    replicas.iter().enumerate().filter_map(source).collect()
 }
 
 fn complain(reader: &Reader, reason: &str) {
@@ -177,20 +184,32 @@ enum LogState {
     Resting { reader: Box<Reader>, complete_run: Option<i32>, has_complained: bool },
 }
 
-async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::Result<()> {
+/// Prints all the logs, and what becomes of the job, until it ends.
+pub(crate) async fn follow_new_job(cluster: &Cluster, follower: &mut Follower) -> anyhow::Result<()> {
+    let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
+    follow(&Args::default(), &api, follower, Commentary::new(true)).await
+}
+
+async fn follow(
+    args: &Args,
+    api: &Api<Pod>,
+    follower: &mut Follower,
+    mut commentary: Commentary,
+) -> anyhow::Result<()> {
     let stop = &CancellationToken::new();
     let mut logs = HashMap::<String, LogState>::new();
     let mut reading = FuturesUnordered::new();
     let mut tail = args.tail;
     let mut is_last_round = false;
     loop {
+        commentary.follow(&follower.job);
         if follower.is_over() {
             // Pods may outlive the job. End their streams, then read once what they have left.
             stop.cancel();
             is_last_round |= reading.is_empty();
         }
         let can_start = !stop.is_cancelled() || (is_last_round && reading.is_empty());
-        for source in if can_start { sources(args, api, &follower, tail.take()) } else { Vec::new() } {
+        for source in if can_start { sources(args, api, follower, tail.take()) } else { Vec::new() } {
             let Source { uid, ended_run, reader, .. } = source;
             let (mut reader, has_complained) = match logs.insert(uid.clone(), LogState::Reading) {
                 None => (reader, false),
@@ -230,6 +249,7 @@ async fn follow(args: &Args, api: &Api<Pod>, mut follower: Follower) -> anyhow::
         tokio::select! {
             changed = follower.changed(), if !stop.is_cancelled() => changed?,
             Some(done) = reading.next() => logs.extend([done?]),
+            () = tokio::time::sleep(PATIENCE), if reading.is_empty() => {}
         }
     }
 }

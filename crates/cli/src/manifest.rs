@@ -16,6 +16,7 @@ use training_plan::{FieldError, GangScheduler, Settings};
 
 use self::classify::{Class, classify};
 use self::parse::{Document, Lines};
+pub(crate) use self::source::read as read_text;
 use crate::terminal::{BAD, BOLD, BUSY, FAINT, clean, paint};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -88,6 +89,13 @@ pub(crate) fn check(paths: &[PathBuf]) -> anyhow::Result<Checked> {
     let is_empty = checked.valid.is_empty() && checked.others == 0 && checked.remarks.is_empty();
     anyhow::ensure!(!is_empty, "the input holds no objects");
     Ok(checked)
+}
+
+/// `name` takes the place of a file's.
+pub(crate) fn check_object(name: &str, object: Value) -> Checked {
+    let mut checked = Checked::default();
+    checked.add_object(name, object, &Lines::default());
+    checked
 }
 
 impl Checked {

@@ -76,15 +76,6 @@ pub(crate) fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
         }
     }
     // Each object is built as it is printed: a TFJob's pods take memory in the square of their number.
-    let objects = jobs.into_iter().flatten();
-    match args.output {
-        Format::Json => terminal::print_json_list(objects)?,
-        Format::Yaml => {
-            for object in objects {
-                terminal::print("---\n")?;
-                Format::Yaml.print(&object)?;
-            }
-        }
-    }
+    args.output.print_all(jobs.into_iter().flatten())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -15,7 +15,7 @@ use training_api::supervision::{Frame, HOME, Stack};
 
 use crate::cluster::{self, Target, refusal_code};
 use crate::job::JobName;
-use crate::job::ranks::{Rank, main_container, ranks};
+use crate::job::replicas::{Replica, main_container, replicas};
 use crate::terminal::{self, BAD, BOLD, FAINT, clean, count, paint};
 
 const PODS_AT_ONCE: usize = 32;
@@ -36,30 +36,31 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let pods = job.pods(&cluster).await?;
     let pods =
         pods.with_context(|| format!("you may not list the pods of namespace {}", cluster.namespace))?;
-    let mut ranks = ranks(&job, &pods);
-    ranks.retain(Rank::is_running);
-    if ranks.is_empty() {
+    let mut replicas = replicas(&job, &pods);
+    replicas.retain(Replica::is_running);
+    if replicas.is_empty() {
         bail!("{job} is {} and has no running pod", job.state().1);
     }
-    ranks.retain(|rank| {
-        rank.pod.is_some_and(|pod| pod.annotations().contains_key(label::OPERATOR_CERTIFICATE))
+    replicas.retain(|replica| {
+        replica.pod.is_some_and(|pod| pod.annotations().contains_key(label::OPERATOR_CERTIFICATE))
     });
-    if ranks.is_empty() {
+    if replicas.is_empty() {
         bail!("the pods of {job} have no supervisor; set runPolicy.supervisor to {{}}, and restart the job");
     }
 
     let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
-    let asking = ranks.iter().filter_map(|rank| Some((rank, rank.pod?, main_container(&job, rank)?)));
+    let asking =
+        replicas.iter().filter_map(|replica| Some((replica, replica.pod?, main_container(&job, replica)?)));
     let mut answers = stream::iter(asking)
-        .map(async |(rank, pod, container)| {
+        .map(async |(replica, pod, container)| {
             let answer = tokio::time::timeout(TIME_FOR_A_POD, ask(&api, &pod.name_any(), container)).await;
-            (rank, answer.context("no answer in time").flatten())
+            (replica, answer.context("no answer in time").flatten())
         })
         .buffered(PODS_AT_ONCE);
     let (mut found, mut code) = (Vec::new(), ExitCode::SUCCESS);
-    while let Some((rank, answer)) = answers.next().await {
+    while let Some((replica, answer)) = answers.next().await {
         match answer {
-            Ok(stacks) => found.extend(stacks.into_iter().map(|stack| (rank.name.as_str(), stack))),
+            Ok(stacks) => found.extend(stacks.into_iter().map(|stack| (replica.name.as_str(), stack))),
             Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
                 bail!(
                     "you may not exec into the pods of namespace {}; that takes get and create on pods/exec",
@@ -68,7 +69,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
             }
             Err(error) => {
                 let why = clean(&cluster::explain(error.as_ref()));
-                terminal::remark(&format!("{}: {why}\n", paint(BAD, &rank.name)));
+                terminal::remark(&format!("{}: {why}\n", paint(BAD, &replica.name)));
                 code = ExitCode::from(crate::TROUBLE);
             }
         }

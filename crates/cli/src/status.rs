@@ -16,10 +16,10 @@ use self::screen::{choose, screen};
 use crate::cluster::{Cluster, Target};
 use crate::job::JobName;
 use crate::job::follow::Follower;
-use crate::job::ranks::ranks;
+use crate::job::replicas::replicas;
 use crate::terminal::{self, Format};
 
-const RANKS_SHOWN: usize = 16;
+const REPLICAS_SHOWN: usize = 16;
 /// While watching, the logs are asked no more often.
 const LAST_OUTPUT_INTERVAL: Duration = Duration::from_secs(5);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
@@ -31,9 +31,9 @@ pub(crate) struct Args {
     /// Keep it up to date until the job ends
     #[arg(short, long, conflicts_with = "output")]
     watch: bool,
-    /// Show every rank of a large job, not only the most telling
-    #[arg(long)]
-    all_ranks: bool,
+    /// Show every replica of a large job, not only the most telling
+    #[arg(long, visible_alias = "all-ranks")]
+    all_replicas: bool,
     /// Print the job and its pods themselves, as a List
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -42,7 +42,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let job = args.job.find(&cluster).await?;
-    let room = if args.all_ranks { usize::MAX } else { RANKS_SHOWN };
+    let room = if args.all_replicas { usize::MAX } else { REPLICAS_SHOWN };
     if args.watch {
         watch(&cluster, Follower::with_pods(&cluster, job).await?, room).await?;
         return Ok(ExitCode::SUCCESS);
@@ -59,9 +59,9 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
             .collect();
         format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
     } else {
-        let ranks = pods.as_ref().map(|pods| ranks(&job, pods)).unwrap_or_default();
-        let last_output = last_output::read(&cluster, &job, &choose(&ranks, room)[0]).await;
-        terminal::print(&screen(&job, &ranks, room, &last_output, Timestamp::now()))?;
+        let replicas = pods.as_ref().map(|pods| replicas(&job, pods)).unwrap_or_default();
+        let last_output = last_output::read(&cluster, &job, &choose(&replicas, room)[0]).await;
+        terminal::print(&screen(&job, &replicas, room, &last_output, Timestamp::now()))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -70,19 +70,19 @@ async fn watch(cluster: &Cluster, mut follower: Follower, room: usize) -> anyhow
     let (mut shown, mut last_output, mut next_read) = (String::new(), LastOutput::new(), Instant::now());
     loop {
         let job = &follower.job;
-        let ranks = if follower.has_pods_in_view { ranks(job, follower.pods()) } else { Vec::new() };
+        let replicas = if follower.has_pods_in_view { replicas(job, follower.pods()) } else { Vec::new() };
         if Instant::now() >= next_read {
-            last_output = last_output::read(cluster, job, &choose(&ranks, room)[0]).await;
+            last_output = last_output::read(cluster, job, &choose(&replicas, room)[0]).await;
             next_read = Instant::now() + LAST_OUTPUT_INTERVAL;
         }
         if terminal::is_interactive() {
             terminal::steer(CLEAR_SCREEN)?;
-            terminal::print(&screen(job, &ranks, room, &last_output, Timestamp::now()))?;
+            terminal::print(&screen(job, &replicas, room, &last_output, Timestamp::now()))?;
         } else {
             // Drawn at a fixed time, so that the clock alone adds no screen to a file.
-            let timeless = screen(job, &ranks, room, &LastOutput::new(), Timestamp::UNIX_EPOCH);
+            let timeless = screen(job, &replicas, room, &LastOutput::new(), Timestamp::UNIX_EPOCH);
             if timeless != shown {
-                terminal::print(&(screen(job, &ranks, room, &last_output, Timestamp::now()) + "\n"))?;
+                terminal::print(&(screen(job, &replicas, room, &last_output, Timestamp::now()) + "\n"))?;
                 shown = timeless;
             }
         }

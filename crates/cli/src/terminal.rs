@@ -79,6 +79,15 @@ impl Format {
         Ok(steer(&self.encode(value)?)?)
     }
 
+    /// YAML documents, or one JSON `List`.
+    pub(crate) fn print_all(self, mut objects: impl Iterator<Item = impl Serialize>) -> anyhow::Result<()> {
+        match self {
+            Format::Json => print_json_list(objects),
+            Format::Yaml => objects
+                .try_for_each(|object| steer(&format!("---\n{}", self.encode(&object)?)).map_err(Into::into)),
+        }
+    }
+
     fn encode(self, value: &impl Serialize) -> anyhow::Result<String> {
         let is_unsafe = |c| c != '\n' && steers_terminal(c);
         if self == Format::Yaml {
@@ -97,7 +106,7 @@ impl Format {
 }
 
 /// A Kubernetes `List`, one item at a time.
-pub(crate) fn print_json_list(items: impl Iterator<Item = impl Serialize>) -> anyhow::Result<()> {
+fn print_json_list(items: impl Iterator<Item = impl Serialize>) -> anyhow::Result<()> {
     steer("{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [")?;
     for (position, item) in items.enumerate() {
         let text = Format::Json.encode(&item)?.trim_end().replace('\n', "\n    ");

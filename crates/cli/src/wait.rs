@@ -61,6 +61,11 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     if is_interactive {
         terminal::steer(ERASE_LINE)?;
     }
+    conclude(follower).await
+}
+
+/// Prints how the job stands, and gives the exit code for that.
+pub(crate) async fn conclude(mut follower: Follower) -> anyhow::Result<ExitCode> {
     let judged = async {
         while !follower.job.outline.is_edit_judged && follower.is_over() && !follower.is_deleted {
             follower.changed().await?;

@@ -15,7 +15,7 @@ Usage:
   training-operator --help | --version
 
 Commands:
-  validate, render, list, status, logs, stacks, wait, suspend, resume, restart, doctor, completions
+  submit, validate, render, list, status, logs, stacks, wait, suspend, resume, restart, rerun, delete, doctor, completions
 ";
 
 const VARIABLES: [(&str, &str); 6] = [

@@ -22,8 +22,12 @@ fn main() -> ExitCode {
     let borrowed: Vec<&str> = words.iter().map(String::as_str).collect();
     match (program, borrowed.first()) {
         (Some("kubectl"), _) | (_, Some(&"agent")) => training_agent::main(args),
-        (Some("kubectl-train"), _) => training_cli::main(args),
-        _ if training_cli::handles(&borrowed) => training_cli::main(args),
+        (Some("kubectl-train" | training_cli::KUBECTL_COMPLETER), _) => training_cli::main(args),
+        _ if training_cli::handles(&borrowed)
+            || settings::variable(training_cli::COMPLETION_VARIABLE).is_some() =>
+        {
+            training_cli::main(args)
+        }
         // Somebody who only tries the command must not start a second operator on their cluster.
         (_, None) if (stdin().is_terminal() || stdout().is_terminal()) && !settings::is_in_pod() => {
             operator(&["--help".into()])

@@ -30,17 +30,17 @@ pub(super) async fn print(
     let (mut text, mut attempts_kept) = (String::new(), Vec::new());
     for failure in &job.status.failures {
         let Some(log) = kept.get(&kept_logs::key(failure)) else { continue };
-        let rank = failure.pod.strip_prefix(&format!("{name}-")).unwrap_or(&failure.pod);
-        attempts_kept.push(format!("{rank} in attempt {}", failure.attempt));
-        let names = [rank, rank.rsplit_once('-').map_or(rank, |(replica_type, _)| replica_type)];
+        let replica = failure.pod.strip_prefix(&format!("{name}-")).unwrap_or(&failure.pod);
+        attempts_kept.push(format!("{replica} in attempt {}", failure.attempt));
+        let names = [replica, replica.rsplit_once('-').map_or(replica, |(replica_type, _)| replica_type)];
         let is_chosen = |choice: &String| names.iter().any(|name| name.eq_ignore_ascii_case(choice));
         if failure.attempt == attempt
             && !in_pods.contains(&&*failure.pod)
-            && (args.rank.is_empty() || args.rank.iter().any(is_chosen))
+            && (args.replica.is_empty() || args.replica.iter().any(is_chosen))
         {
             let lines: Vec<&str> = kept_logs::of_last_attempt(log).lines().collect();
             let skipped = args.tail.map_or(0, |tail| lines.len().saturating_sub(tail as usize));
-            let prefix = paint(COLOURS[0].on_default(), format!("{rank} |"));
+            let prefix = paint(COLOURS[0].on_default(), format!("{replica} |"));
             let parts = lines[skipped..].iter().flat_map(|line| line.trim_matches('\r').split('\r'));
             text.extend(parts.map(|part| format!("{prefix} {}\n", clean_output(part))));
         }

@@ -46,7 +46,7 @@ pub(super) fn name(path: &Path) -> String {
 }
 
 /// The outer error is the system's. The inner one says why the content is refused.
-pub(super) fn read(path: &Path) -> anyhow::Result<Result<String, String>> {
+pub(crate) fn read(path: &Path) -> anyhow::Result<Result<String, String>> {
     let limit = MAX_MIB << 20;
     let mut bytes = Vec::new();
     let outcome = if path == STANDARD_INPUT {

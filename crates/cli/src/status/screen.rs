@@ -8,7 +8,7 @@ use training_api::condition;
 
 use super::last_output::LastOutput;
 use super::progress;
-use crate::job::ranks::Rank;
+use crate::job::replicas::Replica;
 use crate::job::{Job, UNSEEN};
 use crate::terminal::{self, BAD, BOLD, BUSY, FAINT, PLAIN, clean, count, paint, span};
 
@@ -16,7 +16,7 @@ const MESSAGE_LINES_SHOWN: usize = 8;
 
 pub(super) fn screen(
     job: &Job,
-    ranks: &[Rank],
+    replicas: &[Replica],
     room: usize,
     last_output: &LastOutput,
     now: Timestamp,
@@ -26,7 +26,7 @@ pub(super) fn screen(
         Some(headline(job, now) + &progress::lines(&job.status, now)),
         edit,
         obstacle(job, now),
-        rank_table(ranks, room, last_output, now),
+        replica_table(replicas, room, last_output, now),
         failures(job, now),
         crate::policy::table(&job.outline.policy),
     ];
@@ -101,42 +101,48 @@ fn quoted(message: &str) -> String {
         .collect()
 }
 
-fn tally<'a>(ranks: impl IntoIterator<Item = &'a Rank<'a>>) -> BTreeMap<String, usize> {
+fn tally<'a>(replicas: impl IntoIterator<Item = &'a Replica<'a>>) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
-    ranks.into_iter().for_each(|rank| *counts.entry(rank.state().1).or_default() += 1);
+    replicas.into_iter().for_each(|replica| *counts.entry(replica.state().1).or_default() += 1);
     counts
 }
 
-/// The ranks to show and the rest. Where there is no room for all, those in the rarest states tell the most.
-pub(super) fn choose<'a>(ranks: &'a [Rank<'a>], room: usize) -> [Vec<&'a Rank<'a>>; 2] {
-    let (counts, mut order) = (tally(ranks), Vec::from_iter(0..ranks.len()));
-    order
-        .sort_by_cached_key(|&index| (index != 0, counts[&ranks[index].state().1], -ranks[index].restarts()));
-    let (shown, hidden) = order.split_at_mut(room.min(ranks.len()));
+/// The replicas to show and the rest. Where there is no room for all, those in the rarest states tell the most.
+pub(super) fn choose<'a>(replicas: &'a [Replica<'a>], room: usize) -> [Vec<&'a Replica<'a>>; 2] {
+    let (counts, mut order) = (tally(replicas), Vec::from_iter(0..replicas.len()));
+    order.sort_by_cached_key(|&index| {
+        (index != 0, counts[&replicas[index].state().1], -replicas[index].restarts())
+    });
+    let (shown, hidden) = order.split_at_mut(room.min(replicas.len()));
     shown.sort_unstable();
-    [shown, hidden].map(|indexes| indexes.iter().map(|&index| &ranks[index]).collect())
+    [shown, hidden].map(|indexes| indexes.iter().map(|&index| &replicas[index]).collect())
 }
 
-fn rank_table(ranks: &[Rank], room: usize, last_output: &LastOutput, now: Timestamp) -> Option<String> {
-    if ranks.iter().all(|rank| rank.pod.is_none()) {
+fn replica_table(
+    replicas: &[Replica],
+    room: usize,
+    last_output: &LastOutput,
+    now: Timestamp,
+) -> Option<String> {
+    if replicas.iter().all(|replica| replica.pod.is_none()) {
         return None;
     }
-    let [shown, hidden] = choose(ranks, room);
-    let heading = ["RANK", "STATE", "NODE", "RESTARTS", "AGE", "LAST OUTPUT"];
+    let [shown, hidden] = choose(replicas, room);
+    let heading = ["REPLICA", "STATE", "NODE", "RESTARTS", "AGE", "LAST OUTPUT"];
     let columns = heading.len() - usize::from(last_output.is_empty());
-    let row = |rank: &&Rank| {
-        let node = rank.pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone());
-        let age = rank.pod.and_then(|pod| pod.creation_timestamp()).map(|created| span(created.0, now));
-        let restarts = rank.pod.map(|_| rank.restarts().to_string());
+    let row = |replica: &&Replica| {
+        let node = replica.pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone());
+        let age = replica.pod.and_then(|pod| pod.creation_timestamp()).map(|created| span(created.0, now));
+        let restarts = replica.pod.map(|_| replica.restarts().to_string());
         let cell = |style, text: Option<String>| (style, text.unwrap_or("-".into()));
-        let alarm = if rank.restarts() > 0 { BUSY } else { PLAIN };
+        let alarm = if replica.restarts() > 0 { BUSY } else { PLAIN };
         let cells = [
-            (PLAIN, rank.name.clone()),
-            rank.state(),
+            (PLAIN, replica.name.clone()),
+            replica.state(),
             cell(PLAIN, node),
             cell(alarm, restarts),
             cell(PLAIN, age),
-            cell(PLAIN, last_output.get(&rank.name).map(|time| format!("{} ago", span(*time, now)))),
+            cell(PLAIN, last_output.get(&replica.name).map(|time| format!("{} ago", span(*time, now)))),
         ];
         cells[..columns].to_vec()
     };
@@ -144,7 +150,7 @@ fn rank_table(ranks: &[Rank], room: usize, last_output: &LastOutput, now: Timest
     if !hidden.is_empty() {
         let rest: Vec<String> =
             tally(hidden).iter().map(|(state, number)| format!("{number} {state}")).collect();
-        text += &(paint(FAINT, format!("and {} (--all-ranks shows them)", rest.join(", "))) + "\n");
+        text += &(paint(FAINT, format!("and {} (--all-replicas shows them)", rest.join(", "))) + "\n");
     }
     Some(text)
 }
@@ -152,7 +158,7 @@ fn rank_table(ranks: &[Rank], room: usize, last_output: &LastOutput, now: Timest
 fn failures(job: &Job, now: Timestamp) -> Option<String> {
     let latest = job.status.failures.last()?;
     let prefix = format!("{}-", job.object.name_any());
-    let rank = |pod: &str| pod.strip_prefix(&prefix).unwrap_or(pod).to_string();
+    let replica = |pod: &str| pod.strip_prefix(&prefix).unwrap_or(pod).to_string();
     let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
     let rows = job.status.failures.iter().map(|failure| {
         let exit = failure.exit_code.map(|code| format!(" (exit {code})")).unwrap_or_default();
@@ -161,7 +167,7 @@ fn failures(job: &Job, now: Timestamp) -> Option<String> {
             (PLAIN, failure.attempt.to_string()),
             (
                 PLAIN,
-                or_dash(rank(&failure.pod))
+                or_dash(replica(&failure.pod))
                     + &failure.rank.map(|it| format!(" (rank {it})")).unwrap_or_default(),
             ),
             (PLAIN, or_dash(failure.node.clone())),
@@ -169,7 +175,7 @@ fn failures(job: &Job, now: Timestamp) -> Option<String> {
         ]
     });
     Some(
-        terminal::table(&["FAILED", "ATTEMPT", "RANK", "NODE", "FIRST CAUSE"], rows.collect())
+        terminal::table(&["FAILED", "ATTEMPT", "REPLICA", "NODE", "FIRST CAUSE"], rows.collect())
             + &quoted(&latest.message),
     )
 }
@@ -181,7 +187,7 @@ mod tests {
     use training_api::{Kind, label};
 
     use super::*;
-    use crate::job::ranks::ranks;
+    use crate::job::replicas::replicas;
 
     const START: &str = "2026-01-01T00:00:00Z";
 
@@ -200,7 +206,7 @@ mod tests {
         let job = Job::new(Kind::PyTorch, serde_json::from_value(object).unwrap()).unwrap();
         terminal::uncoloured(&screen(
             &job,
-            &ranks(&job, pods),
+            &replicas(&job, pods),
             3,
             &LastOutput::new(),
             "2026-01-01T00:01:30Z".parse().unwrap(),
@@ -229,12 +235,12 @@ mod tests {
 Blocked for 1m30s: ImagePull
   no such image
 
-RANK       STATE          NODE   RESTARTS   AGE
+REPLICA    STATE          NODE   RESTARTS   AGE
 master-0   Running        n1     0          1m30s
 worker-0   ErrImagePull   n1     2          1m30s
 worker-1   no pod         -      -          -
 
-FAILED      ATTEMPT   RANK       NODE   FIRST CAUSE
+FAILED      ATTEMPT   REPLICA    NODE   FIRST CAUSE
 1m30s ago   0         worker-1   n2     OOMKilled (exit 137)
   a
   \u{1b}[2Jb
@@ -255,7 +261,7 @@ backoffLimit   spec   5
     }
 
     #[test]
-    fn a_large_job_shows_its_odd_ranks() {
+    fn a_large_job_shows_its_odd_replicas() {
         let phase = |index| if index == 77 { "Failed" } else { "Running" };
         let mut pods: Vec<Pod> =
             (0..100).map(|index| pod("worker", index, json!({"phase": phase(index)}))).collect();

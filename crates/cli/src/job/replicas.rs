@@ -10,32 +10,32 @@ use training_api::{Kind, label};
 use super::Job;
 use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD};
 
-pub(crate) struct Rank<'a> {
+pub(crate) struct Replica<'a> {
     pub name: String,
     pub replica_type: String,
     pub pod: Option<&'a Pod>,
 }
 
-/// Every rank that the spec wants or that has a pod, leaders first.
-pub(crate) fn ranks<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<Rank<'a>> {
+/// Every replica that the spec wants or that has a pod, leaders first.
+pub(crate) fn replicas<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -> Vec<Replica<'a>> {
     let mut slots = BTreeMap::new();
     for (place, role) in job.outline.roles.iter().enumerate() {
         slots.extend((0..role.replicas).map(|index| ((place, role.label.clone(), index), None)));
     }
     for pod in pods {
-        let (replica_type, index) = replica(job, pod);
+        let (replica_type, index) = type_and_index(job, pod);
         let place = job.role(&replica_type).map_or(usize::MAX, |(place, _)| place);
         slots.insert((place, replica_type, index), Some(pod));
     }
-    let rank = |((_, replica_type, index), pod): ((usize, String, u32), _)| {
+    let replica = |((_, replica_type, index), pod): ((usize, String, u32), _)| {
         let is_indexed = job.role(&replica_type).is_none_or(|(_, role)| role.is_indexed);
         let name = if is_indexed { format!("{replica_type}-{index}") } else { replica_type.clone() };
-        Rank { name, replica_type, pod }
+        Replica { name, replica_type, pod }
     };
-    slots.into_iter().map(rank).collect()
+    slots.into_iter().map(replica).collect()
 }
 
-fn replica(job: &Job, pod: &Pod) -> (String, u32) {
+fn type_and_index(job: &Job, pod: &Pod) -> (String, u32) {
     let labelled = |key| pod.labels().get(key).cloned();
     // There the index label may count the launcher, and the name does not.
     let (replica_type, index) = match job.kind {
@@ -48,9 +48,9 @@ fn replica(job: &Job, pod: &Pod) -> (String, u32) {
 }
 
 /// The template may have changed since the pod was made.
-pub(crate) fn main_container<'a>(job: &Job, rank: &Rank<'a>) -> Option<&'a str> {
-    let containers = &rank.pod?.spec.as_ref()?.containers;
-    let main = job.role(&rank.replica_type).and_then(|(_, role)| role.main_container.as_ref());
+pub(crate) fn main_container<'a>(job: &Job, replica: &Replica<'a>) -> Option<&'a str> {
+    let containers = &replica.pod?.spec.as_ref()?.containers;
+    let main = job.role(&replica.replica_type).and_then(|(_, role)| role.main_container.as_ref());
     Some(&containers.iter().find(|container| Some(&container.name) == main).or(containers.first())?.name)
 }
 
@@ -62,7 +62,7 @@ pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
         .flatten()
 }
 
-impl Rank<'_> {
+impl Replica<'_> {
     pub(crate) fn is_running(&self) -> bool {
         self.pod.and_then(|pod| pod.status.as_ref()?.phase.as_deref()) == Some("Running")
     }

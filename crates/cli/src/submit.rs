@@ -1,0 +1,103 @@
+//! `submit`: from the working folder to a running job.
+
+mod folder;
+mod job;
+pub(crate) mod launch;
+mod options;
+mod program;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::Value;
+use training_api::Kind;
+
+use self::launch::Launch;
+use self::options::Options;
+use crate::cluster::{Target, object_name};
+use crate::manifest::{self, Checked, Severity};
+use crate::terminal::{self, FAINT, Format, count, paint};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The file .train-flags holds a project's usual flags, and .trainignore what not to send.\n\
+                        The exit code is that of wait, or 130 after Ctrl-C, which leaves the job running."
+)]
+pub(crate) struct Args {
+    /// A Python script or a command, and its arguments. Flags of submit come before it
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    program: Vec<String>,
+    /// The job's name, in place of a fresh one
+    #[arg(long, value_parser = object_name)]
+    name: Option<String>,
+    /// Print the job's name and return, without following it
+    #[arg(short, long)]
+    detach: bool,
+    /// Create nothing, and list the files that would be sent
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run, print the objects instead
+    #[arg(short, long, value_name = "FORMAT", requires = "dry_run")]
+    output: Option<Format>,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
+    let (usual, usual_namespace) = options::of_project(Path::new(options::FILE))?;
+    let options = args.options.clone().over(usual);
+    let template = options.filename.as_deref().map(read_template).transpose()?;
+    let of_template = template.as_ref().and_then(|(_, job)| job["metadata"]["namespace"].as_str());
+    let namespace = target.namespace.clone().or(usual_namespace).or(of_template.map(String::from));
+    let stem = args.program.first().and_then(|word| Path::new(word).file_stem()?.to_str());
+    let stem = stem.or(template.as_ref().and_then(|(_, job)| job["metadata"]["name"].as_str()));
+    let name = args.name.clone().unwrap_or_else(|| launch::fresh_name(stem.unwrap_or_default()));
+
+    let here = std::env::current_dir().context("cannot find the working folder")?;
+    let words = program::relative_to(&here, &args.program);
+    let (kind, job) = job::build(&name, &options, &words, template)?;
+    let folder = folder::read(&here)?;
+    program::check_is_sent(&words, &folder)?;
+    let launch = Launch::new(kind, job, folder.pack()?);
+    report(&manifest::check_object("the job", launch.job.clone()))?;
+    terminal::remark(&folder.summary());
+
+    match (args.dry_run, args.output) {
+        (false, _) => {
+            let cluster = Target { namespace, ..target.clone() }.connect().await?;
+            return launch.start(&cluster, args.detach).await;
+        }
+        (true, Some(format)) => format.print_all(launch.objects(namespace.as_deref()))?,
+        (true, None) => {
+            let line = |file: &folder::File| terminal::clean(&file.path.to_string_lossy()) + "\n";
+            terminal::print(&folder.files().map(line).collect::<String>())?;
+            terminal::remark(&(paint(FAINT, "Nothing was created. -o yaml prints the job.") + "\n"));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(checked: &Checked) -> anyhow::Result<()> {
+    checked.remarks.iter().for_each(|remark| terminal::remark(&remark.display()));
+    let errors = checked.count(Severity::Error);
+    ensure!(errors == 0, "nothing was created, because of {} above", count(errors, "error"));
+    Ok(())
+}
+
+fn read_template(path: &Path) -> anyhow::Result<(Kind, Value)> {
+    let mut checked = manifest::check(&[path.into()])?;
+    // The warnings come again for the job that is made from it.
+    checked.remarks.retain(|remark| remark.severity != Severity::Warning);
+    report(&checked)?;
+    if checked.valid.len() != 1 {
+        bail!("{} holds {}, and a template is one", path.display(), count(checked.valid.len(), "job"));
+    }
+    if checked.others > 0 {
+        terminal::remark(&format!(
+            "Only the job is taken from {}.\n",
+            terminal::clean(&path.to_string_lossy())
+        ));
+    }
+    Ok(checked.valid.remove(0))
+}

@@ -1,0 +1,306 @@
+//! The job that the flags describe, made from a template or from nothing.
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+use training_api::{Kind, kueue, label};
+
+use super::options::Options;
+use super::program::{self, PACKAGES, escape};
+
+/// Where the pods have the folder.
+pub(super) const PROJECT: &str = "/project";
+const CHECKPOINTS: &str = "/checkpoints";
+const SHARED_MEMORY: &str = "/dev/shm";
+
+pub(super) fn build(
+    name: &str,
+    options: &Options,
+    words: &[String],
+    template: Option<(Kind, Value)>,
+) -> anyhow::Result<(Kind, Value)> {
+    let is_new = template.is_none();
+    let (kind, old) = template.map_or_else(|| skeleton(options, words), Ok)?;
+    ensure!(options.kind.is_none_or(|it| it.name() == kind.name()), "the template is a {kind}; drop --kind");
+    ensure!(
+        options.pip.is_empty() || !is_mpi(kind),
+        "--pip cannot reach the Workers of an MPIJob; put the packages into the image"
+    );
+    ensure!(options.pip.is_empty() || !words.is_empty(), "--pip needs a program to run after it; name one");
+    let mut job = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": name}, "spec": old["spec"]});
+    super::launch::copy_marks(&old, &mut job);
+    if let Some(queue) = &options.queue {
+        job["metadata"]["labels"][kueue::QUEUE] = queue.as_str().into();
+    }
+    let preferred = &mut job["metadata"]["annotations"][label::DEFAULT_RUN_POLICY];
+    if preferred.is_null() {
+        *preferred = best_recovery(kind, options).to_string().into();
+    }
+
+    let spec = &mut job["spec"];
+    if let Some(limit) = options.max_restarts {
+        spec["runPolicy"]["backoffLimit"] = limit.into();
+    }
+    size(kind, spec, options, is_new)?;
+    let main_name = spec["mainContainer"].as_str().unwrap_or(kind.framework()).to_string();
+    for (role, replica) in spec[kind.replica_map()].as_object_mut().into_iter().flatten() {
+        let mut pod = Pod::new(&mut replica["template"]["spec"], &main_name);
+        pod.furnish(name, options);
+        if ["Master", "Chief", "Worker"].contains(&role.as_str()) {
+            pod.give_resources(options);
+        }
+        if !words.is_empty() || pod.main()["workingDir"].is_null() {
+            pod.main()["workingDir"] = PROJECT.into();
+        }
+        if !(words.is_empty() || (is_mpi(kind) && role == "Worker")) {
+            pod.main()["command"] = program::command(kind, words, !options.pip.is_empty()).into();
+            pod.main().as_object_mut().and_then(|fields| fields.remove("args"));
+        }
+        if kind == Kind::Mpi && role == "Launcher" {
+            pod.set_variable("OMPI_ALLOW_RUN_AS_ROOT", "1");
+            pod.set_variable("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
+        }
+    }
+    Ok((kind, job))
+}
+
+fn is_mpi(kind: Kind) -> bool {
+    matches!(kind, Kind::Mpi | Kind::MpiV2)
+}
+
+fn skeleton(options: &Options, words: &[String]) -> anyhow::Result<(Kind, Value)> {
+    ensure!(!words.is_empty(), "name the program to run, as in: submit --image IMAGE train.py");
+    let image = options
+        .image
+        .as_ref()
+        .context("name an image with --image, before the program or in .train-flags")?;
+    let kind = options.kind.unwrap_or(Kind::PyTorch);
+    let replica = json!({"replicas": 1, "template": {"spec": {"containers": [{"name": kind.framework(), "image": image}]}}});
+    let replicas = match kind {
+        Kind::XGBoost => json!({"Master": replica, "Worker": replica}),
+        Kind::Mpi => json!({"Launcher": replica, "Worker": replica}),
+        _ => json!({"Worker": replica}),
+    };
+    Ok((kind, json!({"spec": {kind.replica_map(): replicas}})))
+}
+
+/// As defaults, so that the operator leaves out what the cluster does not offer.
+fn best_recovery(kind: Kind, options: &Options) -> Value {
+    let disruption = json!({"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]});
+    let mut policy = json!({
+        "backoffLimit": 3,
+        "stopPodsAfterSeconds": 30,
+        "failurePolicy": {"restartScope": "Job", "nodeLostAfterSeconds": 20, "forceDeleteAfterSeconds": 30, "rules": [disruption]},
+        "supervisor": {},
+    });
+    if !is_mpi(kind) {
+        policy["failurePolicy"]["restartStrategy"] = "InPlace".into();
+    }
+    if options.checkpoints.is_some() {
+        policy["supervisor"]["checkpoint"] = json!({});
+    }
+    policy
+}
+
+fn size(kind: Kind, spec: &mut Value, options: &Options, is_new: bool) -> anyhow::Result<()> {
+    let processes = options.procs_per_node.or(options.gpus.map(|gpus| gpus.max(1))).or(is_new.then_some(1));
+    match (kind, processes) {
+        (Kind::PyTorch, Some(count)) => spec["nprocPerNode"] = count.to_string().into(),
+        (Kind::Mpi | Kind::MpiV2, Some(count)) => spec["slotsPerWorker"] = count.into(),
+        _ => {
+            ensure!(options.procs_per_node.is_none(), "--procs-per-node is only for PyTorch and MPI; drop it")
+        }
+    }
+    let Some(nodes) = options.nodes.or(is_new.then_some(1)) else { return Ok(()) };
+    let replicas = spec[kind.replica_map()].as_object_mut().context("the template has no replicas")?;
+    let leader =
+        ["Master", "Chief"].into_iter().find_map(|role| replicas.get(role)).filter(|_| kind != Kind::Paddle);
+    match (nodes - u32::from(leader.is_some()), replicas.get("Worker").or(leader).cloned()) {
+        (0, _) => _ = replicas.remove("Worker"),
+        (workers, model) => {
+            let mut worker = model.context("the template has no Worker for --nodes to count")?;
+            worker["replicas"] = workers.into();
+            replicas.insert("Worker".into(), worker);
+        }
+    }
+    Ok(())
+}
+
+/// A pod's spec, which has passed the schema and has a container.
+pub(super) struct Pod<'a> {
+    pub spec: &'a mut Value,
+    main: usize,
+}
+
+/// Adds an entry to a list, in place of any with the same `key`.
+pub(super) fn put(list: &mut Value, key: &str, entry: Value) {
+    let others = list.as_array().into_iter().flatten().filter(|old| old[key] != entry[key]).cloned();
+    *list = Value::from_iter(others.chain([entry.clone()]));
+}
+
+impl<'a> Pod<'a> {
+    pub(super) fn new(spec: &'a mut Value, main_name: &str) -> Pod<'a> {
+        let main = spec["containers"].as_array().into_iter().flatten().position(|it| it["name"] == main_name);
+        Pod { spec, main: main.unwrap_or(0) }
+    }
+
+    pub(super) fn main(&mut self) -> &mut Value {
+        &mut self.spec["containers"][self.main]
+    }
+
+    fn set_variable(&mut self, name: &str, value: &str) {
+        put(&mut self.main()["env"], "name", json!({"name": name, "value": escape(value)}));
+    }
+
+    fn mount(&mut self, volume: Value, mut mount: Value) {
+        mount["name"] = volume["name"].clone();
+        put(&mut self.spec["volumes"], "name", volume);
+        put(&mut self.main()["volumeMounts"], "mountPath", mount);
+    }
+
+    /// One volume for each claim: a kubelet waits for ever for a claim that a pod names twice.
+    fn mount_claim(&mut self, claim: &str, mount: Value) {
+        let volumes = self.spec["volumes"].as_array().map_or(&[][..], Vec::as_slice);
+        let known = volumes.iter().find(|it| it["persistentVolumeClaim"]["claimName"] == claim).cloned();
+        let new = json!({"name": format!("training-claim-{}", volumes.len()), "persistentVolumeClaim": {"claimName": claim}});
+        self.mount(known.unwrap_or(new), mount);
+    }
+
+    fn furnish(&mut self, job: &str, options: &Options) {
+        if let Some(image) = &options.image {
+            self.main()["image"] = image.as_str().into();
+        }
+        self.mount(json!({"name": "training-project", "emptyDir": {}}), json!({"mountPath": PROJECT}));
+        let mut mounts = self.main()["volumeMounts"].as_array().into_iter().flatten();
+        // A container gets only 64 MiB otherwise, which data loaders and NCCL outgrow.
+        if !mounts.any(|mount| mount["mountPath"] == SHARED_MEMORY) || options.shm.is_some() {
+            let mut memory = json!({"medium": "Memory"});
+            options
+                .shm
+                .iter()
+                .chain(&options.memory)
+                .take(1)
+                .for_each(|size| memory["sizeLimit"] = json!(size));
+            self.mount(
+                json!({"name": "training-shm", "emptyDir": memory}),
+                json!({"mountPath": SHARED_MEMORY}),
+            );
+        }
+        for volume in &options.volume {
+            self.mount_claim(
+                &volume.claim,
+                json!({"mountPath": volume.path, "readOnly": volume.is_read_only}),
+            );
+        }
+        if let Some((claim, folder)) = &options.checkpoints {
+            self.mount_claim(
+                claim,
+                json!({"mountPath": CHECKPOINTS, "subPath": folder.as_deref().unwrap_or(job)}),
+            );
+            self.set_variable("CHECKPOINT_DIR", CHECKPOINTS);
+        }
+        for (position, (name, path)) in options.secret.iter().enumerate() {
+            let volume =
+                json!({"name": format!("training-secret-{position}"), "secret": {"secretName": name}});
+            match path {
+                Some(path) => self.mount(volume, json!({"mountPath": path, "readOnly": true})),
+                None => put(&mut self.main()["envFrom"], "secretRef", json!({"secretRef": {"name": name}})),
+            }
+        }
+        if !options.pip.is_empty() {
+            self.set_variable(PACKAGES, &options.pip.join("\n"));
+            // The container is thrown away afterwards, so its own Python may be changed.
+            self.set_variable("PIP_BREAK_SYSTEM_PACKAGES", "1");
+        }
+        options.env.iter().for_each(|(name, value)| self.set_variable(name, value));
+    }
+
+    fn give_resources(&mut self, options: &Options) {
+        let gpus = options.gpus.map(|count| count.to_string());
+        for (name, amount) in [("cpu", &options.cpu), ("memory", &options.memory), ("nvidia.com/gpu", &gpus)]
+        {
+            let Some(amount) = amount else { continue };
+            let resources = &mut self.main()["resources"];
+            resources["requests"][name] = json!(amount);
+            // A limit on CPUs only slows a job down.
+            if name != "cpu" || resources["limits"].get(name).is_some() {
+                resources["limits"][name] = json!(amount);
+            }
+        }
+        if let Some(resources) = self.main().get_mut("resources").and_then(Value::as_object_mut) {
+            resources.retain(|_, amounts| !amounts.is_null());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::check_object;
+    use crate::submit::launch::Launch;
+    use crate::submit::options::from_line;
+
+    fn built(flags: &str, program: &str, template: Option<(Kind, Value)>) -> anyhow::Result<Value> {
+        let (kind, job) = build("owl", &from_line(flags), &shell_words::split(program).unwrap(), template)?;
+        let job = Launch::new(kind, job, vec![0]).job;
+        let remarks = check_object("", job.clone()).remarks;
+        assert!(remarks.is_empty(), "{remarks:?}");
+        Ok(job["spec"][kind.replica_map()].clone())
+    }
+
+    fn main(replicas: &Value, role: &str) -> Value {
+        replicas[role]["template"]["spec"]["containers"][0].clone()
+    }
+
+    #[test]
+    fn every_kind_gets_a_valid_job_of_as_many_training_pods_as_nodes() {
+        for (kind, nodes) in Kind::V1.into_iter().flat_map(|kind| [(kind, 1), (kind, 3)]) {
+            let flags = format!(
+                "--image i --kind {kind} --nodes {nodes} --gpus 2 --cpu 1 --checkpoints c -v c:/data"
+            );
+            let replicas = built(&flags, "train.py", None).unwrap();
+            let with_gpus = replicas
+                .as_object()
+                .unwrap()
+                .keys()
+                .filter(|role| !main(&replicas, role)["resources"].is_null());
+            assert_eq!(
+                with_gpus.map(|role| replicas[role]["replicas"].as_u64().unwrap()).sum::<u64>(),
+                nodes,
+                "{kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_script_gets_a_launcher_and_no_dollar_is_filled_in() {
+        for (flags, program, command) in [
+            ("", "a.py '$(A) $b'", json!(["torchrun", "--", "a.py", "$$$$(A) $$$$b"])),
+            ("--kind jax", "a.py '$(A)'", json!(["python3", "-u", "a.py", "$$(A)"])),
+            ("", "./run.sh 'a b'", json!(["./run.sh", "a b"])),
+        ] {
+            assert_eq!(
+                main(&built(&format!("--image i {flags}"), program, None).unwrap(), "Worker")["command"],
+                command
+            );
+        }
+    }
+
+    #[test]
+    fn a_template_keeps_what_no_flag_changes() {
+        let container = json!({"name": "pytorch", "image": "team:1", "command": ["own"], "args": ["x"], "resources": {"limits": {"cpu": "1"}}});
+        let master =
+            json!({"template": {"spec": {"nodeSelector": {"pool": "a"}, "containers": [container]}}});
+        let template = || Some((Kind::PyTorch, json!({"spec": {"pytorchReplicaSpecs": {"Master": master}}})));
+        assert_eq!(main(&built("", "", template()).unwrap(), "Master")["args"], json!(["x"]));
+
+        let replicas = built("--nodes 3 --cpu 4", "a.py", template()).unwrap();
+        let worker = main(&replicas, "Worker");
+        assert_eq!(
+            (&replicas["Worker"]["replicas"], &worker["image"], &worker["args"]),
+            (&json!(2), &json!("team:1"), &Value::Null)
+        );
+        assert_eq!(worker["resources"], json!({"limits": {"cpu": "4"}, "requests": {"cpu": "4"}}));
+        assert_eq!(replicas["Worker"]["template"]["spec"]["nodeSelector"]["pool"], "a");
+        assert!(built("--kind jax", "", template()).unwrap_err().to_string().contains("drop --kind"));
+    }
+}

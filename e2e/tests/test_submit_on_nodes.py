@@ -1,0 +1,158 @@
+"""The tutorial's own commands, and what `submit` brings into a pod. On real nodes, with the role `edit`."""
+
+import json
+import re
+import shutil
+import zipfile
+
+import pytest
+
+from harness import ROOT, Job, until
+from harness.frameworks import OPEN_MPI_5, PYTORCH, TRANSFORMERS, add_volume_for, claimed_folder, mount_model, runtime
+from harness.injector import injecting
+from harness.manifests import parse
+from harness.researcher import Researcher
+
+pytestmark = [pytest.mark.full, pytest.mark.usefixtures("operator_pod")]
+IMAGE = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
+REPORT = """
+import json, os, subprocess, sys
+from pkg.deep import answer
+import extra
+shm = os.statvfs("/dev/shm")
+print("FACTS", json.dumps({
+    "arguments": sys.argv[1:], "answer": answer, "extra": extra.NAME, "ranks": os.environ["WORLD_SIZE"],
+    "tool": subprocess.check_output("./tool.sh", text=True), "shm": shm.f_blocks * shm.f_frsize >> 20,
+    "variables": [os.environ[name] for name in ("NOTE", "token")], "file": open("/keys/token").read(),
+}))
+"""
+
+
+@pytest.fixture
+def ada(cluster, node_ns, tmp_path):
+    """Nodes cannot pull the image. Its name is given to a small one, and a webhook mounts the framework."""
+    cluster.load(runtime(), IMAGE)
+    return Researcher(node_ns, tmp_path)
+
+
+def write_wheel(file):
+    with zipfile.ZipFile(file, "w") as wheel:
+        wheel.writestr("extra.py", "NAME = 'installed'")
+        wheel.writestr("extra-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1\n")
+        wheel.writestr("extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("extra-1.dist-info/RECORD", "")
+
+
+def test_the_program_gets_its_folder_its_packages_and_its_arguments_as_typed(ada, node_ns):
+    def as_an_ordinary_user(pod):
+        PYTORCH.mount(pod["spec"])
+        pod["spec"]["securityContext"] = {"runAsUser": 1000}
+
+    ada.write({"report.py": REPORT, "pkg/deep.py": "answer = 42", "tool.sh": "#!/bin/sh\necho ran"})
+    ada.write({"requirements.txt": "./extra-1-py3-none-any.whl"})
+    (ada.folder / "tool.sh").chmod(0o700)
+    write_wheel(ada.folder / "extra-1-py3-none-any.whl")
+    with injecting(node_ns, as_an_ordinary_user):
+        done = ada.types(rf"""
+            kubectl create secret generic keys --from-literal token=t0
+            kubectl train submit --image {IMAGE} --nodes 2 --shm 300Mi --secret keys --secret keys:/keys \
+                --pip '-r requirements.txt' -e PIP_TARGET=/project -e USER=ada -e 'NOTE=$(RANK) $$' \
+                report.py 'a b' "it's" '"q"' '$(RANK)' '$$ ${{local_rank}}' '' --n 3 -n x -- '*'
+        """)
+    assert done.returncode == 0 and done.stdout.endswith("Succeeded\n"), done
+    assert "it restarts in place" in done.stderr
+    expected = {
+        "arguments": ["a b", "it's", '"q"', "$(RANK)", "$$ ${local_rank}", "", "--n", "3", "-n", "x", "--", "*"],
+        **{"answer": 42, "extra": "installed", "ranks": "2", "tool": "ran\n", "shm": 300},
+        **{"variables": ["$(RANK) $$", "t0"], "file": "t0"},
+    }
+    assert [json.loads(it) for it in re.findall(r"FACTS (.*)", done.stdout)] == [expected] * 2
+
+
+def test_a_job_that_fails_shows_why_and_exits_1(ada, node_ns):
+    ada.write({"train.py": "raise ValueError('no such dataset')"})
+    with injecting(node_ns, lambda pod: PYTORCH.mount(pod["spec"])):
+        done = ada.types(f"kubectl train submit --image {IMAGE} --max-restarts 0 train.py")
+    assert done.returncode == 1 and "ValueError: no such dataset" in done.stdout, done
+    assert "Attempt 0 failed in pod train-" in done.stderr
+
+
+def test_mpi_runs_a_rank_on_each_worker(ada, node_ns):
+    shutil.copy(ROOT / "examples/mpi/all_reduce.py", ada.folder)
+    with injecting(node_ns, lambda pod: OPEN_MPI_5.mount(pod["spec"])):
+        done = ada.types(f"kubectl train submit --image {IMAGE} --kind mpi --nodes 2 --name sum all_reduce.py")
+    assert done.returncode == 0 and all(f"rank {it} on sum-worker-{it}" in done.stdout for it in (0, 1)), done
+
+
+@pytest.mark.timeout(1800)
+def test_the_tutorial(ada, node_ns):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    steps = iter(re.findall(r"```sh\n(.*?)```", page, re.S))
+    shutil.copy(ROOT / "examples/transformers/fine_tune.py", ada.folder)
+    add_volume_for(node_ns, parse(re.findall(r"<<EOF\n(.*?)^EOF", page, re.S | re.M)[0])[0])
+    owl, saves = Job(node_ns, "PyTorchJob", "tutorial"), claimed_folder(node_ns, "models") / "tutorial"
+
+    def with_transformers(pod):
+        TRANSFORMERS.mount(pod["spec"])
+        mount_model(pod["spec"])
+
+    def step():
+        done = ada.types(next(steps))
+        print(done.stdout[-1500:], done.stderr[-1500:])
+        assert done.returncode == 0
+        return done.stdout
+
+    def last_saved():
+        return max(int(it.parent.name.split("-")[1]) for it in saves.glob("checkpoint-*/trainer_state.json"))
+
+    def await_training(attempt):
+        def losses():
+            return node_ns.logs("tutorial-worker-0").rpartition("starting attempt")[2].count("'loss'")
+
+        until(
+            f"attempt {attempt} runs", lambda: owl.status()["attempt"] == attempt and "Running" in owl.conditions(), 240
+        )
+        until("it trains", lambda: owl.status()["timeSpent"]["activity"] == "Training" and losses() > 1, 300)
+
+    with_transformers({"spec": {"containers": []}})  # Their first use installs them, which outlasts a webhook's call.
+    with injecting(node_ns, with_transformers):
+        step()
+        step()
+        screen = ada.starts(next(steps))
+        screen.await_text("Progress: ", 400)
+        screen.await_text("'loss'", 120)
+        assert screen.press_ctrl_c() == 130
+        assert "Progress: " in step()
+
+        step()
+        await_training(1)
+        saved, uids = last_saved(), owl.uids()
+        step()
+        await_training(2)
+        assert owl.uids() == uids and saved == last_saved()
+        assert re.search(r"0 +worker-1 .*PodDeleted.*\n.* 1 +worker-1.*Error", step())
+
+        step()
+        until("the pods have gone", lambda: not owl.pods(), 180)
+        assert last_saved() > saved
+        assert "stopped after step 60" in step()
+
+        assert "stopped after step 2" in step()
+        step()
+    assert next(steps, None) is None and not owl.exists()
+
+
+def test_the_manuals_resumable_program_loses_no_step_to_a_restart(ada, node_ns):
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/resumable.md").read_text(), re.S)
+    ada.write({"train.py": program})
+    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    add_volume_for(node_ns, claim := {"metadata": {"name": "models"}, "spec": spec})
+    node_ns.create("persistentvolumeclaims", claim)
+    with injecting(node_ns, lambda pod: PYTORCH.mount(pod["spec"])):
+        screen = ada.starts(f"kubectl train submit --image {IMAGE} --nodes 2 --checkpoints models --name owl train.py")
+        screen.await_text("| step 10\n", 180)
+        assert "attempt 1" in ada.types("kubectl train restart owl").stdout
+        assert screen.process.wait(240) == 0
+    starts = re.findall(r"worker-0 \| starting after step (\d+)", screen.shown())
+    assert len(starts) == 2 and int(starts[1]) >= 10
+    assert re.findall(r"worker-0 \| step (\d+)", screen.shown()) == [str(step) for step in range(1, 201)]
