@@ -137,7 +137,8 @@ def completed(document):
     if not spec and "metadata" not in document:
         return None
     kind = document.get("kind") or next((kind for kind, it in KINDS.items() if it.replica_map in spec), "PyTorchJob")
-    whole = job(kind, {"Launcher": 1, "Worker": 1} if kind == "MPIJob" else {"Worker": 2})
+    usual = {"MPIJob": {"Launcher": 1, "Worker": 1}, "TFJob": {"Chief": 1, "Worker": 2, "Evaluator": 1}}
+    whole = job(kind, usual.get(kind, {"Worker": 2}))
     return {**whole, "metadata": whole["metadata"] | document.get("metadata", {}), "spec": whole["spec"] | spec}
 
 
@@ -247,7 +248,7 @@ def test_completions_complete():
     """
     assert run("bash", stdin=f"{script}\n{press_tab}").stdout == "validate\n"
     for shell in ("zsh", "fish", "powershell"):
-        assert "doctor" in offline("completions", shell).stdout
+        assert "training-operator" in offline("completions", shell).stdout
 
 
 def test_a_missing_kubeconfig_is_explained():
