@@ -39,7 +39,7 @@ def manuals(page, word):
 
 
 def test_tensorflows_evaluator_finishes_its_last_round_before_the_clean_up(node_ns):
-    run = manuals("success.md", "Evaluator")["runPolicy"]
+    run = manuals("success.md", "Evaluator")["spec"]["runPolicy"]
     body = job("TFJob", {"Chief": 1, "Worker": 1, "Evaluator": 1}, run=run, container={"command": ["python", "a.py"]})
     body = TENSORFLOW.provide(node_ns.cluster, with_code(node_ns, body, a=EVALUATED))
     saves = {"path": str(node_ns.cluster.folder / "volumes" / node_ns.name), "type": "DirectoryOrCreate"}
