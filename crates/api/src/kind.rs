@@ -74,6 +74,11 @@ impl Kind {
         self.names().plural
     }
 
+    /// In either version.
+    pub const fn is_mpi(self) -> bool {
+        matches!(self, Kind::Mpi | Kind::MpiV2)
+    }
+
     pub const fn version(self) -> &'static str {
         if matches!(self, Kind::MpiV2) { "v2beta1" } else { "v1" }
     }

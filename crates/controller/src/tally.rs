@@ -102,7 +102,7 @@ impl Group {
             return Event::normal(format!("Successful{verb}{subject}"), format!("{done} {objects}"));
         };
         let reason = match refusal.cause {
-            RefusalCause::NameTaken if matches!(kind, Kind::Mpi | Kind::MpiV2) => "ErrResourceExists".into(),
+            RefusalCause::NameTaken if kind.is_mpi() => "ErrResourceExists".into(),
             _ => format!("Failed{verb}{subject}"),
         };
         Event::warning(reason, format!("Cannot {} {objects}: {}", verb.to_lowercase(), refusal.message))

@@ -70,13 +70,9 @@ fn list(words: &[&str]) -> String {
     format!("['{}']", words.join("', '"))
 }
 
-fn is_mpi(kind: Kind) -> bool {
-    matches!(kind, Kind::Mpi | Kind::MpiV2)
-}
-
 /// The number of replicas under key `k` of the map `map`.
 fn count(kind: Kind, map: &str) -> String {
-    let default = if is_mpi(kind) { "(k == 'Worker' ? 0 : 1)" } else { "1" };
+    let default = if kind.is_mpi() { "(k == 'Worker' ? 0 : 1)" } else { "1" };
     format!("(has({map}[k].replicas) ? {map}[k].replicas : {default})")
 }
 
@@ -243,7 +239,7 @@ fn replica_rules(kind: Kind, schema: &mut Schema) {
     );
     let complete = "self.all(c, c.name != '' && c.?image.orValue('') != '')";
     schema.when_new(&containers, complete, "every container needs a name and an image");
-    if !is_mpi(kind) {
+    if !kind.is_mpi() {
         let main = kind.framework();
         let message = format!("one container must be named {main}, since clients find its logs by that name");
         schema.when_new(&containers, &format!("self.exists(c, c.name == '{main}')"), &message);

@@ -22,7 +22,7 @@ pub(super) fn build(
     let (kind, old) = template.map_or_else(|| skeleton(options, words), Ok)?;
     ensure!(options.kind.is_none_or(|it| it.name() == kind.name()), "the template is a {kind}; drop --kind");
     ensure!(
-        options.pip.is_empty() || !is_mpi(kind),
+        options.pip.is_empty() || !kind.is_mpi(),
         "--pip cannot reach the Workers of an MPIJob; put the packages into the image"
     );
     ensure!(options.pip.is_empty() || !words.is_empty(), "--pip needs a program to run after it; name one");
@@ -41,9 +41,7 @@ pub(super) fn build(
         spec["runPolicy"]["backoffLimit"] = limit.into();
     }
     size(kind, spec, options, is_new)?;
-    let main_name = spec["mainContainer"].as_str().unwrap_or(kind.framework()).to_string();
-    for (role, replica) in spec[kind.replica_map()].as_object_mut().into_iter().flatten() {
-        let mut pod = Pod::new(&mut replica["template"]["spec"], &main_name);
+    for (role, mut pod) in Pod::of_each_role(kind, spec) {
         pod.furnish(name, options);
         if ["Master", "Chief", "Worker"].contains(&role.as_str()) {
             pod.give_resources(options);
@@ -51,7 +49,7 @@ pub(super) fn build(
         if !words.is_empty() || pod.main()["workingDir"].is_null() {
             pod.main()["workingDir"] = PROJECT.into();
         }
-        if !(words.is_empty() || (is_mpi(kind) && role == "Worker")) {
+        if !(words.is_empty() || (kind.is_mpi() && role == "Worker")) {
             pod.main()["command"] = program::command(kind, words, !options.pip.is_empty()).into();
             pod.main().as_object_mut().and_then(|fields| fields.remove("args"));
         }
@@ -61,10 +59,6 @@ pub(super) fn build(
         }
     }
     Ok((kind, job))
-}
-
-fn is_mpi(kind: Kind) -> bool {
-    matches!(kind, Kind::Mpi | Kind::MpiV2)
 }
 
 fn skeleton(options: &Options, words: &[String]) -> anyhow::Result<(Kind, Value)> {
@@ -92,7 +86,7 @@ fn best_recovery(kind: Kind, options: &Options) -> Value {
         "failurePolicy": {"restartScope": "Job", "nodeLostAfterSeconds": 20, "forceDeleteAfterSeconds": 30, "rules": [disruption]},
         "supervisor": {},
     });
-    if !is_mpi(kind) {
+    if !kind.is_mpi() {
         policy["failurePolicy"]["restartStrategy"] = "InPlace".into();
     }
     if options.checkpoints.is_some() {
@@ -138,9 +132,17 @@ pub(super) fn put(list: &mut Value, key: &str, entry: Value) {
 }
 
 impl<'a> Pod<'a> {
-    pub(super) fn new(spec: &'a mut Value, main_name: &str) -> Pod<'a> {
-        let main = spec["containers"].as_array().into_iter().flatten().position(|it| it["name"] == main_name);
-        Pod { spec, main: main.unwrap_or(0) }
+    pub(super) fn of_each_role(
+        kind: Kind,
+        job_spec: &'a mut Value,
+    ) -> impl Iterator<Item = (&'a String, Pod<'a>)> {
+        let main_name = job_spec["mainContainer"].as_str().unwrap_or(kind.framework()).to_string();
+        job_spec[kind.replica_map()].as_object_mut().into_iter().flatten().map(move |(role, replica)| {
+            let spec = &mut replica["template"]["spec"];
+            let main =
+                spec["containers"].as_array().into_iter().flatten().position(|it| it["name"] == *main_name);
+            (role, Pod { spec, main: main.unwrap_or(0) })
+        })
     }
 
     pub(super) fn main(&mut self) -> &mut Value {

@@ -104,10 +104,8 @@ impl Launch {
         }));
         let sources =
             parts.iter().map(|part| json!({"configMap": {"name": part["metadata"]["name"]}})).collect();
-        let main_name = job["spec"]["mainContainer"].as_str().unwrap_or(kind.framework()).to_string();
-        let replicas = job["spec"][kind.replica_map()].as_object_mut().filter(|_| !parts.is_empty());
-        for (_, replica) in replicas.into_iter().flatten() {
-            add_unpacking(Pod::new(&mut replica["template"]["spec"], &main_name), &sources);
+        if !parts.is_empty() {
+            Pod::of_each_role(kind, &mut job["spec"]).for_each(|(_, pod)| add_unpacking(pod, &sources));
         }
         Launch { kind, job, parts }
     }

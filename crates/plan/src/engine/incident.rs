@@ -9,8 +9,8 @@ use crate::model::{Failure, Replica, Role};
 use crate::observed::{Container, ContainerRole, Exit, KUBELET_DISRUPTIONS, Pod, PodCondition};
 use crate::{excerpt, text};
 
-const DELETED: &str = "PodDeleted";
-const OUT_OF_MEMORY: &str = "OOMKilled";
+pub(super) const DELETED: &str = "PodDeleted";
+pub(super) const OUT_OF_MEMORY: &str = "OOMKilled";
 const LOST_PEER: &str = "LostPeer";
 pub(super) const OPERATOR_UNREACHABLE: &str = "OperatorUnreachable";
 pub(super) const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";

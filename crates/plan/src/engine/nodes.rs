@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use training_api::{AvoidNodes, AvoidedNode};
 
 use super::News;
-use super::incident::{Incident, NODE_LOST};
+use super::incident::{DELETED, Incident, NODE_LOST, OPERATOR_UNREACHABLE, OUT_OF_MEMORY};
 use super::pass::Pass;
 use super::replicas::ReplicaTable;
 use crate::model::{Failure, Replica};
@@ -16,12 +16,12 @@ use crate::observed::{Pod, PodCondition};
 const LOST: [&str; 3] = [NODE_LOST, "DeletionByTaintManager", "DeletionByPodGC"];
 /// A person, a scheduler, a limit or the operator's absence caused these.
 const NO_FAULT_OF_THE_NODE: [&str; 6] = [
-    "PodDeleted",
+    DELETED,
     "EvictionByEvictionAPI",
     "PreemptionByScheduler",
     "Preempting",
-    "OOMKilled",
-    "OperatorUnreachable",
+    OUT_OF_MEMORY,
+    OPERATOR_UNREACHABLE,
 ];
 /// Two failures on one node count together if they are no further apart.
 const REPEAT_WITHIN: SignedDuration = SignedDuration::from_hours(24);

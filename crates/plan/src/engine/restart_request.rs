@@ -10,8 +10,7 @@ use crate::fingerprint;
 use crate::model::{Backoff, Origin, Stage};
 
 fn request(pass: &Pass) -> Option<u64> {
-    let mut annotations = pass.job.annotations.iter();
-    annotations.find(|(key, _)| key == label::RESTART).map(|(_, value)| fingerprint::of_text(value))
+    pass.job.annotation(label::RESTART).map(fingerprint::of_text)
 }
 
 /// A request that a job was created with, or got while it had no pods, must not stop it later.

@@ -89,6 +89,10 @@ pub(crate) fn is_random_suffix(text: &str) -> bool {
 }
 
 impl Job {
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
     /// An empty one counts as absent.
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         self.labels

@@ -79,7 +79,7 @@ impl Announcer<'_> {
         if !self.conditions.holds(RUNNING) {
             let running = self.state(RUNNING);
             self.conditions.set(RUNNING, true, &running.reason, &running.message);
-            self.events.extend(matches!(self.job.kind, Kind::Mpi | Kind::MpiV2).then_some(running));
+            self.events.extend(self.job.kind.is_mpi().then_some(running));
         }
     }
 

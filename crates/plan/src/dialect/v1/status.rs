@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use training_api::{self as api, JobStatus, Kind, ReplicaStatus, Tracking, condition};
+use training_api::{self as api, JobStatus, ReplicaStatus, Tracking, condition};
 
 use crate::model::*;
 
@@ -243,7 +243,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
 
 fn write_counts(job: &Job, state: &State, stored: &JobStatus) -> BTreeMap<String, Box<ReplicaStatus>> {
     let mut statuses = BTreeMap::new();
-    if matches!(job.kind, Kind::Mpi | Kind::MpiV2) && !state.counts.is_empty() && stored.verdict().is_none() {
+    if job.kind.is_mpi() && !state.counts.is_empty() && stored.verdict().is_none() {
         statuses.extend(job.kind.replica_types().iter().map(|name| (name.to_string(), Box::default())));
     }
     for (name, counts) in &state.counts {

@@ -39,6 +39,21 @@ impl Mpi {
     }
 }
 
+/// What both versions of MPIJob have in common.
+pub(super) const WITH_LAUNCHER: Description = Description {
+    default_workers: 0,
+    env_reaches_all_containers: false,
+    env_reaches_init_containers: false,
+    has_single_leader: true,
+    has_named_container: false,
+    is_started_by_leader: true,
+    ..Description::USUAL
+};
+
+pub(super) fn worker_count(job: &Job) -> u32 {
+    job.role("Worker").map_or(0, |worker| worker.replicas)
+}
+
 pub(super) fn is_launcher(role: &Role) -> bool {
     role.name == "Launcher"
 }
@@ -62,19 +77,11 @@ fn service_account(job: &Job, launcher: &Role) -> String {
 
 impl Framework for Mpi {
     fn description(&self) -> &'static Description {
-        &Description {
-            default_workers: 0,
-            env_reaches_all_containers: false,
-            env_reaches_init_containers: false,
-            has_single_leader: true,
-            has_named_container: false,
-            is_started_by_leader: true,
-            ..Description::USUAL
-        }
+        &WITH_LAUNCHER
     }
 
     fn complete(&self, job: &mut Job) {
-        let workers = job.role("Worker").map_or(0, |worker| worker.replicas);
+        let workers = worker_count(job);
         let workers = stated_minimum(job).map_or(workers, |least| least.min(workers));
         for launcher in job.roles.iter_mut().filter(|role| is_launcher(role)) {
             // Created last, it finds that its Role names every worker that could be created.

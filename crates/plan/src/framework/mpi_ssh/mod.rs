@@ -9,7 +9,7 @@ use training_api::limits::MAX_NAME_LENGTH;
 use training_api::options::{LAUNCHER_CREATION_POLICIES, MpiImplementation, MpiV2Options, ROOTS_SSH_FOLDER};
 use training_api::{RunningWhen, label};
 
-use super::mpi::{CONFIG_DIR, CONFIG_VOLUME, is_launcher, stated_minimum};
+use super::mpi::{CONFIG_DIR, CONFIG_VOLUME, WITH_LAUNCHER, is_launcher, stated_minimum, worker_count};
 use super::{Framework, check_injected_volumes, check_leader};
 use crate::build::{Builder, Contents, EnvVar, Presence, WantedObject};
 use crate::model::{Description, Job, Replica, RestartPolicy, Role};
@@ -40,13 +40,9 @@ impl MpiOverSsh {
     }
 }
 
-fn workers(job: &Job) -> u32 {
-    job.role("Worker").map_or(0, |worker| worker.replicas)
-}
-
 /// The Secret of the user's own that the job names.
 fn users_keys(job: &Job) -> Option<&str> {
-    job.annotations.iter().find(|(key, _)| key == label::SSH_SECRET).map(|(_, name)| name.as_str())
+    job.annotation(label::SSH_SECRET)
 }
 
 /// Elastic Horovod asks the discovery script for its hosts, and trains with those that have come.
@@ -58,17 +54,11 @@ fn discovers_hosts(launcher: &Role) -> bool {
 impl Framework for MpiOverSsh {
     fn description(&self) -> &'static Description {
         &Description {
-            default_workers: 0,
-            env_reaches_all_containers: false,
-            env_reaches_init_containers: false,
-            has_single_leader: true,
-            has_named_container: false,
             always_reports_running: true,
-            is_started_by_leader: true,
             has_host_names: true,
             labels_role_only: true,
             has_batch_leader: true,
-            ..Description::USUAL
+            ..WITH_LAUNCHER
         }
     }
 
@@ -78,7 +68,7 @@ impl Framework for MpiOverSsh {
     }
 
     fn complete(&self, job: &mut Job) {
-        let (workers, stated) = (workers(job), stated_minimum(job));
+        let (workers, stated) = (worker_count(job), stated_minimum(job));
         let waits = self.0.launcher_creation_policy.as_deref() == Some("WaitForWorkersReady") && workers > 0;
         let shift = u32::from(self.is_launcher_a_host());
         for role in &mut job.roles {
