@@ -61,3 +61,25 @@ def test_a_node_that_is_cut_off_stalls_training_for_under_90_seconds(cluster, no
     assert [node["name"] for node in status["avoidedNodes"]] == ["node2"] and lost < 90
     reported = status["timeSpent"]["recoveringSeconds"]
     assert reported <= lost if status["timeSpent"].get("lowerBound") else reported == pytest.approx(lost, rel=0.15)
+
+
+def test_a_pod_that_is_placed_on_a_node_that_has_just_died_starts_on_another(cluster, node_ns):
+    """The scheduler takes such a node for ready for most of a minute, and nothing ever marks the pod."""
+    on_node2 = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node2"]}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": on_node2}]}
+
+    def start(name, run):
+        pod = {"affinity": {"nodeAffinity": preferred}}
+        body = job("JAXJob", {"Worker": 1}, name=name, run=run, container={"command": ["true"]}, pod=pod)
+        started = node_ns.submit(body)
+        until("it is placed", lambda: [it["spec"].get("nodeName") for it in started.pods().values()] == ["node2"])
+        return started
+
+    with cluster.cut("node2"):
+        owl = start("owl", {"failurePolicy": {"nodeLostAfterSeconds": 10, "forceDeleteAfterSeconds": 1}})
+        patient = start("patient", {})
+        owl.await_condition("Succeeded", 100)
+        assert patient.status()["blocked"]["reason"] == "NodeSilent"
+    assert owl.pods()["owl-worker-0"]["spec"]["nodeName"] == "node1"
+    assert "failures" not in owl.status() and "NodeLost" in [event["reason"] for event in owl.events()]
+    patient.await_condition("Succeeded", 90)

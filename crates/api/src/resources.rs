@@ -230,7 +230,7 @@ pub const PERMISSIONS: &[Permission] = {
         may(Cluster, &["list", "watch"], PriorityClass).when(Kueue),
         may(Cluster, &["list", "watch"], ResourceFlavor).when(Kueue),
         may(Cluster, &["list", "watch"], WorkloadPriorityClass).when(Kueue),
-        may(Cluster, &["get"], Node).only_for("forceDeleteAfterSeconds"),
+        may(Cluster, &["get"], Node).only_for("leaving lost nodes"),
         may(Cluster, &["create"], TokenReview).when(Supervisors).only_for("restarts in place"),
         may(OwnNamespace, &["get", "list", "watch"], Secret).own().when(Webhook),
         may(OwnNamespace, &["update"], Secret).own().when(OwnCertificates),

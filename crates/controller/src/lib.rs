@@ -14,6 +14,7 @@ mod index;
 mod job;
 mod logs;
 mod metrics;
+mod nodes;
 mod pod_events;
 mod progress;
 mod reconcile;
@@ -46,6 +47,7 @@ pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime
         }
         tasks.spawn(supervisors::run(context.clone()));
         feeds::start(&context, &mut tasks);
+        tasks.spawn(nodes::follow(context.clone()));
         tasks.spawn(progress::follow(context.clone()));
         tasks.spawn(upkeep::update_gauges(context.clone()));
         tasks.spawn(upkeep::forget_deleted_namespaces(context.clone()));

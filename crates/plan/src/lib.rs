@@ -33,8 +33,9 @@ pub use dialect::v1::{PolicyEntry, Transition};
 pub use engine::{Finding, MissingPods};
 pub use model::Event;
 pub use observed::{
-    Container, ContainerRole, Exit, Metadata, Object, Observed, Outcome, OwnerId, OwnerReference, Phase, Pod,
-    PodCondition, PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble, pod_object,
+    Container, ContainerRole, Exit, Metadata, NodeObject, NodeReading, Object, Observed, Outcome, OwnerId,
+    OwnerReference, Phase, Pod, PodCondition, PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble,
+    pod_object,
 };
 pub use outline::{Outline, RoleOutline, outline};
 pub use plan::{LogRequest, Plan, StatusChange, plan};

@@ -13,6 +13,7 @@ use training_plan::{Action, Metadata, Outcome, Recipe, Refusal, RefusalCause, Ve
 use super::ssh_keys;
 use crate::api::{Api, ApiError, Header};
 use crate::job::JobRef;
+use crate::nodes;
 use crate::repair::repair_pod;
 
 pub(super) struct Answer {
@@ -85,7 +86,7 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
         Verb::Delete { uid, version } => {
             write(Method::DELETE, delete(json!({"uid": uid, "resourceVersion": version}), None)).await
         }
-        Verb::ForceDelete { uid, node } => match is_node_lost(api, job, node).await? {
+        Verb::ForceDelete { uid, node } => match is_node_lost(api, node).await? {
             true => write(Method::DELETE, delete(json!({"uid": uid}), Some(0))).await,
             false => return Ok(Outcome::Postponed.into()),
         },
@@ -161,11 +162,9 @@ fn is_watched(resource: Resource, metadata: &Metadata) -> bool {
     }
 }
 
-async fn is_node_lost(api: &Api, job: &JobRef, node: &str) -> Result<bool, ApiError> {
-    let node: Value = match api.get(&job.key.path(Resource::Node, node)).await {
-        Err(error) if error.code == 404 => return Ok(true),
-        reply => reply?,
-    };
-    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-    Ok(!conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
+async fn is_node_lost(api: &Api, name: &str) -> Result<bool, ApiError> {
+    match nodes::read(api, name).await {
+        Err(error) if error.code == 404 => Ok(true),
+        reply => Ok(!reply?.is_ready()),
+    }
 }

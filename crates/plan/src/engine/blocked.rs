@@ -18,6 +18,7 @@ type Obstacle = (&'static str, String);
 /// A kubelet needs a moment past the grace period to kill a pod and report that.
 const TERMINATION_SLACK_SECONDS: i64 = 5;
 const STUCK_TERMINATING: &str = "PodStuckTerminating";
+const NODE_SILENT: &str = "NodeSilent";
 const TURNED_AWAY: &str = "PodTurnedAway";
 
 /// The reasons that a pod can give, the one that a user must fix soonest first.
@@ -46,7 +47,7 @@ pub(super) fn explain(pass: &mut Pass, replicas: &ReplicaTable, invalidity: Opti
         .or_else(|| stuck_terminating(pass, replicas))
         .or_else(|| unknown_admission(pass, replicas))
         .or_else(|| queued_gang(pass, replicas))
-        .or_else(|| silent_node(replicas))
+        .or_else(|| silent_node(pass, replicas))
         .or_else(|| in_place::explain(pass, replicas))
         .or_else(|| worst_complaint(&complaints))
         .or_else(|| Some((STALLED, pass.state.stall.as_ref()?.message.clone())))
@@ -193,12 +194,16 @@ fn queued_gang(pass: &Pass, replicas: &ReplicaTable) -> Option<Obstacle> {
     pass.why_queued().filter(|_| has_group && lacks_pods()).map(|why| ("WaitingForPodGroup", why))
 }
 
-fn silent_node(replicas: &ReplicaTable) -> Option<Obstacle> {
-    let (_, pod) = replicas.live().find(|(_, pod)| pod.is_node_silent)?;
-    Some((
-        "NodeSilent",
-        format!("node {} is not ready or does not answer, so pod {} may no longer run", pod.node, pod.name),
-    ))
+fn silent_node(pass: &Pass, replicas: &ReplicaTable) -> Option<Obstacle> {
+    let message = |pod: &Pod| {
+        let fate = if pod.started { "may no longer run" } else { "may never start" };
+        format!("node {} is not ready or does not answer, so pod {} {fate}", pod.node, pod.name)
+    };
+    // Until the node is read, what an earlier operator found out stands.
+    let stored = pass.state.blocked.as_ref().filter(|stored| stored.reason == NODE_SILENT);
+    let was_silent = |pod: &Pod| pod.is_node_unread() && stored.is_some_and(|it| it.message == message(pod));
+    let (_, pod) = replicas.live().find(|(_, pod)| pod.is_node_silent || was_silent(pod))?;
+    Some((NODE_SILENT, message(pod)))
 }
 
 /// Nothing is left of such a pod, so the stored message stands until the replacement starts.
@@ -208,6 +213,8 @@ fn false_start(pass: &Pass, replicas: &ReplicaTable) -> Option<Obstacle> {
         Some((reason, message)) => {
             Some(format!("node {} turned pod {} away: {reason}: {message}", pod.node, pod.name))
         }
+        None if pod.is_node_silent => is_repeated
+            .then(|| format!("pod {} keeps being placed on lost nodes, lately on {}", pod.name, pod.node)),
         None => is_repeated.then(|| format!("pod {} keeps being deleted before it starts", pod.name)),
     });
     let stored = pass.state.blocked.as_ref().filter(|stored| stored.reason == TURNED_AWAY);

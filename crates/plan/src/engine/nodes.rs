@@ -10,7 +10,7 @@ use super::News;
 use super::incident::{DELETED, Incident, NODE_LOST, OPERATOR_UNREACHABLE, OUT_OF_MEMORY};
 use super::pass::Pass;
 use super::replicas::ReplicaTable;
-use crate::model::{Failure, Replica};
+use crate::model::{Event, Failure, Replica};
 use crate::observed::{Pod, PodCondition};
 
 const LOST: [&str; 3] = [NODE_LOST, "DeletionByTaintManager", "DeletionByPodGC"];
@@ -29,10 +29,31 @@ const AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(6);
 /// Kubernetes keeps pods off it for as long as it is away.
 const LOST_NODE_AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
+/// If the pod's node has been silent for longer than the job allows: since when, and a message that says so.
+fn loss(pass: &mut Pass, pod: &Pod) -> Option<(Timestamp, String)> {
+    let seconds = pass.job.policy.on_failure()?.node_lost_after_seconds?;
+    let since = pod.node_silent_since?;
+    let is_over = match pod.history.node_read_at {
+        // The node may have come back since it was read.
+        Some(read_at) => read_at.duration_since(since).as_secs() >= seconds,
+        None => pass.is_past(since, seconds),
+    };
+    is_over.then(|| (since, format!("node {} has not been ready for {seconds} s", pod.node)))
+}
+
+/// Whether a pod that has yet to start must make way for one on another node. That is no failure.
+pub(super) fn is_stranded(pass: &mut Pass, pod: &Pod) -> bool {
+    let Some((_, why)) = loss(pass, pod).filter(|_| !pod.started) else { return false };
+    pass.notices.push(Event::warning(
+        NODE_LOST,
+        format!("pod {} is replaced before it has started: {why}", pod.name),
+    ));
+    true
+}
+
 /// Rules see such a pod as they see one that Kubernetes evicts from a lost node.
 pub(super) fn give_up(pass: &mut Pass, replica: Replica, pod: &Pod) -> Option<Incident> {
-    let seconds = pass.job.policy.on_failure()?.node_lost_after_seconds?;
-    let since = pod.node_silent_since.filter(|since| pass.is_past(*since, seconds))?;
+    let (since, message) = loss(pass, pod)?;
     let mut incident = Incident::lost(pass, replica, &pod.name);
     incident.pod_uid = Some(pod.uid.clone());
     let (kind, status) = ("DisruptionTarget".into(), "True".into());
@@ -41,16 +62,16 @@ pub(super) fn give_up(pass: &mut Pass, replica: Replica, pod: &Pod) -> Option<In
         time: Some(since),
         node: pod.node.to_string(),
         reason: NODE_LOST.into(),
-        message: format!("node {} has not been ready for {seconds} s", pod.node),
+        message,
         ..incident.failure
     };
     Some(incident)
 }
 
 pub(super) fn follow(pass: &mut Pass, replicas: &ReplicaTable) {
-    let newly = newly_avoided(pass);
-    pass.news.extend(newly.into_iter().map(News::Avoiding));
     let avoided = avoided(pass);
+    let newly = Vec::from_iter(avoided.iter().filter(|node| is_new(pass, node)).cloned());
+    pass.news.extend(newly.into_iter().map(News::Avoiding));
     avoided.iter().for_each(|node| pass.wake_by(node.until));
     let is_freed = |old: &AvoidedNode| !avoided.iter().any(|node| node.name == old.name);
     // A pod's affinity cannot change, and the freed node may be the only one with room.
@@ -63,8 +84,11 @@ pub(super) fn follow(pass: &mut Pass, replicas: &ReplicaTable) {
 }
 
 pub(super) fn newly_avoided(pass: &Pass) -> Vec<AvoidedNode> {
-    let is_new = |node: &AvoidedNode| !pass.state.avoided_nodes.iter().any(|known| known.name == node.name);
-    avoided(pass).into_iter().filter(is_new).collect()
+    avoided(pass).into_iter().filter(|node| is_new(pass, node)).collect()
+}
+
+fn is_new(pass: &Pass, node: &AvoidedNode) -> bool {
+    !pass.state.avoided_nodes.iter().any(|known| known.name == node.name)
 }
 
 fn avoided(pass: &Pass) -> Vec<AvoidedNode> {

@@ -67,7 +67,7 @@ pub(super) struct ReplicaTable<'a> {
     pub(super) leaving: Vec<(Option<Replica>, &'a Pod)>,
     /// Failures that no pass has accounted for, the first cause first.
     pub(super) incidents: Vec<Incident>,
-    /// Pods that ended or were deleted before they started, which this pass has found.
+    /// Pods that ended, were deleted or lost their node before they started, which this pass has found.
     pub(super) false_starts: Vec<(Replica, &'a Pod)>,
     /// Pods of an earlier attempt have yet to go, and the next must wait for that.
     pub(super) has_old_pods: bool,
@@ -150,7 +150,7 @@ impl<'a> ReplicaTable<'a> {
         if success::has_succeeded(pass.job, pod) {
             let is_held_back = is_present && success::awaits_collector(pass, pod);
             *standing = if is_held_back { Standing::Live(pod) } else { Standing::Succeeded };
-        } else if is_false_start(pod) {
+        } else if is_false_start(pod) || (!pod.is_finished() && nodes::is_stranded(pass, pod)) {
             self.false_starts.push((replica, pod));
             pass.retire(pod);
             return true;

@@ -3,6 +3,7 @@
 
 mod ledger;
 mod metadata;
+mod node;
 mod pod;
 pub mod pod_object;
 mod supervision;
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 pub(crate) use ledger::Ledger;
 pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
 pub use metadata::{Metadata, OwnerId, OwnerReference};
+pub use node::{NodeObject, NodeReading};
 pub(crate) use pod::KUBELET_DISRUPTIONS;
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
 pub(crate) use supervision::PulseTimes;

@@ -47,10 +47,11 @@ pub struct Pod {
     pub stopping: bool,
     /// The kubelet restarts its failed containers.
     pub restarts_containers: bool,
-    /// Kubernetes has marked it unready because its node is.
+    /// Its node is not ready, as Kubernetes' mark on the pod or a reading of the node shows.
     pub is_node_silent: bool,
-    /// When it did so.
     pub node_silent_since: Option<Timestamp>,
+    /// Present while it has a node and is unready for a reason of its own, which hides that mark.
+    pub unready_since: Option<Timestamp>,
     /// When it got its node, while the kubelet has yet to start any of its containers.
     pub creating_since: Option<Timestamp>,
     /// When the last of its regular containers exited, if all did so with 0.
@@ -71,6 +72,8 @@ pub struct History {
     pub(crate) is_retired: bool,
     /// The last owner that it was seen to have.
     pub(crate) former_owner: Option<OwnerId>,
+    /// When its node was last read, if the pod has stayed unready since.
+    pub(crate) node_read_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -220,6 +223,11 @@ impl Pod {
         }
         self.epoch = self.epoch.or(earlier.epoch);
         self.history = earlier.history;
+        self.history.node_read_at.take_if(|_| self.unready_since.is_none());
+        if self.history.node_read_at.is_some() {
+            (self.is_node_silent, self.node_silent_since) =
+                (earlier.is_node_silent, earlier.node_silent_since);
+        }
         if let Some(known) = &earlier.supervision {
             self.supervision.get_or_insert_default().remember(known);
         }

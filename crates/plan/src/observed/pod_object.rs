@@ -142,6 +142,10 @@ impl PodObject {
         };
         // A pod that had finished is deleted without a grace period.
         pod.interrupted = pod.deletion.is_some() && (grace > 0 || !pod.is_finished());
+        if !(pod.node.is_empty() || pod.ready || pod.is_node_silent || pod.is_finished()) {
+            let reported = self.condition("Ready", "False").and_then(|ready| ready.last_transition_time);
+            pod.unready_since = self.corrected(reported).or(self.scheduled());
+        }
         pod.trouble = self.trouble(phase == Phase::Failed || pod.interrupted);
         pod
     }

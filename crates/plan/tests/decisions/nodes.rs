@@ -1,8 +1,9 @@
 //! Nodes that are given up, and nodes that are avoided.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use training_api::supervision::Cause;
-use training_plan::Verb;
+use training_plan::{NodeReading, Settings, Verb};
 
 use crate::fixture::*;
 use crate::supervised::*;
@@ -121,4 +122,81 @@ fn a_silent_node_is_given_up_in_time_and_as_a_disruption() {
     scene.wait(1);
     assert_eq!((scene.blamed(), &*scene.avoided()), ((FIRST, None, "NodeLost"), "n1"));
     assert_eq!((scene.status.restarts, scene.deleted().len()), (Some(0), 3));
+}
+
+impl Scene {
+    /// Puts a pod on node `a`, where it stays unready.
+    fn strand(&mut self, name: &str) {
+        let now = self.now;
+        self.change(name, |pod| (pod.node, pod.ready, pod.unready_since) = ("a".into(), false, Some(now)));
+    }
+
+    fn read_node(&mut self, silent_since: Option<Timestamp>) {
+        let reading = NodeReading { silent_since, read_at: self.now };
+        self.tracker.observed.saw_nodes(&[("a".into(), reading)].into());
+        self.settle();
+    }
+}
+
+fn giving_up() -> Spec {
+    whole_job()
+        .with("run.failurePolicy.nodeLostAfterSeconds", 30)
+        .with("run.failurePolicy.forceDeleteAfterSeconds", 5)
+}
+
+#[test]
+fn a_pod_that_has_yet_to_start_leaves_a_lost_node_at_no_cost() {
+    let mut scene = giving_up().submit(Settings::default());
+    let since = scene.now;
+    scene.strand(FIRST);
+    scene.writes();
+    scene.wait(20);
+    scene.read_node(Some(since));
+    assert_eq!((scene.writes().len(), scene.blocked()), (0, "NodeSilent"));
+    scene.wait(10);
+    assert_eq!(scene.writes().len(), 0, "the reading is from before the limit");
+    scene.read_node(Some(since));
+    assert_eq!(scene.blocked(), "PodStuckTerminating");
+    scene.wait(5);
+    assert_eq!(scene.writes(), ["delete", "forcedelete", "create"].map(|verb| format!("{verb} Pod {FIRST}")));
+    assert_eq!((scene.status.failures.len(), scene.status.restarts.unwrap_or(0)), (0, 0));
+}
+
+#[test]
+fn a_pod_that_runs_unready_on_a_lost_node_is_a_failure() {
+    let mut scene = giving_up().start();
+    let since = scene.now;
+    scene.strand(FIRST);
+    scene.wait(30);
+    scene.read_node(Some(since));
+    assert_eq!((scene.blamed(), &*scene.avoided()), ((FIRST, None, "NodeLost"), "a"));
+}
+
+#[test]
+fn a_pod_stays_if_its_node_comes_back_or_the_job_sets_no_limit() {
+    for (spec, is_back) in [(giving_up(), true), (whole_job(), false), (torch(), false)] {
+        let mut scene = spec.submit(Settings::default());
+        let since = scene.now;
+        scene.strand(FIRST);
+        scene.writes();
+        scene.wait(20);
+        scene.read_node(Some(since));
+        scene.wait(1000);
+        scene.read_node((!is_back).then_some(since));
+        assert_eq!((scene.writes().len(), scene.blocked()), (0, if is_back { "" } else { "NodeSilent" }));
+    }
+}
+
+#[test]
+fn a_new_operator_calls_the_node_silent_until_it_has_read_it() {
+    let mut scene = torch().submit(Settings::default());
+    scene.strand(FIRST);
+    let (since, unread) = (scene.now, scene.tracker.observed.clone());
+    scene.wait(20);
+    scene.read_node(Some(since));
+    scene.tracker.observed = unread;
+    scene.wait(1);
+    assert_eq!(scene.blocked(), "NodeSilent");
+    scene.read_node(None);
+    assert_eq!(scene.blocked(), "");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use training_plan::pod_object::PodObject;
-use training_plan::{ContainerRole, Observed, Pod};
+use training_plan::{ContainerRole, NodeObject, Observed, Pod};
 
 fn record(pod: Value) -> Pod {
     serde_json::from_value::<PodObject>(pod).expect("every pod can be read").into_record()
@@ -101,4 +101,51 @@ fn the_kubelets_last_deletion_does_not_hide_when_the_first_was_asked_for() {
 fn a_time_that_cannot_be_held_hides_no_pod() {
     let pod = record(json!({"metadata": {"name": "p"}, "status": {"startTime": "9999-12-31T23:59:59Z"}}));
     assert_eq!(&*pod.name, "p");
+}
+
+#[test]
+fn only_a_pod_that_would_not_show_its_nodes_silence_has_the_node_read() {
+    let placed = json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": at(0)});
+    let ready = |status, reason, second| json!({"type": "Ready", "status": status, "reason": reason, "lastTransitionTime": at(second)});
+    let containers_ready = json!({"type": "ContainersReady", "status": "True"});
+    for (node, phase, conditions, expected) in [
+        ("a", "Pending", json!([placed]), true),
+        ("a", "Running", json!([placed, ready("False", "ContainersNotReady", 10)]), true),
+        ("a", "Running", json!([placed, ready("False", "ContainersNotReady", 11)]), false),
+        ("a", "Running", json!([placed, ready("True", "", 1)]), false),
+        ("a", "Running", json!([placed, ready("False", "", 1), containers_ready]), false),
+        ("a", "Failed", json!([placed, ready("False", "PodFailed", 1)]), false),
+        ("", "Pending", json!([]), false),
+    ] {
+        let mut observed = Observed::default();
+        let status = json!({"phase": phase, "conditions": conditions});
+        observed.saw_pod(record(
+            json!({"metadata": {"creationTimestamp": at(0)}, "spec": {"nodeName": node}, "status": status}),
+        ));
+        assert_eq!(
+            observed.nodes_in_doubt(at(30).parse().unwrap()).count(),
+            usize::from(expected),
+            "{status}"
+        );
+    }
+}
+
+#[test]
+fn a_reading_of_the_node_holds_until_the_pod_is_ready() {
+    let version = |ready| {
+        let conditions = json!([{"type": "Ready", "status": ready, "lastTransitionTime": at(0)}]);
+        record(
+            json!({"metadata": {"name": "p"}, "spec": {"nodeName": "a"}, "status": {"conditions": conditions}}),
+        )
+    };
+    let node = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": at(5)}]}});
+    let reading = serde_json::from_value::<NodeObject>(node).unwrap().reading(at(30).parse().unwrap());
+    let mut observed = Observed::default();
+    observed.saw_pod(version("False"));
+    assert!(observed.saw_nodes(&[("a".into(), reading)].into()));
+    let silence = ["False", "True", "False"].map(|ready| {
+        observed.saw_pod(version(ready));
+        observed.pod("p").unwrap().node_silent_since
+    });
+    assert_eq!(silence, [at(5).parse().ok(), None, None]);
 }
