@@ -8,8 +8,10 @@ from harness import ROOT, Cluster, OperatorPod, pod_specs, stays, until
 from harness.faults import kill
 from harness.frameworks import INTEL_MPI, MPICH, OPEN_MPI_4, OPEN_MPI_5, start_late
 from harness.installs import cli, overlay
+from harness.injector import injecting
 from harness.manifests import parse
-from harness.mpi_over_ssh import COMPONENT, GATE, gated, load_image, open_gate, ranks, ssh_job
+from harness.mpi_over_ssh import COMPONENT, GATE, IMAGE, gated, load_image, open_gate, openssh, ranks, ssh_job
+from harness.researcher import Researcher
 
 pytestmark = pytest.mark.full
 every_mpi = pytest.mark.parametrize("mpi", [OPEN_MPI_4, OPEN_MPI_5, INTEL_MPI, MPICH], ids=lambda mpi: mpi.name)
@@ -88,3 +90,21 @@ def test_a_killed_worker_restarts_the_whole_job(node_ns):
     assert [(it["pod"], it["exitCode"]) for it in status["failures"]] == [("over-ssh-worker-1", 137)]
     assert (status["attempt"], status["restarts"]) == (1, 1)
     assert "rank 3 on over-ssh-worker-1" in cli(node_ns.cluster, "logs", "over-ssh", "-n", node_ns.name).stdout
+
+
+@pytest.mark.parametrize("mpi", [OPEN_MPI_4, OPEN_MPI_5], ids=lambda mpi: mpi.name)
+def test_submit_brings_the_folder_and_the_variables_to_the_ranks(node_ns, tmp_path, mpi):
+    def with_programs(pod):
+        mpi.mount(pod["spec"])
+        pod["spec"]["volumes"].append({"name": "openssh", "hostPath": {"path": ssh}})
+        for container in pod["spec"]["containers"] + pod["spec"]["initContainers"]:
+            container.setdefault("volumeMounts", []).append({"name": "openssh", "mountPath": ssh})
+
+    ssh, ada = str(openssh()), Researcher(node_ns, tmp_path)
+    mpi.install()
+    ada.write({"where.py": "import os, socket; print(os.environ['NOTE'], 'on', socket.gethostname())"})
+    line = f"kubectl train submit --image {IMAGE} --nodes 2 --name owl -e 'NOTE=a $(b)'"
+    assert "try --kind mpi-v2beta1" in ada.types(f"{line} --kind mpi where.py").stderr
+    with injecting(node_ns, with_programs):
+        done = ada.types(f"{line} --kind mpi-v2beta1 where.py")
+    assert done.returncode == 0 and all(f"a $(b) on owl-worker-{it}" in done.stdout for it in (0, 1)), done

@@ -10,6 +10,7 @@ use super::program::{self, PACKAGES, escape};
 /// Where the pods have the folder.
 pub(super) const PROJECT: &str = "/project";
 const CHECKPOINTS: &str = "/checkpoints";
+const CHECKPOINT_VARIABLE: &str = "CHECKPOINT_DIR";
 const SHARED_MEMORY: &str = "/dev/shm";
 
 pub(super) fn build(
@@ -41,6 +42,7 @@ pub(super) fn build(
         spec["runPolicy"]["backoffLimit"] = limit.into();
     }
     size(kind, spec, options, is_new)?;
+    let exported = variables_to_export(kind, spec, options);
     for (role, mut pod) in Pod::of_each_role(kind, spec) {
         pod.furnish(name, options);
         if ["Master", "Chief", "Worker"].contains(&role.as_str()) {
@@ -50,10 +52,10 @@ pub(super) fn build(
             pod.main()["workingDir"] = PROJECT.into();
         }
         if !(words.is_empty() || (kind.is_mpi() && role == "Worker")) {
-            pod.main()["command"] = program::command(kind, words, !options.pip.is_empty()).into();
+            pod.main()["command"] = program::command(kind, words, &exported, !options.pip.is_empty()).into();
             pod.main().as_object_mut().and_then(|fields| fields.remove("args"));
         }
-        if kind == Kind::Mpi && role == "Launcher" {
+        if kind.is_mpi() && role == "Launcher" {
             pod.set_variable("OMPI_ALLOW_RUN_AS_ROOT", "1");
             pod.set_variable("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         }
@@ -71,10 +73,19 @@ fn skeleton(options: &Options, words: &[String]) -> anyhow::Result<(Kind, Value)
     let replica = json!({"replicas": 1, "template": {"spec": {"containers": [{"name": kind.framework(), "image": image}]}}});
     let replicas = match kind {
         Kind::XGBoost => json!({"Master": replica, "Worker": replica}),
-        Kind::Mpi => json!({"Launcher": replica, "Worker": replica}),
+        Kind::Mpi | Kind::MpiV2 => json!({"Launcher": replica, "Worker": replica}),
         _ => json!({"Worker": replica}),
     };
     Ok((kind, json!({"spec": {kind.replica_map(): replicas}})))
+}
+
+/// A rank that SSH starts has none of its container's variables, and Open MPI passes on only those it is told to.
+fn variables_to_export<'a>(kind: Kind, spec: &Value, options: &'a Options) -> Vec<&'a str> {
+    if kind != Kind::MpiV2 || spec["mpiImplementation"].as_str().is_some_and(|it| it != "OpenMPI") {
+        return Vec::new();
+    }
+    let names = options.env.iter().map(|(name, _)| name.as_str());
+    names.chain(options.checkpoints.is_some().then_some(CHECKPOINT_VARIABLE)).collect()
 }
 
 /// As defaults, so that the operator leaves out what the cluster does not offer.
@@ -198,7 +209,7 @@ impl<'a> Pod<'a> {
                 claim,
                 json!({"mountPath": CHECKPOINTS, "subPath": folder.as_deref().unwrap_or(job)}),
             );
-            self.set_variable("CHECKPOINT_DIR", CHECKPOINTS);
+            self.set_variable(CHECKPOINT_VARIABLE, CHECKPOINTS);
         }
         for (position, (name, path)) in options.secret.iter().enumerate() {
             let volume =
@@ -255,7 +266,8 @@ mod tests {
 
     #[test]
     fn every_kind_gets_a_valid_job_of_as_many_training_pods_as_nodes() {
-        for (kind, nodes) in Kind::V1.into_iter().flat_map(|kind| [(kind, 1), (kind, 3)]) {
+        let kinds = ["pytorch", "tf", "xgboost", "jax", "paddle", "mpi", "MPI-v2beta1"];
+        for (kind, nodes) in kinds.into_iter().flat_map(|kind| [(kind, 1), (kind, 3)]) {
             let flags = format!(
                 "--image i --kind {kind} --nodes {nodes} --gpus 2 --cpu 1 --checkpoints c -v c:/data"
             );
@@ -284,6 +296,23 @@ mod tests {
                 main(&built(&format!("--image i {flags}"), program, None).unwrap(), "Worker")["command"],
                 command
             );
+        }
+    }
+
+    #[test]
+    fn only_open_mpi_over_ssh_is_told_which_variables_the_ranks_get() {
+        let replica = json!({"template": {"spec": {"containers": [{"name": "mpi", "image": "i"}]}}});
+        let replicas = json!({"Launcher": replica, "Worker": replica});
+        let plain = "mpirun python3 -u a.py";
+        for (kind, implementation, command) in [
+            (Kind::MpiV2, None, "mpirun -x A -x CHECKPOINT_DIR python3 -u a.py"),
+            (Kind::MpiV2, Some("MPICH"), plain),
+            (Kind::Mpi, None, plain),
+        ] {
+            let mut template = json!({"spec": {"mpiReplicaSpecs": replicas}});
+            implementation.inspect(|name| template["spec"]["mpiImplementation"] = json!(name));
+            let replicas = built("-e A=b --checkpoints c --nodes 1", "a.py", Some((kind, template))).unwrap();
+            assert_eq!(main(&replicas, "Launcher")["command"], Value::from_iter(command.split(' ')));
         }
     }
 

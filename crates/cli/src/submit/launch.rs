@@ -123,10 +123,12 @@ impl Launch {
         let jobs = cluster::jobs(&cluster.client, kind, Some(&cluster.namespace));
         let job = match jobs.create(&post, &serde_json::from_value(self.job)?).await {
             Err(kube::Error::Api(status)) if status.code == 404 && !status.message.contains("namespaces") => {
-                anyhow::bail!(
-                    "this cluster has no {kind} of {}; the doctor subcommand says what it has",
-                    kind.api_version()
-                )
+                let cure = match kind {
+                    Kind::Mpi => "try --kind mpi-v2beta1, or ask the doctor subcommand what it has",
+                    Kind::MpiV2 => "try --kind mpi, or ask the doctor subcommand what it has",
+                    _ => "the doctor subcommand says what it has",
+                };
+                anyhow::bail!("this cluster has no {kind} of {}; {cure}", kind.api_version())
             }
             created => Job::new(kind, created.context("cannot create the job")?)?,
         };

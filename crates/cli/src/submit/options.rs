@@ -18,7 +18,7 @@ pub(super) struct Options {
     /// The image to run in. It needs sh and tar
     #[arg(long)]
     pub image: Option<String>,
-    /// pytorch (default), tf, xgboost, jax, paddle or mpi
+    /// pytorch (default), tf, xgboost, jax, paddle, mpi or mpi-v2beta1
     #[arg(long, value_parser = kind)]
     pub kind: Option<Kind>,
     /// The number of pods that train [default: 1]
@@ -131,7 +131,8 @@ fn kind(text: &str) -> Result<Kind, String> {
     let is_meant = |kind: &Kind| {
         [kind.framework(), kind.singular(), kind.singular().trim_end_matches("job")].contains(&&*name)
     };
-    Kind::V1.into_iter().find(is_meant).ok_or("use pytorch, tf, xgboost, jax, paddle or mpi".into())
+    let found = Kind::V1.into_iter().find(is_meant).or((name == "mpi-v2beta1").then_some(Kind::MpiV2));
+    found.ok_or("use pytorch, tf, xgboost, jax, paddle, mpi or mpi-v2beta1".into())
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {

@@ -51,13 +51,20 @@ pub(super) fn check_is_sent(words: &[String], folder: &Folder) -> anyhow::Result
 }
 
 /// A Python script gets the kind's usual launcher. Anything else runs as it was typed.
-pub(super) fn command(kind: Kind, words: &[String], installs_packages: bool) -> Vec<String> {
+pub(super) fn command(
+    kind: Kind,
+    words: &[String],
+    exported: &[&str],
+    installs_packages: bool,
+) -> Vec<String> {
+    let exports = exported.iter().flat_map(|name| ["-x", name]);
+    let mpirun = Vec::from_iter(["mpirun"].into_iter().chain(exports).chain(["python3", "-u"]));
     let launcher: &[&str] = match kind {
         _ if !words.first().is_some_and(|first| is_script(first)) => &[],
         // Without the dashes it would take an argument such as --r for the start of one of its own.
         Kind::PyTorch => &["torchrun", "--"],
         Kind::Paddle => &["python3", "-m", "paddle.distributed.launch"],
-        Kind::Mpi | Kind::MpiV2 => &["mpirun", "python3", "-u"],
+        Kind::Mpi | Kind::MpiV2 => &mpirun,
         Kind::TensorFlow | Kind::XGBoost | Kind::Jax => &["python3", "-u"],
     };
     let through_launcher =
