@@ -8,6 +8,15 @@ use crate::quantity::Amount;
 /// The fields of a pod spec that choose its node. Queues such as Kueue edit them.
 const PLACEMENT: [&str; 4] = ["affinity", "nodeSelector", "schedulingGates", "tolerations"];
 
+/// As it is stored.
+pub(crate) fn write(hash: u64) -> String {
+    format!("{hash:016x}")
+}
+
+pub(crate) fn read(stored: &str) -> Option<u64> {
+    u64::from_str_radix(stored, 16).ok()
+}
+
 /// FNV-1a. The standard hasher does not promise to stay the same.
 pub(crate) fn of_text(text: &str) -> u64 {
     text.bytes()

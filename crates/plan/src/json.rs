@@ -1,4 +1,4 @@
-//! Edits to users' JSON that cannot panic, whatever its shape.
+//! Reads and edits of users' JSON that cannot panic, whatever its shape.
 
 use serde_json::{Map, Value};
 
@@ -36,6 +36,14 @@ pub(crate) fn set(value: &mut Value, path: &[&str], new: Value) {
 
 pub(crate) fn get<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(value, |value, field| &value[*field])
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
 }
 
 /// Null, or a collection with nothing in it.

@@ -29,7 +29,9 @@ pub(super) fn take_in(context: &Context, resource: Resource, object: &RawObject,
 
 /// Also wakes the jobs that may wait for one of these objects.
 pub(super) fn retain(context: &Context, resource: Resource, keep: impl Fn(&str) -> bool) {
-    context.index.lock().wake_queued();
+    if context.config.settings.makes_workloads {
+        context.index.lock().wake_queued();
+    }
     let cluster = &mut *context.cluster.lock();
     match resource {
         Resource::ResourceFlavor => cluster.queues.flavors.retain(|name, _| keep(name)),

@@ -6,8 +6,8 @@ use training_api::{ServiceMode, label};
 
 use super::identity::{owned_object, pod_labels};
 use super::{Builder, EnvVar, env, init, shared_service_name};
-use crate::json;
 use crate::model::{Port, Replica, RestartPolicy, Role};
+use crate::{fingerprint, json};
 
 impl Builder {
     pub(crate) fn pod(&self, replica: Replica) -> Value {
@@ -54,8 +54,8 @@ impl Builder {
         let role = &self.job.roles[replica.role];
         let annotations = vec![
             (label::EPOCH, self.epoch.to_string()),
-            (label::TEMPLATE_HASH, format!("{:016x}", role.template_hash)),
-            (label::SPEC_HASH, format!("{:016x}", role.spec_hash())),
+            (label::TEMPLATE_HASH, fingerprint::write(role.template_hash)),
+            (label::SPEC_HASH, fingerprint::write(role.spec_hash())),
         ];
         let labels = [pod_labels(&self.job, replica), self.contents.extra_labels(self, replica)].concat();
         for (map, entries) in [("labels", labels), ("annotations", annotations)] {

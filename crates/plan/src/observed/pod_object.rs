@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::metadata::time_or_none;
 use super::{Container, ContainerRole, Exit, Metadata, Phase, Pod, PodCondition, Supervision, Trouble};
+use crate::fingerprint;
 
 /// The reason with which the kubelet reports a container that it has no trace of.
 const NEVER_SEEN: &str = "ContainerStatusUnknown";
@@ -108,7 +109,6 @@ impl PodObject {
         };
         let PodObject { metadata, spec, status } = &self;
         let grace = metadata.deletion_grace_period_seconds;
-        let hash = |text: &str| u64::from_str_radix(text, 16).ok();
         // A kubelet always gives a reason, and marks the containers first.
         let silence = (self.condition("Ready", "False"))
             .filter(|ready| ready.reason.is_empty() && self.condition("ContainersReady", "True").is_some());
@@ -120,8 +120,8 @@ impl PodObject {
             owner: metadata.owner(),
             is_labelled: metadata.is_labelled(),
             epoch: metadata.annotations.epoch.parse().ok(),
-            template_hash: hash(&metadata.annotations.template_hash),
-            spec_hash: hash(&metadata.annotations.spec_hash),
+            template_hash: fingerprint::read(&metadata.annotations.template_hash),
+            spec_hash: fingerprint::read(&metadata.annotations.spec_hash),
             deletion: metadata
                 .deletion_timestamp
                 .map(|end| end.checked_sub(SignedDuration::from_secs(grace)).unwrap_or(end)),

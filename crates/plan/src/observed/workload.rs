@@ -5,6 +5,8 @@ use serde_json::Value;
 use training_api::label;
 
 use super::Object;
+use crate::fingerprint;
+use crate::json::{items, text};
 
 pub(crate) const ADMITTED: &str = "Admitted";
 pub(crate) const EVICTED: &str = "Evicted";
@@ -15,14 +17,6 @@ pub(crate) const QUOTA_RESERVED: &str = "QuotaReserved";
 pub(crate) struct Workload<'a> {
     pub(crate) object: &'a Object,
     pub(crate) body: Value,
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 impl<'a> Workload<'a> {
@@ -41,7 +35,7 @@ impl<'a> Workload<'a> {
     }
 
     pub(crate) fn demand_hash(&self) -> Option<u64> {
-        u64::from_str_radix(self.annotation(label::DEMAND_HASH), 16).ok()
+        fingerprint::read(self.annotation(label::DEMAND_HASH))
     }
 
     pub(crate) fn queue(&self) -> &str {

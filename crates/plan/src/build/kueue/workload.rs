@@ -8,9 +8,9 @@ use training_api::{GROUP, kueue, label};
 use super::Priority;
 use crate::build::Builder;
 use crate::build::identity::owned_object;
+use crate::fingerprint;
+use crate::json::{self, items, text};
 use crate::model::{Job, Replica, Role};
-use crate::observed::workload::{items, text};
-use crate::{fingerprint, json};
 
 /// The one that Kueue would choose, so that if both try to make a Workload, only one can.
 pub(crate) fn workload_name(job: &Job) -> String {
@@ -52,7 +52,7 @@ impl Builder {
         };
         let own = [
             (label::WORKLOAD_NUMBER, number.to_string()),
-            (label::DEMAND_HASH, format!("{:016x}", demand_hash(job))),
+            (label::DEMAND_HASH, fingerprint::write(demand_hash(job))),
         ];
         let copied =
             job.annotations.iter().filter(|(key, _)| is_for_kueue(key)).map(|(key, it)| (&**key, it.clone()));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use training_api::{self as api, JobStatus, ReplicaStatus, Tracking, condition};
 
+use crate::fingerprint;
 use crate::model::*;
 
 fn read_set(stored: &BTreeMap<String, String>) -> ReplicaSet {
@@ -14,12 +15,8 @@ fn write_set(set: &ReplicaSet) -> BTreeMap<String, String> {
     set.roles().map(|(role, indexes)| (role.clone(), indexes.to_string())).collect()
 }
 
-fn read_hash(stored: &str) -> Option<u64> {
-    u64::from_str_radix(stored, 16).ok()
-}
-
 fn write_hash(hash: Option<u64>) -> String {
-    hash.map(|hash| format!("{hash:016x}")).unwrap_or_default()
+    hash.map(fingerprint::write).unwrap_or_default()
 }
 
 fn read_stage(status: &JobStatus, tracking: &Tracking) -> Stage {
@@ -30,7 +27,7 @@ fn read_stage(status: &JobStatus, tracking: &Tracking) -> Stage {
             time: status.completion_time.or(verdict.last_transition_time),
             stops_pods: tracking.stop_pods,
             elastic_role: Some(tracking.remove_unstarted.clone()).filter(|role| !role.is_empty()),
-            spec_hash: read_hash(&tracking.spec_hash),
+            spec_hash: fingerprint::read(&tracking.spec_hash),
         });
     }
     match status.state() {
@@ -100,7 +97,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
             .map(|api::Blocked { reason, message, since }| Blocked { reason, message, since }),
         service_mode: tracking.service_mode,
         workload_number: tracking.workload,
-        restart_request: read_hash(&tracking.restart_request),
+        restart_request: fingerprint::read(&tracking.restart_request),
         unapplied_edit: status.unapplied_edit.clone(),
         stall: tracking.stall.as_deref().cloned().map(read_failure),
         saving: tracking.saving.clone(),
@@ -116,7 +113,7 @@ fn read_in_place(stored: &api::InPlace) -> InPlace {
         since: stored.since,
         newcomers: read_set(&stored.newcomers),
         idle_attempts: stored.idle_attempts,
-        spec_hash: read_hash(&stored.spec_hash),
+        spec_hash: fingerprint::read(&stored.spec_hash),
     }
 }
 
