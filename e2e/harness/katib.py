@@ -1,11 +1,13 @@
 """The real Katib on real nodes, under its own manifests, with MySQL as a process beside the control plane."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from . import images
 from .api import path
 from .cluster import Cluster
 from .control_plane import API_ADDRESS
+from .frameworks import Framework, runtime
 from .manifests import parse, render
 from .shell import run
 from .tools import environment
@@ -20,6 +22,12 @@ PROGRAMS = {
     "file-metrics-collector": "file-metricscollector",
     "suggestion-goptuna": "goptuna-suggestion",
 }
+# What Katib's service for early stopping needs. A test mounts it into that pod.
+MEDIAN_STOP = Framework(
+    "katib-medianstop",
+    conda=["python=3.11", "libstdcxx"],
+    pip=["grpcio", "protobuf==4.*", "googleapis-common-protos", "kubernetes==22.6.0"],
+)
 
 
 def start_katib(cluster: Cluster, binaries: Path, manifests: Path) -> None:
@@ -27,9 +35,12 @@ def start_katib(cluster: Cluster, binaries: Path, manifests: Path) -> None:
     _start_mysql(cluster)
     folder = manifests / "v1beta1/installs/katib-standalone"
     (kustomization,) = parse((folder / "kustomization.yaml").read_text())
-    for image, program in PROGRAMS.items():
-        name = f"ghcr.io/kubeflow/katib/{image}:{kustomization['images'][0]['newTag']}"
-        cluster.load(images.Image({f"/{program}": binaries / program}, entrypoint=[f"/{program}"]), name)
+    built = {name: images.Image({f"/{it}": binaries / it}, entrypoint=[f"/{it}"]) for name, it in PROGRAMS.items()}
+    # The collector calls it to find the process that it stops early.
+    pgrep, collector = images.system_program("pgrep"), "file-metrics-collector"
+    built[collector] = built[collector].plus({"/bin/pgrep": pgrep, **images.libraries(pgrep)})
+    for name, image in {**built, "earlystopping-medianstop": _median_stop(manifests.parent)}.items():
+        cluster.load(image, f"ghcr.io/kubeflow/katib/{name}:{kustomization['images'][0]['newTag']}")
     objects = [it for it in render(folder) if it["metadata"]["name"] not in ("katib-mysql", "katib-ui")]
     manager = next(it for it in objects if (it["kind"], it["metadata"]["name"]) == ("Deployment", "katib-db-manager"))
     variables = manager["spec"]["template"]["spec"]["containers"][0]["env"]
@@ -38,6 +49,13 @@ def start_katib(cluster: Cluster, binaries: Path, manifests: Path) -> None:
     for name in ("katib-controller", "katib-db-manager"):
         url = path("deployments", NAMESPACE, name)
         until(f"{name} is ready", lambda: cluster.api.get(url)["status"].get("readyReplicas"), 240)  # noqa: B023
+
+
+def _median_stop(source: Path) -> images.Image:
+    main, protocol = "cmd/earlystopping/medianstop/v1beta1/main.py", "pkg/apis/manager/v1beta1/python"
+    files = [source / main, *source.glob(f"{protocol}/*.py"), *source.glob("pkg/earlystopping/**/*.py")]
+    image = runtime().plus({f"/katib/{file.relative_to(source)}": file for file in files})
+    return replace(image, entrypoint=["env", f"PYTHONPATH=/katib:/katib/{protocol}", "python", f"/katib/{main}"])
 
 
 def _start_mysql(cluster: Cluster) -> None:

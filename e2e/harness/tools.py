@@ -41,6 +41,7 @@ DEBIAN_PACKAGES = {
     "nft": "nftables",
     "conntrack": "conntrack",
     "busybox": "busybox-static",
+    "pgrep": "procps",
 }
 
 

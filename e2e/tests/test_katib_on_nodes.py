@@ -2,9 +2,10 @@
 
 import pytest
 
-from harness import OPERATOR_IMAGE, Cluster, Namespace, OperatorPod, job, until
+from harness import OPERATOR_IMAGE, Cluster, Job, Namespace, OperatorPod, job, until
 from harness.frameworks import PYTORCH, with_code
-from harness.katib import API, start_katib
+from harness.injector import injecting
+from harness.katib import API, MEDIAN_STOP, start_katib
 
 pytestmark = pytest.mark.full
 TRAIN = """
@@ -18,6 +19,16 @@ for step in range(3):
     if os.environ.get("TRAINING_ATTEMPT") == "0" and dist.get_rank() == 1:
         os._exit(1)
 print(f"loss={weight.item() ** 2:.6f}", flush=True)
+"""
+# The first Trial is good and ends. Later ones are bad, and would run for ever.
+WORSENING = """
+import itertools, os, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+is_first = os.environ["TRIAL"] == "0"
+for step in range(3) if is_first else itertools.count():
+    dist.all_reduce(torch.ones(1))
+    print(f"loss={1 if is_first else 9}", flush=True)
+    time.sleep(1)
 """
 RATE = "${trialParameters.rate}"
 
@@ -39,6 +50,30 @@ def trial_ns(cluster):
     ns.close()
 
 
+def run_experiment(ns, program, run, command, **more):
+    """Its status at the end, and its Trials."""
+    body = job("PyTorchJob", {"Master": 1, "Worker": 1}, restart="Never", run=run, container={"command": command})
+    body = PYTORCH.provide(ns.cluster, with_code(ns, body, train=program))
+    del body["metadata"]
+    spec = {
+        "objective": {"type": "minimize", "objectiveMetricName": "loss"},
+        "algorithm": {"algorithmName": "sobol"},
+        "parameters": [{"name": "rate", "parameterType": "double", "feasibleSpace": {"min": "0.01", "max": "0.3"}}],
+        "trialTemplate": {
+            "primaryContainerName": "pytorch",
+            "retain": True,
+            "trialParameters": [{"name": "rate", "reference": "rate"}],
+            "trialSpec": body,
+        },
+    }
+    # Katib would mix up the Trials of two Experiments of one name, even across namespaces.
+    experiment = {"apiVersion": API, "kind": "Experiment", "metadata": {"name": ns.name}, "spec": spec | more}
+    until("Katib's webhook answers", lambda: ns.create(f"{API}/experiments", experiment, dryRun="All"), 120)
+    ns.create(f"{API}/experiments", experiment)
+    until("it ends", lambda: ns.get(f"{API}/experiments", ns.name).get("status", {}).get("completionTime"), 420)
+    return ns.get(f"{API}/experiments", ns.name)["status"], ns.items(f"{API}/trials")
+
+
 @pytest.mark.parametrize(
     ("run", "command"),
     [
@@ -49,29 +84,7 @@ def trial_ns(cluster):
 )
 def test_an_experiment_picks_the_best_of_three_trials(trial_ns, run, command):
     ns = trial_ns
-    body = job("PyTorchJob", {"Master": 1, "Worker": 1}, restart="Never", run=run, container={"command": command})
-    body = PYTORCH.provide(ns.cluster, with_code(ns, body, train=TRAIN))
-    del body["metadata"]
-    spec = {
-        "objective": {"type": "minimize", "objectiveMetricName": "loss"},
-        "algorithm": {"algorithmName": "sobol"},
-        "maxTrialCount": 3,
-        "parallelTrialCount": 3,
-        "parameters": [{"name": "rate", "parameterType": "double", "feasibleSpace": {"min": "0.01", "max": "0.3"}}],
-        "trialTemplate": {
-            "primaryContainerName": "pytorch",
-            "retain": True,
-            "trialParameters": [{"name": "rate", "reference": "rate"}],
-            "trialSpec": body,
-        },
-    }
-    # Katib would mix up the Trials of two Experiments of one name, even across namespaces.
-    experiment = {"apiVersion": API, "kind": "Experiment", "metadata": {"name": ns.name}, "spec": spec}
-    until("Katib's webhook answers", lambda: ns.create(f"{API}/experiments", experiment, dryRun="All"), 120)
-    ns.create(f"{API}/experiments", experiment)
-    until("it ends", lambda: ns.get(f"{API}/experiments", ns.name).get("status", {}).get("completionTime"), 420)
-
-    status, trials = ns.get(f"{API}/experiments", ns.name)["status"], ns.items(f"{API}/trials")
+    status, trials = run_experiment(ns, TRAIN, run, command, maxTrialCount=3, parallelTrialCount=3)
     rates = {name: float(trial["spec"]["parameterAssignments"][0]["value"]) for name, trial in trials.items()}
     assert status.get("trialsSucceeded") == len(set(rates.values())) == 3, status
     for name, trial in trials.items():
@@ -79,3 +92,26 @@ def test_an_experiment_picks_the_best_of_three_trials(trial_ns, run, command):
         assert float(loss["latest"]) == pytest.approx((1 - 2 * rates[name]) ** 6, abs=1e-4)
         assert ns.get("pytorchjobs", name)["status"].get("attempt", 0) == bool(run)
     assert status["currentOptimalTrial"]["bestTrialName"] == max(rates, key=rates.get)
+
+
+@pytest.mark.parametrize("supervisor", [{}, {"checkpoint": {}}], ids=["in place", "in place, with saves"])
+def test_a_trial_that_katib_stops_early_is_not_restarted(trial_ns, supervisor):
+    def furnish(pod):
+        if trial := pod["metadata"]["labels"].get("training.kubeflow.org/job-name"):
+            number = numbers.setdefault(trial, len(numbers))
+            pod["spec"]["containers"][0]["env"].append({"name": "TRIAL", "value": str(number)})
+        else:
+            MEDIAN_STOP.mount(pod["spec"])
+
+    numbers = {}
+    ns, run = trial_ns, {"failurePolicy": {"restartStrategy": "InPlace"}, "supervisor": supervisor}
+    settings = [{"name": "min_trials_required", "value": "1"}, {"name": "start_step", "value": "2"}]
+    more = {"earlyStopping": {"algorithmName": "medianstop", "algorithmSettings": settings}}
+    MEDIAN_STOP.install()
+    with injecting(ns, furnish):
+        command = ["python", "train.py", RATE]
+        status, _ = run_experiment(ns, WORSENING, run, command, maxTrialCount=2, parallelTrialCount=1, **more)
+        (name,) = status["earlyStoppedTrialList"]
+        stopped = Job(ns, "PyTorchJob", name)
+        stopped.await_condition("Succeeded", 60)
+    assert (status["trialsSucceeded"], stopped.status()["attempt"]) == (1, 0)

@@ -7,8 +7,8 @@ import pytest
 from harness import ROOT, Cluster, OperatorPod, pod_specs, stays, until
 from harness.faults import kill
 from harness.frameworks import INTEL_MPI, MPICH, OPEN_MPI_4, OPEN_MPI_5, start_late
-from harness.installs import cli, overlay
 from harness.injector import injecting
+from harness.installs import cli, overlay
 from harness.manifests import parse
 from harness.mpi_over_ssh import COMPONENT, GATE, IMAGE, gated, load_image, open_gate, openssh, ranks, ssh_job
 from harness.researcher import Researcher
