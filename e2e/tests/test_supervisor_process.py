@@ -96,15 +96,6 @@ def test_a_stop_has_the_program_save_past_its_shell_and_is_no_success(alone, sec
     assert "was told to stop before it had finished" in alone.message()
 
 
-def test_a_program_that_reuses_our_files_number_gets_no_stack_in_its_own(alone, tmp_path):
-    script = "import os, sys; os.closerange(3, 99); f = open('checkpoint', 'w'); print(f.fileno(), flush=True); input()"
-    process = alone(sys.executable, "-c", script, stdin=subprocess.PIPE, cwd=tmp_path)
-    assert process.stdout.readline() == b"3\n"
-    (stack,) = json.loads(subprocess.check_output([process.args[0], "agent", "stacks"]))
-    process.communicate(b"\n")
-    assert (stack["frames"], (tmp_path / "checkpoint").read_text()) == ([], "")
-
-
 def test_a_signal_reaches_the_program_while_its_log_is_stalled(alone):
     process = alone("sh", "-c", "trap 'exit 7' TERM; yes >&2 & echo ready; wait")
     assert process.stdout.readline() == b"ready\n"

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _socket
 import atexit
-import faulthandler
 import os
 import sys
 
@@ -106,18 +104,6 @@ def _report_exceptions(is_command: bool) -> None:
     atexit.register(after_another_hook)
 
 
-def _show_stack_when_asked() -> None:
-    path = f"{HOME}/training-stack-{os.getpid()}"
-    try:
-        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        os.unlink(path)
-    except OSError:
-        return
-    # Reading the stacks of other threads while they run can crash the process.
-    faulthandler.register(_signal.SIGURG, file, all_threads=False)
-    tell("shows-stack", os.getpid(), file)
-
-
 def begin(go_warm: Callable[[str | None, bool], None] | None) -> None:
     parent_kind, _, parent_pid = os.environ.get(PARENT, NO_HOOKS).partition(" ")
     if parent_kind == "none":
@@ -129,7 +115,7 @@ def begin(go_warm: Callable[[str | None, bool], None] | None) -> None:
         go_warm(rank[1] if rank else None, parent_kind == "supervisor")
 
     _report_exceptions(is_command=parent_kind == "supervisor" and is_started_directly)
-    _show_stack_when_asked()
+    tell("python", os.getpid())
     if rank:
         tell("rank", os.getpid(), *rank, parent_pid, int(is_started_directly and _is_torchruns_last_try()))
     else:

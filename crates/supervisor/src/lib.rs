@@ -20,6 +20,7 @@ mod port;
 mod processes;
 mod program;
 mod progress;
+mod python_stack;
 mod ranks;
 mod run;
 mod save;

@@ -36,10 +36,8 @@ pub(crate) enum Note {
     Warm {
         pid: i32,
     },
-    /// This Python writes its stack to the file of that number when it is asked.
-    ShowsStack {
+    Python {
         pid: i32,
-        file: i32,
     },
     /// From [`print_stacks`], which reads them from the connection.
     WantsStacks,
@@ -64,7 +62,7 @@ fn parse(text: &str) -> Option<Note> {
         }
         ["ended", ..] => Note::Ended { pid, exit_code: number(2).filter(|code| (0..=255).contains(code))? },
         ["warm", _] => Note::Warm { pid },
-        ["shows-stack", ..] => Note::ShowsStack { pid, file: number(2)? },
+        ["python", _] => Note::Python { pid },
         ["stacks", _] => Note::WantsStacks,
         _ => return None,
     })

@@ -224,7 +224,7 @@ impl Supervisor {
                 self.attempt.held.extend(ranks.ended(pid, exit_code, now).then_some(sender))
             }
             Note::Warm { pid } => _ = self.attempt.warm.insert(pid),
-            Note::ShowsStack { pid, file } => self.watch.stacks.add(pid, file),
+            Note::Python { pid } => self.watch.stacks.add(pid),
             Note::WantsStacks => {
                 let watch = self.watch.clone();
                 tokio::task::spawn_blocking(move || {

@@ -44,7 +44,7 @@ impl Watch {
             std::thread::sleep(if samples.len() < SAMPLES { TICK } else { LATER_SAMPLE_INTERVAL });
             let now = self.now();
             if now >= measured + TRANSFER_INTERVAL {
-                let bytes = processes::bytes_transferred().saturating_sub(self.stacks.bytes_answered());
+                let bytes = processes::bytes_transferred();
                 let rate = bytes.saturating_sub(bytes_before) as f64 / (now - measured).as_secs_f64();
                 last_transfer = last_transfer.max((rate >= TRANSFER_BYTES_A_SECOND).then_some(now));
                 (bytes_before, measured) = (bytes, now);
