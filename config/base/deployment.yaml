@@ -11,10 +11,11 @@ spec:
       control-plane: kubeflow-training-operator
   template:
     metadata:
-      # The API server calls the webhook from outside any mesh. Only the label also keeps
+      # The API server and supervisors call from outside any mesh. Only the label also keeps
       # the pod's creation from depending on Istio's injector.
       labels:
         control-plane: kubeflow-training-operator
+        istio.io/dataplane-mode: none
         sidecar.istio.io/inject: "false"
       annotations:
         sidecar.istio.io/inject: "false"

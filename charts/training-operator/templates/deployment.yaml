@@ -17,7 +17,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "training-operator.selector" . | fromYaml) (.Values.podLabels | default dict) $outsideMesh (include "training-operator.labels" . | fromYaml) | toYaml | nindent 8 }}
+        {{- merge (include "training-operator.selector" . | fromYaml) (.Values.podLabels | default dict) $outsideMesh (dict "istio.io/dataplane-mode" "none") (include "training-operator.labels" . | fromYaml) | toYaml | nindent 8 }}
       annotations:
         {{- merge (dict) (.Values.podAnnotations | default dict) $outsideMesh | toYaml | nindent 8 }}
     spec:

@@ -395,6 +395,14 @@ spec:
                             minimum: 1
                             type: integer
                         type: object
+                      stopGraceSeconds:
+                        description: >-
+                          How long processes get between SIGTERM and SIGKILL when the supervisor ends an
+                          attempt. Defaults to 2.
+                        format: int32
+                        maximum: 3600
+                        minimum: 0
+                        type: integer
                     type: object
                   suspend:
                     default: false
@@ -4649,14 +4657,17 @@ spec:
                       description: The pod that failed first.
                       type: string
                     rank:
-                      description: >-
-                        The rank of the process that failed, if a supervisor saw a launcher such as
-                        torchrun start it.
+                      description: The rank of the process that failed, if a supervisor knew it.
                       format: int32
                       type: integer
                     reason:
                       description: The cause in a word, such as Error, OOMKilled, Evicted, NodeLost or Stalled.
                       type: string
+                    survived:
+                      description: >-
+                        Whether the program's own launcher or shell went on after it, so that the
+                        operator restarted nothing.
+                      type: boolean
                     time:
                       description: When it happened.
                       format: date-time
@@ -4828,6 +4839,50 @@ spec:
                       are removed.
                     format: int32
                     type: integer
+                  failedSave:
+                    description: The last save, if it failed.
+                    properties:
+                      attempt:
+                        default: 0
+                        description: The attempt that it happened in, from 0.
+                        format: int32
+                        type: integer
+                      container:
+                        description: The container that failed, if one did.
+                        type: string
+                      counted:
+                        description: Whether it spent one of the restarts that backoffLimit allows.
+                        type: boolean
+                      exitCode:
+                        description: That rank's exit code, or else that container's.
+                        format: int32
+                        type: integer
+                      message:
+                        description: "The cause in full: the program's exception, or else the end of its log."
+                        type: string
+                      node:
+                        description: That pod's node.
+                        type: string
+                      pod:
+                        description: The pod that failed first.
+                        type: string
+                      rank:
+                        description: The rank of the process that failed, if a supervisor knew it.
+                        format: int32
+                        type: integer
+                      reason:
+                        description: The cause in a word, such as Error, OOMKilled, Evicted, NodeLost or Stalled.
+                        type: string
+                      survived:
+                        description: >-
+                          Whether the program's own launcher or shell went on after it, so that the
+                          operator restarted nothing.
+                        type: boolean
+                      time:
+                        description: When it happened.
+                        format: date-time
+                        type: string
+                    type: object
                   ignored:
                     additionalProperties:
                       type: string
@@ -4836,10 +4891,16 @@ spec:
                   inPlace:
                     description: How restarts in place stand in this epoch.
                     properties:
+                      firstFailure:
+                        description: A hash of the failure that ended this epoch's first attempt.
+                        type: string
                       idleAttempts:
                         description: The attempts in a row that have ended without any progress.
                         format: int32
                         type: integer
+                      lastFailure:
+                        description: A hash of the failure that ended its latest.
+                        type: string
                       newcomers:
                         additionalProperties:
                           type: string
@@ -4865,6 +4926,24 @@ spec:
                   inherited:
                     description: Whether the MPI Operator made the first pods of this epoch.
                     type: boolean
+                  lastSurvived:
+                    description: >-
+                      When the last failure happened that the program's own launcher or shell went on
+                      after.
+                    format: date-time
+                    type: string
+                  launcherRestarts:
+                    description: >-
+                      How many of torchrun's own restarts have been made in its place, since the last
+                      restart that was not.
+                    format: uint32
+                    minimum: 0
+                    type: integer
+                  leftoverFailure:
+                    description: >-
+                      A hash of a failure that reused pods may have caused. While it is set, every
+                      restart is in new pods.
+                    type: string
                   outdated:
                     description: >-
                       The UIDs of pods that are being replaced for a changed template, unless they
@@ -4981,14 +5060,17 @@ spec:
                         description: The pod that failed first.
                         type: string
                       rank:
-                        description: >-
-                          The rank of the process that failed, if a supervisor saw a launcher such as
-                          torchrun start it.
+                        description: The rank of the process that failed, if a supervisor knew it.
                         format: int32
                         type: integer
                       reason:
                         description: The cause in a word, such as Error, OOMKilled, Evicted, NodeLost or Stalled.
                         type: string
+                      survived:
+                        description: >-
+                          Whether the program's own launcher or shell went on after it, so that the
+                          operator restarted nothing.
+                        type: boolean
                       time:
                         description: When it happened.
                         format: date-time
@@ -5046,6 +5128,25 @@ spec:
                   Present while the spec differs from what runs or ran. It says how, and what to
                   do.
                 type: string
+              warnings:
+                description: Troubles that do not hold the job up, while they last.
+                items:
+                  properties:
+                    message:
+                      default: ""
+                      description: Names the pod and says what happened.
+                      type: string
+                    reason:
+                      default: ""
+                      description: "The trouble in a word: SaveFailed or NotConnected. No two entries have the same."
+                      type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When it began.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
             type: object
         type: object
         x-kubernetes-validations:

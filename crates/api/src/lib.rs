@@ -8,6 +8,7 @@ pub mod kueue;
 pub mod label;
 pub mod limits;
 pub mod options;
+pub mod printed;
 pub mod resources;
 mod run_policy;
 mod spec;

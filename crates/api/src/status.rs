@@ -66,6 +66,9 @@ pub struct JobStatus {
     /// What holds the job up, while that lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked: Option<Box<Blocked>>,
+    /// Troubles that do not hold the job up, while they last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
     /// The first cause of each of the last 10 restarts or failures, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
@@ -129,6 +132,7 @@ impl JobStatus {
         self.unapplied_edit.clone_from(&known.unapplied_edit);
         self.ready.clone_from(&known.ready);
         self.blocked.clone_from(&known.blocked);
+        self.warnings.clone_from(&known.warnings);
         self.failures.clone_from(&known.failures);
         self.avoided_nodes.clone_from(&known.avoided_nodes);
         self.trainer_status.clone_from(&known.trainer_status);
@@ -217,6 +221,18 @@ pub struct Blocked {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Warning {
+    /// The trouble in a word: SaveFailed or NotConnected. No two entries have the same.
+    pub reason: String,
+    /// Names the pod and says what happened.
+    pub message: String,
+    /// When it began.
+    #[schemars(with = "Option<Time>")]
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Failure {
     /// When it happened.
@@ -234,7 +250,7 @@ pub struct Failure {
     /// The container that failed, if one did.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub container: String,
-    /// The rank of the process that failed, if a supervisor saw a launcher such as torchrun start it.
+    /// The rank of the process that failed, if a supervisor knew it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<i32>,
     /// That rank's exit code, or else that container's.
@@ -249,6 +265,9 @@ pub struct Failure {
     /// Whether it spent one of the restarts that backoffLimit allows.
     #[serde(skip_serializing_if = "is_default")]
     pub counted: bool,
+    /// Whether the program's own launcher or shell went on after it, so that the operator restarted nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub survived: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use crate::limits::{MAX_PATTERN_LENGTH, MAX_PRELOADED};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Supervisor {
     /// Python modules that stay imported for the next attempt, as in torch and torch._dynamo.
     #[schemars(length(max = MAX_PRELOADED), inner(length(max = 200)))]
@@ -14,6 +15,9 @@ pub struct Supervisor {
     pub stall: Option<StallPolicy>,
     /// Has every rank save before a suspension, an eviction or the deadline. An empty object turns it on.
     pub checkpoint: Option<CheckpointPolicy>,
+    /// How long processes get between SIGTERM and SIGKILL when the supervisor ends an attempt. Defaults to 2.
+    #[schemars(range(min = 0, max = 3600))]
+    pub stop_grace_seconds: Option<i32>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -71,6 +71,19 @@ pub struct Tracking {
     /// Present from when the ranks are asked to save until their attempt is over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saving: Option<Saving>,
+    /// The last save, if it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_save: Option<Box<Failure>>,
+    /// When the last failure happened that the program's own launcher or shell went on after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
+    pub last_survived: Option<Timestamp>,
+    /// How many of torchrun's own restarts have been made in its place, since the last restart that was not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub launcher_restarts: u32,
+    /// A hash of a failure that reused pods may have caused. While it is set, every restart is in new pods.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub leftover_failure: String,
     /// How the epoch before this one ended, while its pods can still report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_epoch: Option<PreviousEpoch>,
@@ -121,6 +134,12 @@ pub struct InPlace {
     /// The attempts in a row that have ended without any progress.
     #[serde(skip_serializing_if = "is_default")]
     pub idle_attempts: i32,
+    /// A hash of the failure that ended this epoch's first attempt.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub first_failure: String,
+    /// A hash of the failure that ended its latest.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub last_failure: String,
     /// A hash of the spec that this epoch's pods started from.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub spec_hash: String,

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use anstyle::Style;
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -11,7 +12,7 @@ use training_api::{Kind, brief_duration, condition};
 
 use crate::cluster::{self, Cluster, Target, refusal_code};
 use crate::job::Job;
-use crate::terminal::{self, BAD, BOLD, Format, PLAIN};
+use crate::terminal::{self, BAD, BOLD, BUSY, Format, PLAIN};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -105,7 +106,7 @@ fn table(jobs: &[Job], with_namespace: bool, now: Timestamp) -> String {
             (PLAIN, job.restarts().iter().sum::<usize>().to_string()),
             (PLAIN, job.age(now)),
             (PLAIN, lost(job, now)),
-            (BAD, cause(job)),
+            trouble(job),
             (PLAIN, job.status.progress.clone().unwrap_or_default()),
         ];
         row[skip..].to_vec()
@@ -132,12 +133,19 @@ fn lost(job: &Job, now: Timestamp) -> String {
     brief_duration(spent.lost_seconds(now)) + if spent.lower_bound { "+" } else { "" }
 }
 
+/// Why the job is blocked or has failed, and its warnings.
+fn trouble(job: &Job) -> (Style, String) {
+    let cause = Some(cause(job)).filter(|cause| !cause.is_empty());
+    let warnings = job.status.warnings.iter().map(|warning| warning.reason.clone());
+    (if cause.is_some() { BAD } else { BUSY }, Vec::from_iter(cause.into_iter().chain(warnings)).join(","))
+}
+
 /// Why the job is blocked or has failed, in a word.
 fn cause(job: &Job) -> String {
     match job.status.verdict() {
         Some(end) if end.kind != condition::FAILED => String::new(),
         // Upstream's reasons say no more than that the job failed.
-        Some(end) => match job.status.failures.last() {
+        Some(end) => match job.status.failures.iter().rfind(|failure| !failure.survived) {
             Some(failure) if !failure.reason.is_empty() => failure.reason.clone(),
             _ => end.reason.clone(),
         },

@@ -61,6 +61,8 @@ struct Source {
     uid: String,
     /// Its restart count, if it has ended: the log of that run is complete.
     ended_run: Option<i32>,
+    /// Its pod is being deleted, so its log may go at any moment.
+    is_leaving: bool,
     first_attempt: Option<i32>,
     reader: Reader,
 }
@@ -167,6 +169,7 @@ fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) 
         Some(Source {
             uid: pod.uid()?,
             ended_run: state.running.is_none().then_some(status.restart_count),
+            is_leaving: pod.metadata.deletion_timestamp.is_some(),
             first_attempt: attempts::first_of(pod, name),
             reader,
         })
@@ -210,7 +213,7 @@ async fn follow(
         }
         let can_start = !stop.is_cancelled() || (is_last_round && reading.is_empty());
         for source in if can_start { sources(args, api, follower, tail.take()) } else { Vec::new() } {
-            let Source { uid, ended_run, reader, .. } = source;
+            let Source { uid, ended_run, is_leaving, reader, .. } = source;
             let (mut reader, has_complained) = match logs.insert(uid.clone(), LogState::Reading) {
                 None => (reader, false),
                 Some(LogState::Resting { reader, complete_run, has_complained })
@@ -226,9 +229,8 @@ async fn follow(
             reading.push(
                 async move {
                     let outcome = reader.read(ended_run.is_none() && !is_last_round, stop).await?;
-                    // A running container's log fails briefly whenever its pod goes.
-                    let is_news =
-                        !has_complained && (ended_run.is_some() || is_last_round || reader.failures > 3);
+                    // A log fails briefly whenever its pod goes, as it does in every restart.
+                    let is_news = !has_complained && !is_leaving && (is_last_round || reader.failures > 3);
                     let complaint = outcome.as_ref().err().filter(|_| is_news);
                     complaint.inspect(|reason| complain(&reader, reason));
                     stop.run_until_cancelled(tokio::time::sleep(PAUSE * reader.failures.clamp(1, 20))).await;

@@ -56,6 +56,7 @@ impl Context {
             index: Mutex::new(index),
             cluster: Mutex::new(Cluster {
                 settings: Arc::new(config.settings.clone()),
+                opening_port_since: config.supervisors.is_some().then(|| api.0.now()),
                 ..Cluster::default()
             }),
             events: Recorder::new(api.clone(), &metrics, stop.clone()),

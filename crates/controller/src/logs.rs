@@ -23,14 +23,18 @@ const TRIES_TO_KEEP: u32 = 5;
 /// A kubelet answers 200 with these when the container's log is gone.
 const EXCUSES: [&str; 2] = ["unable to retrieve container logs", "failed to try resolving symlinks"];
 
-/// Those that could be read in time.
+/// One that cannot be read in time is empty. `earlier` were read for a status that was not stored, and are not read again.
 pub(crate) async fn read(
     context: &Context,
     key: &JobKey,
     requests: Vec<LogRequest>,
+    earlier: &[(LogRequest, String)],
 ) -> Vec<(LogRequest, String)> {
     let deadline = Instant::now() + TIME_ALLOWED;
     let reads = requests.into_iter().map(|request| async move {
+        if let Some((_, log)) = earlier.iter().find(|(old, _)| old.is_for_same_log(&request)) {
+            return (request, log.clone());
+        }
         let mut log = Vec::new();
         let reading = async {
             let _slot = context.lookup_slots.take(&key.namespace).await;
@@ -39,24 +43,10 @@ pub(crate) async fn read(
         if let Err(error) = timeout_at(deadline, reading).await.map_err(ApiError::other).flatten() {
             tracing::debug!(namespace = &*key.namespace, pod = request.pod, %error, "cannot read the log");
         }
-        (request, into_text(&log))
+        let log = Some(into_text(&log)).filter(|log| !EXCUSES.iter().any(|excuse| log.starts_with(excuse)));
+        (request, log.unwrap_or_default())
     });
-    let mut logs = futures::future::join_all(reads).await;
-    logs.retain(|(_, log)| !log.is_empty() && !EXCUSES.iter().any(|excuse| log.starts_with(excuse)));
-    logs
-}
-
-/// Pairs new requests with the logs that were read for earlier ones.
-pub(crate) fn reuse(
-    earlier: Vec<(LogRequest, String)>,
-    requests: Vec<LogRequest>,
-) -> Vec<(LogRequest, String)> {
-    let pairs = requests.into_iter().filter_map(|new| {
-        let (_, log) =
-            earlier.iter().find(|(old, _)| (&old.pod, &old.container) == (&new.pod, &new.container))?;
-        Some((new, log.clone()))
-    });
-    pairs.collect()
+    futures::future::join_all(reads).await
 }
 
 /// Asks for more lines until they fill the space. `log` always holds the last complete answer.
@@ -93,7 +83,11 @@ fn into_text(log: &[u8]) -> String {
 }
 
 pub(crate) fn start_keeping(context: &Arc<Context>, job: &JobRef, logs: Vec<(LogRequest, String)>) {
-    let logs: Vec<_> = logs.into_iter().filter_map(|(request, log)| Some((request.key?, log))).collect();
+    let logs: Vec<_> = logs
+        .into_iter()
+        .filter_map(|(request, log)| Some((request.key?, log)))
+        .filter(|(_, log)| !log.is_empty())
+        .collect();
     if logs.is_empty() {
         return;
     }

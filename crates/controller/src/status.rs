@@ -46,7 +46,7 @@ pub(crate) fn start_storing(context: &Arc<Context>, entry: &mut Entry, mut write
     });
 }
 
-/// Returns the job as stored. `logs` are read only once, however often the status has to be planned again.
+/// Returns the job as stored. Each of `logs` is read only once, however often the status has to be planned again.
 async fn store(
     context: &Context,
     job: &JobRef,
@@ -55,10 +55,7 @@ async fn store(
 ) -> Result<Box<Job>, ApiError> {
     let (key, requests) = (&job.key, std::mem::take(&mut write.change.logs));
     if !requests.is_empty() {
-        let read = match logs.take() {
-            Some(earlier) => logs::reuse(earlier, requests),
-            None => Box::pin(logs::read(context, key, requests)).await,
-        };
+        let read = Box::pin(logs::read(context, key, requests, &logs.take().unwrap_or_default())).await;
         read.iter().for_each(|(request, log)| write.change.quote(request, log));
         *logs = Some(read);
     }

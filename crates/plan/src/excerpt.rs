@@ -1,29 +1,11 @@
 //! Picks from a failed program's log what a person needs: its exception, and not its launcher's footer.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
-
-use regex::Regex;
-use training_api::supervision::Cause;
+use training_api::printed::{self, Printed};
+use training_api::supervision::Symptom;
 
 use crate::text;
 
-/// A traceback that more lines follow was survived, and is not why the program ended.
-const LINES_AFTER_TRACEBACK: usize = 80;
-const EXCEPTION_LINES: usize = 4;
 const EXCEPTION_BYTES: usize = 600;
-const HEADER: &str = "Traceback (most recent call last):";
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
-
-/// PyTorch puts the rank before each line of a traceback, and torchrun's `--tee` a role before every line.
-static PREFIX: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:.*?\[rank([0-9]+)\]: ?|\[[a-z]+[0-9]+\]:)"));
-static ROOT_CAUSE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?s)Root Cause \(first observed.*? rank +: ([0-9]+).*? exitcode +: (-?[0-9]+)")
-});
-static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*m"));
 
 /// `preface`, and below it the excerpt of `log` if there is any.
 pub(crate) fn after(preface: &str, log: &str) -> String {
@@ -39,27 +21,18 @@ pub(crate) fn of_log(log: &str) -> String {
     if log.is_empty() {
         return String::new();
     }
-    let log = COLOUR.replace_all(log, "");
-    let (program, root_cause) = without_torchrun(&log);
-    if program.trim().is_empty() {
+    let log = printed::uncoloured(log);
+    let printed = Printed::read(&log);
+    let root_cause = printed.root_cause;
+    if printed.lines.is_empty() {
         return text::tail(&log);
     }
-    // The lines of each rank, and under `None` those that name no rank. A progress bar keeps its last state.
-    let mut streams: BTreeMap<Option<&str>, Vec<&str>> = BTreeMap::new();
-    for line in program.lines().filter(|line| !is_torchruns(line) && !line.trim().is_empty()) {
-        let line = line.trim_end().rsplit('\r').next().unwrap_or(line);
-        let prefix = PREFIX.captures(line);
-        let rank = prefix.as_ref().and_then(|prefix| Some(prefix.get(1)?.as_str()));
-        streams.entry(rank).or_default().push(&line[prefix.map_or(0, |prefix| prefix[0].len())..]);
-    }
-
     // Python exits 1 after an exception. With another code, any traceback is a victim's.
     let own_exit = root_cause.filter(|(_, code)| *code != "1");
-    let found =
-        streams.iter().filter_map(|(rank, lines)| Some((*rank, last_traceback(lines, rank.is_some())?)));
+    let found = printed.lines.keys().filter_map(|rank| Some((*rank, printed.traceback(*rank)?)));
     let best = found.filter(|(rank, _)| own_exit.is_none_or(|(root, _)| *rank == Some(root))).min_by_key(
         |(rank, it)| {
-            let is_symptom = Cause::tells_of_lost_peer(&it.exception);
+            let is_symptom = Symptom::of(&format!("{}\n{}", it.frames, it.exception)).is_some();
             (is_symptom, rank.is_none(), *rank != root_cause.map(|(root, _)| root))
         },
     );
@@ -75,7 +48,7 @@ pub(crate) fn of_log(log: &str) -> String {
             parts
         }
         None if root_cause.is_none() => return text::tail(&log),
-        None => vec![streams.remove(&None).unwrap_or_default().join("\n")],
+        None => vec![printed.lines.get(&None).map(|lines| lines.join("\n")).unwrap_or_default()],
     };
     parts.extend(own_exit.map(|(rank, code)| match code.strip_prefix('-') {
         Some(signal) => format!("torchrun: rank {rank} was killed by signal {signal}"),
@@ -84,52 +57,10 @@ pub(crate) fn of_log(log: &str) -> String {
     text::tail(&parts.join("\n"))
 }
 
-/// What came before torchrun's own traceback, and the rank and exit code that its footer blames.
-fn without_torchrun(log: &str) -> (&str, Option<(&str, &str)>) {
-    let Some(footer) = log.rfind("Root Cause (first observed failure)") else { return (log, None) };
-    let blamed = ROOT_CAUSE.captures(&log[footer..]).map(|found| found.extract().1.into());
-    let start = log[..footer].rfind("ChildFailedError").and_then(|error| log[..error].rfind(HEADER));
-    (&log[..start.unwrap_or(0)], blamed)
-}
-
-fn is_torchruns(line: &str) -> bool {
-    let is_logged =
-        line.contains("torch/distributed/elastic/") || line.contains("torch.distributed.elastic.");
-    is_logged && !line.contains("File \"")
-}
-
-struct Traceback<'a> {
-    frames: String,
-    exception: String,
-    /// The log's last line, if that is not the exception.
-    last_line: Option<&'a str>,
-}
-
-/// A syntax error has frames and no header. Only where lines carry their rank is it clear how far a message goes.
-fn last_traceback<'a>(lines: &[&'a str], is_of_one_rank: bool) -> Option<Traceback<'a>> {
-    let is_indented = |line: &&str| line.starts_with(' ');
-    let frame =
-        lines.iter().rposition(|line| is_indented(line) && line.trim_start().starts_with("File \""))?;
-    let start = lines[..frame].iter().rposition(|line| !is_indented(line)).map_or(0, |above| above + 1);
-    let start = start - usize::from(lines[..start].last().is_some_and(|line| line.ends_with(HEADER)));
-    if lines[..start].last().is_some_and(|line| line.starts_with("Exception ignored")) {
-        // Python prints these while it shuts down, after the one that matters.
-        return last_traceback(&lines[..start - 1], is_of_one_rank);
-    }
-    let end = frame + lines[frame..].iter().position(|line| !is_indented(line))?;
-    let (exception, rest) =
-        lines[end..].split_at(if is_of_one_rank { EXCEPTION_LINES.min(lines.len() - end) } else { 1 });
-    let says_something = |line: &&&str| !line.trim_matches([' ', '~', '^']).is_empty();
-    (rest.len() <= LINES_AFTER_TRACEBACK).then(|| Traceback {
-        frames: lines[start..end].iter().filter(says_something).copied().collect::<Vec<_>>().join("\n"),
-        exception: exception.join("\n"),
-        last_line: rest.last().copied(),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use training_api::printed::HEADER;
 
     use super::*;
 

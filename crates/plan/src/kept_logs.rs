@@ -24,9 +24,14 @@ pub fn of_last_attempt(log: &str) -> &str {
     after_mark.map_or(log, |(_, rest)| rest)
 }
 
-/// The keys of the failures whose logs are kept.
+/// The failures whose logs are kept: the latest first causes, oldest first, and the last save if it failed.
+pub fn failures(status: &JobStatus) -> impl Iterator<Item = &Failure> {
+    let failed_save = status.tracking.as_ref().and_then(|tracking| tracking.failed_save.as_deref());
+    status.failures[status.failures.len().saturating_sub(FAILURES)..].iter().chain(failed_save)
+}
+
 pub fn keys(status: &JobStatus) -> impl Iterator<Item = String> {
-    status.failures.iter().rev().take(FAILURES).map(key)
+    failures(status).map(key)
 }
 
 /// `stored` or a new ConfigMap, with `logs` added and all that `wanted` lacks removed.
@@ -61,7 +66,7 @@ mod tests {
                 (Kind::Jax, "j", "0123456789"),
                 stored,
                 &wanted,
-                &[(wanted[0].clone(), "log".into())],
+                &[(wanted[wanted.len() - 1].clone(), "log".into())],
             ));
         }
         let stored = stored.unwrap();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use training_api::supervision::{Cause, Order};
+use training_api::supervision::{Order, Symptom};
 use training_api::{Job as StoredJob, JobStatus, Kind, condition};
 
 use crate::action::Actions;
@@ -58,6 +58,15 @@ pub struct LogRequest {
     last_words: String,
 }
 
+impl LogRequest {
+    /// A key ends in a time, which may differ when the same failure is planned again.
+    pub fn is_for_same_log(&self, other: &LogRequest) -> bool {
+        let [own, others] = [self, other].map(|it| it.key.as_deref().and_then(|key| key.split('.').next()));
+        (&self.pod, &self.container, self.previous, own)
+            == (&other.pod, &other.container, other.previous, others)
+    }
+}
+
 impl StatusChange {
     /// Puts the program's exception in place of the kubelet's excerpt, which ends in a launcher's footer.
     pub fn quote(&mut self, request: &LogRequest, log: &str) {
@@ -71,7 +80,7 @@ impl StatusChange {
                 let failure =
                     self.status.failures.iter_mut().rfind(|failure| kept_logs::key(failure) == *key);
                 // The ranks of a pod share its log, and a victim's traceback says nothing of the rank that failed.
-                let failure = failure.filter(|it| it.rank.is_none() || !Cause::tells_of_lost_peer(&quoted));
+                let failure = failure.filter(|it| it.rank.is_none() || Symptom::of(&quoted).is_none());
                 failure.map(|failure| &mut failure.message)
             }
             None => self.status.blocked.as_mut().map(|blocked| &mut blocked.message),

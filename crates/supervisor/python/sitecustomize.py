@@ -10,8 +10,7 @@ _is_supported = sys.version_info >= (3, 8)
 if _is_supported:
     import _training_hooks
 
-    if os.environ.get(_training_hooks.PRELOAD):
-        import _training_preload
+    _training_hooks.install()
 
 # The program gets the path that it would have had, and its own sitecustomize.
 sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
@@ -24,4 +23,4 @@ except ImportError as error:
 finally:
     sys.modules.setdefault("sitecustomize", _ours)
     if _is_supported:
-        _training_hooks.begin(_training_preload.go_warm if os.environ.get(_training_hooks.PRELOAD) else None)
+        _training_hooks.start()

@@ -25,13 +25,38 @@ const COLLECTIVES: [&str; 11] = [
     "/xgboost/",
 ];
 
+/// NCCL's collectives return at once. A rank then waits for its peers wherever it next needs a result from its GPU.
+const WAITS_FOR_GPU: [&str; 11] = [
+    ".item(",
+    ".cpu(",
+    ".tolist(",
+    ".numpy(",
+    ".to(",
+    ".cuda(",
+    ".nonzero(",
+    "float(",
+    "synchronize(",
+    ".wait(",
+    "block_until_ready(",
+];
+
+/// One process at one moment.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sample {
+    pub(crate) stack: Stack,
+    /// The text of its innermost frame's line.
+    pub(crate) source: String,
+    pub(crate) steps: Option<u64>,
+}
+
 /// `samples` are in the order of their time. With `hides_code`, equal places get equal numbers in place of names.
-pub(crate) fn examine(samples: &[Vec<Stack>], is_transferring: bool, hides_code: bool) -> Examination {
+pub(crate) fn examine(samples: &[&[Sample]], is_transferring: bool, hides_code: bool) -> Examination {
     let mut motion = if is_transferring { Motion::Transferring } else { Motion::Still };
-    let mut places = BTreeMap::<(Suspicion, String), Vec<Option<i32>>>::new();
-    for latest in samples.last().into_iter().flatten() {
-        let history = samples.iter().filter_map(|sample| sample.iter().find(|it| it.pid == latest.pid));
-        let history = Vec::from_iter(history.map(|stack| &stack.frames).filter(|frames| !frames.is_empty()));
+    let mut places = BTreeMap::<(Suspicion, String), Vec<&Sample>>::new();
+    for sample in samples.last().copied().unwrap_or_default() {
+        let latest = &sample.stack;
+        let history = samples.iter().filter_map(|sample| sample.iter().find(|it| it.stack.pid == latest.pid));
+        let history = Vec::from_iter(history.map(|it| &it.stack.frames).filter(|frames| !frames.is_empty()));
         let is_shared =
             |(depth, frame): &(usize, &Frame)| history.iter().all(|it| it.get(*depth) == Some(frame));
         let shared = latest.frames.iter().enumerate().take_while(is_shared).count();
@@ -40,26 +65,34 @@ pub(crate) fn examine(samples: &[Vec<Stack>], is_transferring: bool, hides_code:
         if is_moving && !latest.frames.is_empty() {
             motion = motion.max(Motion::Moving);
         }
-        // Of a spin, the function that has the loop.
+        // For a rank in a busy loop, report the function that contains the loop.
         let keeps_function = |frame: &Frame| {
             history.iter().all(|frames| frames.get(shared).is_some_and(|it| it.function == frame.function))
         };
         let depth = (shared + usize::from(latest.frames.get(shared).is_some_and(keeps_function))).max(1);
         let place = match latest.frames.get(..depth) {
             Some(frames @ [.., innermost]) => {
-                let waits = COLLECTIVES.iter().any(|folder| innermost.file.contains(folder));
-                (if waits { Suspicion::Waiting } else { Suspicion::Working }, describe(frames, hides_code))
+                let stands_still = shared == latest.frames.len();
+                let waits = COLLECTIVES.iter().any(|folder| innermost.file.contains(folder))
+                    || (stands_still && WAITS_FOR_GPU.iter().any(|call| sample.source.contains(call)));
+                let suspicion = match latest.state {
+                    'D' if stands_still => Suspicion::Stopped,
+                    _ if waits => Suspicion::Waiting,
+                    _ => Suspicion::Working,
+                };
+                (suspicion, describe(frames, hides_code))
             }
             _ if latest.is_stopped() || latest.state == 'D' => (Suspicion::Stopped, latest.condition()),
             _ => (Suspicion::Working, latest.condition()),
         };
-        places.entry(place).or_default().push(latest.rank);
+        places.entry(place).or_default().push(sample);
     }
-    let places = places.into_iter().take(PLACES_KEPT).map(|((suspicion, text), ranks)| Place {
+    let places = places.into_iter().take(PLACES_KEPT).map(|((suspicion, text), there)| Place {
         text,
         suspicion,
-        count: ranks.len() as u32,
-        ranks: ranks.into_iter().flatten().take(RANKS_KEPT).collect(),
+        count: there.len() as u32,
+        ranks: there.iter().filter_map(|it| it.stack.rank).take(RANKS_KEPT).collect(),
+        steps: there.iter().filter_map(|it| it.steps).min(),
     });
     Examination { motion, places: places.collect() }
 }
@@ -88,13 +121,20 @@ mod tests {
     const LIBRARY: &str = "/env/site-packages/torch/distributed/c10d.py";
 
     /// Frames as `function:line`, outermost first. A capital letter puts one into the library.
-    fn stack(rank: i32, frames: &str) -> Stack {
+    fn stack(rank: i32, frames: &str) -> Sample {
         let frames =
             frames.split_whitespace().filter_map(|frame| frame.split_once(':')).map(|(function, line)| {
                 let file = if function.starts_with(char::is_uppercase) { LIBRARY } else { "/code/a.py" };
                 Frame { function: function.into(), file: file.into(), line: line.parse().unwrap() }
             });
-        Stack { pid: rank, rank: Some(rank), name: "python".into(), state: 'S', frames: frames.collect() }
+        let stack = Stack {
+            pid: rank,
+            rank: Some(rank),
+            name: "python".into(),
+            state: 'S',
+            frames: frames.collect(),
+        };
+        Sample { stack, ..Sample::default() }
     }
 
     #[test]
@@ -112,21 +152,29 @@ mod tests {
             (["", "main:9"], Motion::Moving, "in main (a.py:9)"),
             (["", ""], Motion::Still, "in python, which shows no Python stack"),
         ] {
-            let found = examine(&samples.map(|frames| vec![stack(3, frames)]), false, false);
+            let [first, second] = samples.map(|frames| [stack(3, frames)]);
+            let found = examine(&[&first, &second], false, false);
             assert_eq!((found.motion, &*found.places[0].text), (motion, place), "{samples:?}");
         }
     }
 
     #[test]
     fn equal_places_are_grouped_and_the_odd_ones_come_first() {
-        let stopped = Stack { state: 'T', ..stack(3, "") };
+        let mut stopped = stack(3, "");
+        stopped.stack.state = 'T';
+        let at_item = Sample { source: "    print(loss.item())".into(), ..stack(4, "m:3") };
         let sample =
-            vec![stack(0, "m:1 Reduce:5"), stack(1, "m:1 Reduce:5"), stack(2, "m:2 secret:1"), stopped];
+            [stack(0, "m:1 Reduce:5"), stack(1, "m:1 Reduce:5"), stack(2, "m:2 secret:1"), stopped, at_item];
         for hides_code in [false, true] {
-            let found = examine(&[sample.clone(), sample.clone()], true, hides_code);
+            let found = examine(&[&sample, &sample], true, hides_code);
             let groups = Vec::from_iter(found.places.iter().map(|it| (it.suspicion, &it.ranks[..])));
             use Suspicion::*;
-            assert_eq!(groups, [(Stopped, &[3][..]), (Working, &[2]), (Waiting, &[0, 1])]);
+            assert_eq!(groups[..2], [(Stopped, &[3][..]), (Working, &[2])]);
+            assert!(
+                groups.len() == 4
+                    && groups.contains(&(Waiting, &[0, 1]))
+                    && groups.contains(&(Waiting, &[4]))
+            );
             assert_eq!(
                 (found.motion, found.places[1].text.contains("secret")),
                 (Motion::Transferring, !hides_code)

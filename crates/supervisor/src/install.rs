@@ -9,20 +9,39 @@ use anyhow::Context;
 /// The folder that goes onto `PYTHONPATH`.
 pub(crate) const HOOKS: &str = "python";
 
-const PYTHON_FILES: [(&str, &str); 3] = [
-    ("sitecustomize.py", include_str!("../python/sitecustomize.py")),
-    ("_training_hooks.py", include_str!("../python/_training_hooks.py")),
-    ("_training_preload.py", include_str!("../python/_training_preload.py")),
+macro_rules! embedded {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../python/", $name)))),*] };
+}
+
+const PYTHON_FILES: &[(&str, &str)] = &embedded![
+    "sitecustomize.py",
+    "_training_hooks/__init__.py",
+    "_training_hooks/endings.py",
+    "_training_hooks/guard.py",
+    "_training_hooks/imports.py",
+    "_training_hooks/jax.py",
+    "_training_hooks/notes.py",
+    "_training_hooks/pytorch.py",
+    "_training_hooks/variables.py",
+    "_training_hooks/preload/__init__.py",
+    "_training_hooks/preload/channel.py",
+    "_training_hooks/preload/process.py",
+    "_training_hooks/preload/stand_in.py",
+    "_training_hooks/preload/warm_parent.py",
 ];
 
 pub fn install(home: &Path) -> anyhow::Result<()> {
     let hooks = home.join(HOOKS);
     let copy = || {
         fs::copy(std::env::current_exe()?, home.join("supervisor"))?;
-        fs::create_dir_all(&hooks)?;
-        // Python caches its compiled files there, under the training container's user.
-        fs::set_permissions(&hooks, Permissions::from_mode(0o777))?;
-        PYTHON_FILES.iter().try_for_each(|(name, text)| fs::write(hooks.join(name), text))
+        PYTHON_FILES.iter().try_for_each(|(name, text)| {
+            let file = hooks.join(name);
+            let folder = file.parent().unwrap_or(&hooks);
+            fs::create_dir_all(folder)?;
+            // Python caches its compiled files there, under the training container's user.
+            fs::set_permissions(folder, Permissions::from_mode(0o777))?;
+            fs::write(&file, text)
+        })
     };
     copy().with_context(|| format!("cannot install the supervisor in {}", home.display()))
 }

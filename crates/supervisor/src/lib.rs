@@ -1,35 +1,49 @@
 //! The supervisor: the first process of a training container, which sees each rank and restarts the program in place.
 //!
 //! ```text
-//! the operator ◀── link ──▶ run ──▶ processes ──▶ the command ──▶ its ranks
-//!                          ▲ ▲                                     │ │ │
-//!                          │ conduct, ranks ◀──── notes ◀── hooks ─┘ │ │
-//!                          watch: progress ◀───── output, trainer ◀──┘ │
-//!                                 examination ◀── stacks ◀─────────────┘
+//! the operator ◀── link ──▶ run ◀──▶ conduct: what to do next
+//!                            │
+//!                         attempt ──▶ save, sweep ──▶ the command and its ranks
+//!                          │   │                        │       │         │
+//!                      causes  tree ◀── census ◀── /proc ┘       │         │
+//!                               ▲────── notes ◀── hooks ────────┘         │
+//!                         watch: progress, examination ◀── output, trainer, stacks
 //! ```
 
+mod attempt;
+mod causes;
+mod census;
 mod conduct;
 mod examination;
+mod exception;
 mod install;
+mod last_words;
 mod link;
 mod lookup;
 mod memory;
 mod notes;
 mod output;
+mod pattern;
 mod port;
+mod preload;
 mod processes;
 mod program;
 mod progress;
 mod python_stack;
-mod ranks;
 mod run;
 mod save;
+mod shell;
+mod signals;
 mod stacks;
+mod survived;
+mod sweep;
 mod trainer;
+mod tree;
 mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use conduct::{Conduct, Next};
 pub use install::install;
@@ -37,10 +51,13 @@ pub use lookup::print_addresses;
 pub use notes::print_stacks;
 pub use progress::Progress;
 pub use run::supervise;
+use training_api::supervision::{STOP_GRACE_SECONDS, WAIT_FOR_CAUSE_SECONDS};
 
-/// The exit codes of a process that SIGKILL and SIGTERM ended.
+/// The exit codes of a process that SIGABRT, SIGKILL and SIGTERM ended.
+const ABORTED: i32 = 134;
 const KILLED: i32 = 137;
 const TERMINATED: i32 = 143;
+const WAIT_FOR_CAUSE: Duration = Duration::from_secs(WAIT_FOR_CAUSE_SECONDS);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -65,7 +82,7 @@ pub struct Args {
     /// After the program ends, wait for the operator to restart it
     #[arg(long)]
     in_place: bool,
-    /// The launcher restarts failed ranks, so only the command's exit ends an attempt
+    /// The job may change its size, so its launcher restarts the ranks and only the command's exit ends an attempt
     #[arg(long)]
     launcher_restarts: bool,
     /// Keep tracebacks out of reports and of the termination message
@@ -83,6 +100,9 @@ pub struct Args {
     /// The signal on which they save
     #[arg(long, value_name = "NAME", default_value = "SIGTERM", value_parser = save::signal_named)]
     save_signal: rustix::process::Signal,
+    /// The time between SIGTERM and SIGKILL when an attempt is ended
+    #[arg(long, value_name = "SECONDS", default_value_t = STOP_GRACE_SECONDS)]
+    stop_grace: u32,
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     termination_message: PathBuf,
     /// The folder with the pod's token and the operator's certificate
@@ -90,6 +110,12 @@ pub struct Args {
     identity: PathBuf,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+}
+
+impl Args {
+    fn stop_grace(&self) -> Duration {
+        Duration::from_secs(self.stop_grace.into())
+    }
 }
 
 /// The folder that the supervisor was installed in.

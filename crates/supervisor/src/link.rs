@@ -33,8 +33,12 @@ const ADDRESS_LIFETIME: Duration = Duration::from_secs(30);
 /// A report, and when its ages were taken.
 pub(crate) type Dated = (Report, Instant);
 
+#[derive(Debug, thiserror::Error)]
+#[error("it refused this pod: {0}")]
+struct Refusal(String);
+
 pub(crate) struct Link {
-    args: Args,
+    args: Arc<Args>,
     reports: watch::Receiver<Dated>,
     /// Each order, and why a connection ended.
     orders: mpsc::Sender<Result<Order, String>>,
@@ -44,7 +48,7 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(
-        args: Args,
+        args: Arc<Args>,
         reports: watch::Receiver<Dated>,
         orders: mpsc::Sender<Result<Order, String>>,
     ) -> Link {
@@ -58,7 +62,12 @@ impl Link {
             let Err(error) = self.converse().await;
             let _ = self.orders.send(Err(format!("{error:#}"))).await;
             let longest = (self.last_order.elapsed() / 30).clamp(LONGEST_PAUSE, PAUSE_IN_AN_OUTAGE);
-            pause = if self.last_order > began { FIRST_PAUSE } else { (pause * 2).min(longest) };
+            pause = match error.downcast_ref::<Refusal>() {
+                // It would refuse the same report again.
+                Some(_) if self.last_order > began => PAUSE_IN_AN_OUTAGE,
+                None if self.last_order > began && began.elapsed() > LONGEST_PAUSE => FIRST_PAUSE,
+                _ => (pause * 2).min(longest),
+            };
             sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
         }
     }
@@ -108,7 +117,8 @@ impl Link {
         let mut stream =
             FramedRead::new(self.connect().await?, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
         let (kind, job) = (self.args.kind.clone(), self.args.job.clone());
-        let mut message = line(&Hello { token: self.read_identity(TOKEN_FILE)?, kind, job });
+        let (token, abilities) = (self.read_identity(TOKEN_FILE)?, vec![Ability::HarmlessStacks]);
+        let mut message = line(&Hello { token, kind, job, version: VERSION, abilities });
         let mut deadline = tokio::time::Instant::now() + LONGEST_SILENCE;
         self.reports.mark_changed();
         loop {
@@ -123,8 +133,8 @@ impl Link {
                     let (mut report, taken) = self.reports.borrow_and_update().clone();
                     let since = taken.elapsed().as_millis().try_into().unwrap_or(u32::MAX);
                     report.failure_age_millis = report.failure_age_millis.saturating_add(since);
-                    report.pulse.iter_mut().flat_map(|pulse| pulse.ages()).for_each(|age| *age += u64::from(since));
-                    message = line(&report);
+                    report.ages().for_each(|age| *age += u64::from(since));
+                    message = report.into_line();
                 }
                 reply = timeout_at(deadline, stream.next()) => {
                     let reply = reply.context("it has gone silent")?.context("it closed the connection")??;
@@ -134,7 +144,7 @@ impl Link {
                             self.last_order = Instant::now();
                             self.orders.send(Ok(order)).await?;
                         }
-                        Ok(Reply::Refusal(reason)) => bail!("it refused this pod: {reason}"),
+                        Ok(Reply::Refusal(reason)) => bail!(Refusal(reason)),
                         // A later operator may have more to say.
                         Err(_) => {}
                     }

@@ -1,6 +1,7 @@
 //! What the hooks in the container's Python processes tell the supervisor.
 //!
-//! A note is one connection with fields that end in a zero byte. Its sender waits until we close it.
+//! A note is one connection with one JSON object. Its sender waits until we have answered and closed it. `notes.py`
+//! writes them, and `python/tests/notes.jsonl` holds one of each.
 
 use std::fs::Permissions;
 use std::io::{Read, Write};
@@ -9,63 +10,68 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use crate::ranks::Rank;
+use crate::exception::Link;
 
 const SOCKET: &str = "notes";
-const MAX_BYTES: u64 = 256 * 1024;
+const MAX_BYTES: u64 = 512 * 1024;
 
-pub(crate) enum Note {
-    RankStarted {
-        pid: i32,
-        rank: Rank,
+#[derive(Debug, Deserialize)]
+pub(crate) struct Note {
+    pub(crate) pid: i32,
+    #[serde(flatten)]
+    pub(crate) content: Content,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "note", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(crate) enum Content {
+    /// The answer is the process's role for preloading, and the modules to preload, as words.
+    Started,
+    SetVariable {
+        name: String,
+        value: String,
     },
+    IsWarmParent,
+    WasPreloaded {
+        stand_in: i32,
+    },
+    Joining {
+        rank: Option<i32>,
+        size: Option<i32>,
+    },
+    Joined {
+        rank: Option<i32>,
+        size: Option<i32>,
+    },
+    CountsSteps,
+    MadeOptimizer,
+    Stepped {
+        counter_address: u64,
+    },
+    /// An exception has reached the top.
     Raised {
-        pid: i32,
-        is_command: bool,
-        brief: String,
-        whole: String,
+        exceptions: Vec<Link>,
     },
-    /// From the process that has waited for it.
-    Ended {
-        pid: i32,
-        exit_code: i32,
+    /// It has called `sys.exit`, perhaps while it handled an exception.
+    Exiting {
+        exit_code: u8,
+        exceptions: Vec<Link>,
     },
-    /// This process holds imported modules, and outlives the attempt.
-    Warm {
-        pid: i32,
+    ShuttingDown,
+    ChildEnded {
+        child: i32,
+        exit_code: u8,
+        is_main_thread: bool,
     },
-    Python {
-        pid: i32,
+    StoodAside {
+        hook: String,
+        why: String,
     },
     /// From [`print_stacks`], which reads them from the connection.
     WantsStacks,
-}
-
-fn parse(text: &str) -> Option<Note> {
-    let fields: Vec<&str> = text.split_terminator('\0').collect();
-    let number = |position: usize| fields.get(position)?.parse::<i32>().ok();
-    let pid = number(1)?;
-    Some(match fields[..] {
-        ["rank", ..] => {
-            let rank = Rank {
-                number: number(2)?,
-                local_number: number(3)?,
-                launcher_pid: number(4)?,
-                is_fatal: number(5)? == 1,
-            };
-            Note::RankStarted { pid, rank }
-        }
-        ["raised", _, is_command, brief, whole] => {
-            Note::Raised { pid, is_command: is_command == "1", brief: brief.into(), whole: whole.into() }
-        }
-        ["ended", ..] => Note::Ended { pid, exit_code: number(2).filter(|code| (0..=255).contains(code))? },
-        ["warm", _] => Note::Warm { pid },
-        ["python", _] => Note::Python { pid },
-        ["stacks", _] => Note::WantsStacks,
-        _ => return None,
-    })
 }
 
 /// One thread reads them all, which keeps them in order.
@@ -82,7 +88,7 @@ pub(crate) fn listen(home: &Path) -> std::io::Result<mpsc::Receiver<(Note, UnixS
             let mut bytes = Vec::new();
             let _ = stream.set_read_timeout(Some(Duration::from_secs(1)));
             let _ = (&stream).take(MAX_BYTES).read_to_end(&mut bytes);
-            if let Some(note) = parse(&String::from_utf8_lossy(&bytes)) {
+            if let Ok(note) = serde_json::from_slice(&bytes) {
                 let _ = sender.blocking_send((note, stream));
             }
         }
@@ -93,8 +99,20 @@ pub(crate) fn listen(home: &Path) -> std::io::Result<mpsc::Receiver<(Note, UnixS
 /// For `kubectl exec`: prints as JSON what this container's supervisor finds.
 pub fn print_stacks() -> anyhow::Result<()> {
     let mut connection = UnixStream::connect(crate::home()?.join(SOCKET))?;
-    write!(connection, "stacks\0{}\0", std::process::id())?;
+    write!(connection, r#"{{"pid":{},"note":"wantsStacks"}}"#, std::process::id())?;
     connection.shutdown(std::net::Shutdown::Write)?;
     std::io::copy(&mut connection, &mut std::io::stdout())?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_note_of_the_hooks_is_understood() {
+        for line in include_str!("../python/tests/notes.jsonl").lines() {
+            assert!(serde_json::from_str::<Note>(line).is_ok_and(|note| note.pid == 7), "{line}");
+        }
+    }
 }

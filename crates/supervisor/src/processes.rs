@@ -1,17 +1,19 @@
-//! The supervisor's descendants: finding, reaping and ending them.
+//! The supervisor's descendants, as Linux shows them: finding, signalling and reaping them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
 
 use procfs::process::{Process, Stat};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process, pidfd_open, set_child_subreaper, wait,
+};
+use tokio::net::unix::pipe;
 
-/// Between SIGTERM and SIGKILL. After a crash the ranks cannot save together, so more would only delay the restart.
-const GRACE: Duration = Duration::from_secs(2);
+use crate::tree::{Sighting, Variables};
 
-/// A pod that shares its processes gives the first place to another.
+/// With `shareProcessNamespace` we are not PID 1.
 pub(crate) fn adopt_orphans() -> std::io::Result<()> {
     Ok(set_child_subreaper(Some(getpid()))?)
 }
@@ -33,8 +35,12 @@ pub(crate) fn signal(pid: i32, signal: Signal) {
     let _ = Pid::from_raw(pid).map(|pid| kill_process(pid, signal));
 }
 
+pub(crate) fn stat(pid: i32) -> Option<Stat> {
+    Process::new(pid).and_then(|process| process.stat()).ok()
+}
+
 /// Parents come first. torchrun's ranks have sessions of their own, so no process group holds them all.
-fn descendants() -> Vec<Stat> {
+pub(crate) fn descendants() -> Vec<Stat> {
     let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
     for stat in procfs::process::all_processes().into_iter().flatten().flat_map(|process| process?.stat()) {
         children.entry(stat.ppid).or_default().push(stat);
@@ -48,8 +54,17 @@ fn descendants() -> Vec<Stat> {
     found
 }
 
+/// A descendant and those between it and us, parents first. It is empty for any other process.
+pub(crate) fn lineage(pid: i32) -> Vec<Stat> {
+    let own = getpid().as_raw_nonzero().get();
+    let parent = |child: &Stat| stat(child.ppid).filter(|_| child.ppid != own);
+    let mut found = Vec::from_iter(std::iter::successors(stat(pid), parent));
+    found.reverse();
+    if found.first().is_some_and(|top| top.ppid == own) { found } else { Vec::new() }
+}
+
 /// A process holds its memory and its GPU until its last thread has gone.
-fn has_ended(stat: &Stat) -> bool {
+pub(crate) fn has_ended(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
@@ -58,55 +73,57 @@ pub(crate) fn alive() -> Vec<Stat> {
     descendants().into_iter().filter(|it| !has_ended(it)).collect()
 }
 
-pub(crate) fn is_alive(pid: i32) -> bool {
-    Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| !has_ended(&stat))
+/// The exit code of a process that is ending or has ended, and whose parent has yet to reap it. Linux shows 0 to
+/// those who may not see it.
+pub(crate) fn unreaped_code(stat: &Stat) -> Option<i32> {
+    stat.exit_code.filter(|status| stat.state == 'Z' && (*status != 0 || has_ended(stat))).map(exit_code)
 }
 
-/// What the descendants have read and written, through calls or through files that they have mapped.
-pub(crate) fn bytes_transferred() -> u64 {
-    let counters = descendants().into_iter().flat_map(|stat| Process::new(stat.pid)?.io());
-    counters.map(|io| io.rchar.max(io.read_bytes) + io.wchar.max(io.write_bytes)).sum()
+/// Nothing is read of a process that is ending or in the middle of an `exec`.
+pub(crate) fn sighting(stat: &Stat, is_fork: bool) -> Option<Sighting> {
+    let read = |file: &str| {
+        let bytes = std::fs::read(format!("/proc/{}/{file}", stat.pid)).unwrap_or_default();
+        Vec::from_iter(String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from))
+    };
+    let words = Some(read("cmdline")).filter(|words| !words.is_empty())?;
+    let mut variables = Variables::default();
+    read("environ")
+        .iter()
+        .filter_map(|entry| entry.split_once('='))
+        .for_each(|(name, value)| variables.set(name, value));
+    Some(Sighting { pid: stat.pid, parent: stat.ppid, words, variables, is_fork })
 }
 
-/// The pids and exit codes of descendants that have ended, and whose parents have yet to notice.
-pub(crate) fn unnoticed_exits() -> impl Iterator<Item = (i32, i32)> {
-    let ended = descendants().into_iter().filter(|stat| stat.state == 'Z');
-    ended.filter_map(|stat| Some((stat.pid, exit_code(stat.exit_code?))))
+/// Resolves to the pid when that process has ended, which is mostly before its parent has reaped it.
+pub(crate) fn end_of(pid: i32) -> Option<impl Future<Output = i32>> {
+    let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
+    // It is only waited for, which works as it does for a pipe.
+    let handle = pipe::Receiver::from_owned_fd_unchecked(handle).ok()?;
+    Some(async move {
+        let _ = handle.readable().await;
+        pid
+    })
 }
 
-/// The ending of one attempt's processes.
-pub(crate) struct Sweep {
-    began: Instant,
-    /// They get no grace, for they would only take their time to report the stop as a failure.
-    launchers: HashSet<i32>,
-    asked: HashSet<i32>,
+pub(crate) fn catches(pid: i32, signal: Signal) -> bool {
+    let status = Process::new(pid).and_then(|it| it.status());
+    status.is_ok_and(|status| status.sigcgt >> (signal as i32 - 1) & 1 == 1)
 }
 
-impl Sweep {
-    pub(crate) fn new(launchers: impl Iterator<Item = i32>) -> Sweep {
-        Sweep { began: Instant::now(), launchers: launchers.collect(), asked: HashSet::new() }
-    }
+/// What a process has read and what it has written, through calls or through files that it has mapped.
+pub(crate) fn bytes_transferred(pid: i32) -> [u64; 2] {
+    let counters = Process::new(pid).and_then(|it| it.io());
+    counters.map(|io| [io.rchar.max(io.read_bytes), io.wchar.max(io.write_bytes)]).unwrap_or_default()
+}
 
-    /// Signals what is left. Returns the time until the next look, or nothing once only `spared` remain.
-    pub(crate) fn advance(&mut self, spared: &HashSet<i32>) -> Option<Duration> {
-        let alive = || {
-            let alive = alive().into_iter().filter(|it| !spared.contains(&it.pid));
-            Some(Vec::from_iter(alive)).filter(|alive| !alive.is_empty())
-        };
-        let taken = self.began.elapsed();
-        // One look can miss a process whose parent ends during it.
-        let (launchers, others): (Vec<i32>, _) =
-            alive().or_else(alive)?.iter().map(|it| it.pid).partition(|pid| self.launchers.contains(pid));
-        // Frozen, a launcher reports none of this, and a shell around it goes on to no further command.
-        launchers.iter().for_each(|pid| signal(*pid, Signal::Stop));
-        for pid in others {
-            if taken >= GRACE {
-                signal(pid, Signal::Kill);
-            } else if self.asked.insert(pid) {
-                signal(pid, Signal::Term);
-            }
-        }
-        launchers.iter().for_each(|pid| signal(*pid, Signal::Kill));
-        Some((taken / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)))
-    }
+/// The size of the files that a process has as its standard output and error, if those are regular files.
+pub(crate) fn bytes_logged(pid: i32) -> u64 {
+    let files = [1, 2].map(|number| std::fs::metadata(format!("/proc/{pid}/fd/{number}")));
+    files.iter().flatten().filter(|file| file.is_file()).map(|file| file.len()).sum()
+}
+
+pub(crate) fn read_counter(pid: i32, address: u64) -> Option<u64> {
+    let mut bytes = [0; 8];
+    std::fs::File::open(format!("/proc/{pid}/mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
+    Some(u64::from_ne_bytes(bytes))
 }

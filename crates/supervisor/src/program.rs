@@ -6,14 +6,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use training_api::supervision::{Cause, ProcessFailure};
+use training_api::supervision::ProcessFailure;
 
 use crate::output::Output;
-use crate::{Args, install};
+use crate::{Args, install, shell};
 
-/// The hooks in Python read these two.
-const PARENT: &str = "TRAINING_SUPERVISOR_PARENT";
-const PRELOAD: &str = "TRAINING_SUPERVISOR_PRELOAD";
+/// For the hooks in Python.
+const SAVE_SIGNAL: &str = "TRAINING_SUPERVISOR_SAVE_SIGNAL";
 const TORCHRUNS_GRACE: &str = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
 
 /// What every attempt's command is given.
@@ -30,15 +29,22 @@ pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> R
     if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
         python_path.extend([":".into(), own]);
     }
-    let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]).env("PYTHONPATH", python_path).envs(variables.iter().cloned());
-    // Elastic torchrun stops its ranks by itself when a peer that has saved leaves.
-    if let Some(seconds) = args.save_timeout.filter(|_| std::env::var_os(TORCHRUNS_GRACE).is_none()) {
-        command.env(TORCHRUNS_GRACE, seconds.to_string());
-    }
-    command.env(PARENT, format!("supervisor {}", std::process::id()));
+    let words = shell::shielded(&args.command);
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env("PYTHONPATH", python_path).envs(variables.iter().cloned());
+    let defaults = [
+        // Output that waits in a buffer would look like a stall.
+        ("PYTHONUNBUFFERED", Some("1".into())),
+        // Lightning's own launcher needs it, or every pod takes itself for the first.
+        ("NODE_RANK", std::env::var("PET_NODE_RANK").ok()),
+        // Elastic torchrun stops its ranks by itself when a peer that has saved leaves.
+        (TORCHRUNS_GRACE, args.save_timeout.map(|seconds| seconds.to_string())),
+    ];
+    let unset = defaults.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+    command.envs(unset.filter_map(|(name, value)| Some((name, value?))));
+    command.envs(args.save_timeout.map(|_| (SAVE_SIGNAL, (args.save_signal as i32).to_string())));
     if args.in_place {
-        command.env("TRAINING_ATTEMPT", attempt.to_string()).env(PRELOAD, args.preload.join(","));
+        command.env("TRAINING_ATTEMPT", attempt.to_string());
         // torchrun closes a rendezvous for good. An id of the user's own stays as it is.
         if let Some(id) =
             std::env::var("PET_RDZV_ID").ok().filter(|id| attempt > 0 && id.starts_with(&args.job_uid))
@@ -48,10 +54,9 @@ pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> R
     }
     let started = output.connect(&mut command).and_then(|()| command.spawn());
     started.map(|child| child.id() as i32).map_err(|error| ProcessFailure {
-        cause: Cause::Error,
-        rank: None,
         exit_code: if error.kind() == ErrorKind::NotFound { 127 } else { 126 },
         exception: format!("cannot start {:.200?}: {error}", args.command[0]),
+        ..ProcessFailure::default()
     })
 }
 
@@ -64,6 +69,10 @@ pub(crate) fn leave_termination_message(args: &Args, message: &str) {
 
 pub(crate) fn clear_termination_message(args: &Args) {
     let _ = std::fs::File::options().write(true).truncate(true).open(&args.termination_message);
+}
+
+pub(crate) async fn remark(text: &str) {
+    say(format!("training-supervisor: {text}")).await;
 }
 
 /// Puts a line into the container's log, and goes on without it if the log's reader has stalled.

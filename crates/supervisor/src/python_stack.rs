@@ -13,7 +13,8 @@ use training_api::supervision::Frame;
 
 /// A stack that changes while it is read is torn, and is read again.
 const TRIES: usize = 8;
-const MAX_FRAMES: usize = 512;
+/// A torn stack mostly lacks its outer frames, and a whole one begins with one of these.
+const OUTERMOST: [&str; 2] = ["<module>", "_run_module_as_main"];
 
 /// Finding a process's interpreter takes far longer than reading a stack, so that is remembered by pid.
 #[derive(Default)]
@@ -29,7 +30,14 @@ impl PythonStacks {
         // py-spy can panic on a line table that is freed while it reads.
         let reading = catch_unwind(AssertUnwindSafe(|| {
             let mut spy = self.0.remove(&pid).or_else(|| attach(pid))?;
-            let frames = (0..TRIES).find_map(|_| main_thread(&mut spy))?;
+            let mut frames = None;
+            for _ in 0..TRIES {
+                frames = main_thread(&mut spy).or(frames);
+                if frames.as_ref().is_some_and(|frames| OUTERMOST.contains(&&*frames[0].function)) {
+                    break;
+                }
+            }
+            let frames = frames?;
             self.0.insert(pid, spy);
             Some(frames)
         }));
@@ -50,7 +58,7 @@ fn attach(pid: i32) -> Option<PythonSpy> {
 fn main_thread(spy: &mut PythonSpy) -> Option<Vec<Frame>> {
     // Python lists its newest thread first.
     let thread = spy.get_stack_traces().ok()?.pop()?;
-    let frames = thread.frames.into_iter().take(MAX_FRAMES).rev().map(|frame| Frame {
+    let frames = thread.frames.into_iter().rev().map(|frame| Frame {
         function: frame.name,
         file: frame.filename,
         line: frame.line.try_into().unwrap_or(0),

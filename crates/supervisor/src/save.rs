@@ -1,15 +1,13 @@
-//! Asks an attempt's processes to save and exit.
+//! Asks an attempt's ranks to save and exit, and notices if they fail to.
 //!
 //! The signal goes past shells and launchers. A shell would die of it, and torchrun kills its ranks soon after.
 
-use std::collections::HashSet;
-
-use procfs::process::{Process, Stat};
 use rustix::process::Signal;
+use training_api::supervision::{Cause, ProcessFailure};
 
-use crate::processes;
-
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
+use crate::exception::Exception;
+use crate::tree::{Process, ProcessTree, Program, Role};
+use crate::{TERMINATED, processes};
 
 pub(crate) fn signal_named(name: &str) -> Result<Signal, String> {
     use Signal::*;
@@ -19,47 +17,92 @@ pub(crate) fn signal_named(name: &str) -> Result<Signal, String> {
 }
 
 /// The processes that were asked.
-pub(crate) struct Savers(HashSet<i32>);
+pub(crate) struct Savers {
+    signal: Signal,
+    /// Each with its rank's number.
+    asked: Vec<(i32, Option<i32>)>,
+    /// The first sign that the save has come to nothing.
+    pub(crate) failure: Option<String>,
+}
 
 impl Savers {
-    /// `warm` are the processes that hold imported modules.
-    pub(crate) fn ask(signal: Signal, ranks: impl Iterator<Item = i32>, warm: &HashSet<i32>) -> Savers {
-        let (alive, ranks) = (processes::alive(), HashSet::<i32>::from_iter(ranks));
-        let mut asked = HashSet::from_iter(alive.iter().map(|it| it.pid).filter(|pid| ranks.contains(pid)));
-        for may_be_shell in [false, true] {
-            if asked.is_empty() {
-                let is_fit =
-                    |it: &Stat| (may_be_shell || !SHELLS.contains(&&*it.comm)) && catches(it.pid, signal);
-                asked = topmost(&alive, warm, is_fit);
-            }
-        }
-        asked.iter().for_each(|pid| processes::signal(*pid, signal));
-        Savers(asked)
+    pub(crate) fn ask(tree: &ProcessTree, signal: Signal) -> Savers {
+        let catches = |pid| processes::catches(pid, signal);
+        let chosen = choose(tree, catches);
+        let has_trained = tree.living_ranks().any(|(process, _)| process.has_trained());
+        let failure = (has_trained && !chosen.iter().any(|pid| catches(*pid))).then(|| {
+            let name = format!("{signal:?}").to_uppercase();
+            format!("the program has no handler for SIG{name}, so it ended without saving")
+        });
+        chosen.iter().for_each(|pid| processes::signal(*pid, signal));
+        let number = |pid: i32| tree.role(pid).and_then(Role::as_rank)?.number;
+        Savers { signal, asked: chosen.into_iter().map(|pid| (pid, number(pid))).collect(), failure }
     }
 
-    pub(crate) fn have_ended(&mut self) -> bool {
-        self.0.retain(|pid| processes::is_alive(*pid));
-        self.0.is_empty()
+    pub(crate) fn includes(&self, pid: i32) -> bool {
+        self.asked.iter().any(|(asked, _)| *asked == pid)
+    }
+
+    pub(crate) fn have_ended(&self) -> bool {
+        self.asked.iter().all(|(pid, _)| processes::stat(*pid).is_none_or(|stat| processes::has_ended(&stat)))
+    }
+
+    /// What becomes of them from now on is our own doing.
+    pub(crate) fn close(&mut self) {
+        self.asked.clear();
+    }
+
+    pub(crate) fn raised(&mut self, pid: i32, exception: &Exception, hides_exceptions: bool) {
+        if exception.is_own_error() {
+            let text = if hides_exceptions { "" } else { &exception.text };
+            self.fail(pid, |rank| {
+                let subject = rank.map_or("the program".into(), |rank| format!("rank {rank}"));
+                format!("{subject} raised an exception\n{text}")
+            });
+        }
+    }
+
+    /// Any exit code will do after a save, and so will the signal itself. An abort may only mean that a peer was done.
+    pub(crate) fn ended(&mut self, pid: i32, exit_code: i32) {
+        let cause = Cause::of(exit_code, "");
+        if cause == Cause::Signal && ![TERMINATED, 128 + self.signal as i32].contains(&exit_code) {
+            self.fail(pid, |rank| {
+                ProcessFailure { cause, rank, exit_code, ..ProcessFailure::default() }.headline()
+            });
+        }
+    }
+
+    fn fail(&mut self, pid: i32, describe: impl FnOnce(Option<i32>) -> String) {
+        if let Some((_, rank)) = self.asked.iter().find(|(asked, _)| *asked == pid) {
+            self.failure.get_or_insert_with(|| describe(*rank));
+        }
     }
 }
 
-fn catches(pid: i32, signal: Signal) -> bool {
-    Process::new(pid)
-        .and_then(|it| it.status())
-        .is_ok_and(|status| status.sigcgt >> (signal as i32 - 1) & 1 == 1)
-}
-
-/// A process that handles the signal looks after its own children, such as data loaders. One that was forked from
-/// a warm parent gets it through the process that stands in for it.
-fn topmost(parents_first: &[Stat], warm: &HashSet<i32>, is_fit: impl Fn(&Stat) -> bool) -> HashSet<i32> {
-    let (mut covered, mut found) = (warm.clone(), HashSet::new());
-    for process in parents_first {
-        if covered.contains(&process.pid) || covered.contains(&process.ppid) {
-            covered.insert(process.pid);
-        } else if is_fit(process) {
-            covered.insert(process.pid);
-            found.insert(process.pid);
-        }
+/// The ranks, unless none of them handles the signal and some other process does.
+pub(crate) fn choose(tree: &ProcessTree, catches: impl Fn(i32) -> bool) -> Vec<i32> {
+    let topmost = |is_fit: &dyn Fn(&Process, &Role) -> bool| {
+        let fit = Vec::from_iter(tree.living().filter(|(it, role)| is_fit(it, role)).map(|(it, _)| it.pid));
+        let top = fit.iter().copied().filter(|pid| !fit.iter().any(|other| tree.is_below(*pid, *other)));
+        Some(Vec::from_iter(top)).filter(|top| !top.is_empty())
+    };
+    if let Some(remote) = topmost(&|it, _| it.program == Program::RemoteLauncher) {
+        return remote;
     }
-    found
+    let ranks = Vec::from_iter(tree.living_ranks().map(|(it, rank)| (it.pid, rank.is_certain)));
+    let are_certain = ranks.iter().any(|(_, is_certain)| *is_certain);
+    let all_ranks = || ranks.iter().map(|(pid, _)| *pid);
+    if all_ranks().any(&catches) {
+        return all_ranks().filter(|pid| are_certain || catches(*pid)).collect();
+    }
+    // A driver may save for its workers, and a script that we took for the rank may only wrap the real program.
+    let may_save = |it: &Process, role: &Role| {
+        (it.program.is_python() || it.program == Program::Other)
+            && !(it.is_fork || it.program == Program::PythonWorker || *role == Role::WarmParent)
+            && !tree.living().any(|(child, _)| child.is_preloaded && tree.as_started(child.pid) == it.pid)
+            && (!are_certain || all_ranks().any(|rank| tree.is_below(rank, it.pid)))
+            && catches(it.pid)
+    };
+    let may_trap = |it: &Process, _: &Role| !are_certain && it.program == Program::Shell && catches(it.pid);
+    topmost(&may_save).or_else(|| topmost(&may_trap)).unwrap_or_else(|| all_ranks().collect())
 }

@@ -1,66 +1,133 @@
-//! The stacks of the container's processes.
+//! Takes one sample of where the ranks are.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::sync::mpsc::{Receiver, TryRecvError, channel};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use procfs::process::Stat;
-use training_api::supervision::Stack;
+use training_api::supervision::{Frame, Stack};
 
+use crate::examination::Sample;
 use crate::processes;
 use crate::python_stack::PythonStacks;
+use crate::tree::{ProcessTree, Program, Role, Training};
 
-/// A script may start any number of short Pythons.
-const PROCESSES_BEFORE_PRUNING: usize = 1024;
+/// A read can hang for as long as the process does, if that is held up by a driver or a file server.
+const LONGEST_READ: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Default)]
-struct Python {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Subject {
+    pub(crate) pid: i32,
     rank: Option<i32>,
+    is_python: bool,
+    counter_address: Option<u64>,
 }
+
+impl Subject {
+    /// The ranks. While there are none, the processes that have no children, such as a torchrun in its rendezvous.
+    pub(crate) fn all_of(tree: &ProcessTree) -> Vec<Subject> {
+        let has_ranks = tree.living_ranks().next().is_some();
+        let chosen = tree.living().filter(|(process, role)| match role {
+            Role::Rank(_) => true,
+            Role::Launcher(_) => {
+                !has_ranks && !tree.living().any(|(other, _)| tree.is_below(other.pid, process.pid))
+            }
+            Role::Helper | Role::Janitor | Role::WarmParent => false,
+        });
+        let subjects = chosen.map(|(process, role)| Subject {
+            pid: process.pid,
+            rank: role.rank_at_stake().and_then(|rank| rank.number),
+            is_python: process.has_hooks
+                || process.program.is_python()
+                || matches!(process.program, Program::Launcher(_)),
+            counter_address: match process.training {
+                Training::Stepped { counter_address } => Some(counter_address),
+                Training::MadeOptimizer => Some(0),
+                _ => None,
+            },
+        });
+        subjects.collect()
+    }
+
+    pub(crate) fn steps(&self) -> Option<u64> {
+        match self.counter_address? {
+            0 => Some(0),
+            // A process that is held in the kernel may hold the lock on its memory.
+            address => processes::stat(self.pid)
+                .filter(|it| it.state != 'D')
+                .and_then(|_| processes::read_counter(self.pid, address)),
+        }
+    }
+}
+
+/// The frames, and the source of the innermost one's line.
+type Reading = (Vec<Frame>, String);
 
 #[derive(Default)]
 pub(crate) struct Stacks {
-    by_pid: Mutex<BTreeMap<i32, Python>>,
-    reader: Mutex<PythonStacks>,
+    python: PythonStacks,
+    /// The reads that have not come back.
+    hanging: HashMap<i32, Receiver<(PythonStacks, Reading)>>,
 }
 
 impl Stacks {
-    pub(crate) fn add(&self, pid: i32) {
-        let mut known = self.by_pid.lock();
-        if known.len() >= PROCESSES_BEFORE_PRUNING {
-            known.retain(|pid, _| Path::new(&format!("/proc/{pid}")).exists());
-        }
-        known.insert(pid, Python { rank: None });
-    }
-
-    pub(crate) fn number(&self, pid: i32, rank: i32) {
-        self.by_pid.lock().entry(pid).or_default().rank = Some(rank);
-    }
-
-    pub(crate) fn clear(&self) {
-        self.by_pid.lock().clear();
-    }
-
-    /// Of the ranks; or if there are none, of every Python; or else of the processes that have no children.
-    pub(crate) fn sample(&self) -> Vec<Stack> {
-        let mut reader = self.reader.lock();
-        let (alive, known) = (processes::alive(), self.by_pid.lock().clone());
-        let is_rank = |it: &Stat| known.get(&it.pid).is_some_and(|python| python.rank.is_some());
-        let is_python = |it: &Stat| known.contains_key(&it.pid);
-        let is_leaf = |it: &Stat| it.state == 'T' || !alive.iter().any(|other| other.ppid == it.pid);
-        let choices: [&dyn Fn(&Stat) -> bool; 3] = [&is_rank, &is_python, &is_leaf];
-        let Some(is_chosen) = choices.into_iter().find(|choice| alive.iter().any(choice)) else {
-            return Vec::new();
-        };
-
-        reader.forget_all_but(|pid| alive.iter().any(|it| it.pid == pid));
-        let stacks = alive.iter().filter(|it| is_chosen(it)).map(|process| Stack {
-            pid: process.pid,
-            rank: known.get(&process.pid).and_then(|python| python.rank),
-            name: process.comm.clone(),
-            state: process.state,
-            frames: if process.state == 'T' { Vec::new() } else { reader.read(process.pid) },
+    pub(crate) fn sample(&mut self, subjects: &[Subject]) -> Vec<Sample> {
+        self.python.forget_all_but(|pid| processes::stat(pid).is_some());
+        self.hanging.retain(|_, read| matches!(read.try_recv(), Err(TryRecvError::Empty)));
+        let samples = subjects.iter().filter_map(|subject| {
+            let stat = processes::stat(subject.pid).filter(|it| !processes::has_ended(it))?;
+            let stack = Stack {
+                pid: stat.pid,
+                rank: subject.rank,
+                name: stat.comm,
+                state: stat.state,
+                frames: Vec::new(),
+            };
+            let is_readable = subject.is_python && !stack.is_stopped();
+            let (frames, source) =
+                is_readable.then(|| self.read_in_time(stack.pid)).flatten().unwrap_or_default();
+            Some(Sample { stack: Stack { frames, ..stack }, source, steps: subject.steps() })
         });
-        stacks.collect()
+        samples.collect()
     }
+
+    fn read_in_time(&mut self, pid: i32) -> Option<Reading> {
+        if self.hanging.contains_key(&pid) {
+            return None;
+        }
+        let (mut python, (sender, receiver)) = (std::mem::take(&mut self.python), channel());
+        let reading = move || {
+            let reading = read(&mut python, pid);
+            let _ = sender.send((python, reading));
+        };
+        std::thread::Builder::new().name("stack".into()).spawn(reading).ok()?;
+        let Ok((python, reading)) = receiver.recv_timeout(LONGEST_READ) else {
+            self.hanging.insert(pid, receiver);
+            return None;
+        };
+        self.python = python;
+        Some(reading)
+    }
+}
+
+fn read(python: &mut PythonStacks, pid: i32) -> Reading {
+    let mut frames = python.read(pid);
+    if frames.iter().any(|frame| frame.function.ends_with("_try_get_data")) {
+        let workers = processes::alive().into_iter().filter(|it| it.ppid == pid);
+        frames.extend(workers.map(|it| python.read(it.pid)).find_map(fetching_part).unwrap_or_default());
+    }
+    frames.retain(|frame| !frame.file.contains("/_training_hooks/"));
+    let source = frames.last().and_then(|frame| {
+        let file = std::fs::File::open(Path::new(&format!("/proc/{pid}/cwd")).join(&frame.file)).ok()?;
+        BufReader::new(file).lines().nth(frame.line.checked_sub(1)? as usize)?.ok()
+    });
+    (frames, source.unwrap_or_default())
+}
+
+/// Of a DataLoader's worker that is making a batch, the frames of its own. A fork also has its parent's.
+fn fetching_part(mut frames: Vec<Frame>) -> Option<Vec<Frame>> {
+    let own = frames.split_off(frames.iter().rposition(|frame| frame.function == "_worker_loop")?);
+    let is_idle = own.get(1).is_none_or(|frame| frame.file.ends_with("/multiprocessing/queues.py"));
+    (!is_idle).then_some(own)
 }

@@ -1,12 +1,17 @@
-//! Gathers the signs of progress, and examines the processes when the operator finds the whole job quiet.
+//! Gathers the signs of progress, and samples the ranks' stacks while there are none.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use regex::bytes::Regex;
+use training_api::supervision::Evidence;
 
-use crate::examination::{SAMPLES, examine};
-use crate::stacks::Stacks;
+use crate::examination::{SAMPLES, Sample, examine};
+use crate::last_words::LastWords;
+use crate::pattern::Matcher;
+use crate::stacks::{Stacks, Subject};
 use crate::{Progress, processes};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -15,21 +20,50 @@ const TRANSFER_INTERVAL: Duration = Duration::from_secs(3);
 const TRANSFER_BYTES_A_SECOND: f64 = 64.0 * 1024.0;
 /// A save may pause for this long between two files.
 const LONGEST_PAUSE_IN_A_TRANSFER: Duration = Duration::from_secs(60);
-/// A program that works in silence is interrupted less often once it has been seen to.
+/// Once there are enough samples for an examination.
 const LATER_SAMPLE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(crate) struct Watch {
     born: Instant,
+    pattern: Option<Regex>,
     pub(crate) progress: Mutex<Progress>,
-    pub(crate) stacks: Stacks,
+    pub(crate) last_words: Mutex<LastWords>,
+    /// The ranks, as the process tree last had them.
+    pub(crate) subjects: Mutex<Vec<Subject>>,
+    stacks: Mutex<Stacks>,
+}
+
+/// What the watch's own thread remembers from one tick to the next.
+#[derive(Default)]
+struct Readings {
+    /// Each rank's steps, and the size of its own log files.
+    by_pid: HashMap<i32, (u64, u64)>,
+    bytes_transferred: u64,
+    transfers_measured: Duration,
+    last_transfer: Option<Duration>,
+    samples: Vec<(Duration, Vec<Sample>)>,
 }
 
 impl Watch {
-    pub(crate) fn start(hides_code: bool) -> std::io::Result<Arc<Watch>> {
-        let watch =
-            Arc::new(Watch { born: Instant::now(), progress: Mutex::default(), stacks: Stacks::default() });
+    pub(crate) fn start(pattern: Option<Regex>, hides_code: bool) -> std::io::Result<Arc<Watch>> {
+        let watch = Arc::new(Watch {
+            born: Instant::now(),
+            pattern,
+            progress: Mutex::default(),
+            last_words: Mutex::default(),
+            subjects: Mutex::default(),
+            stacks: Mutex::default(),
+        });
         let shared = watch.clone();
-        std::thread::Builder::new().name("watch".into()).spawn(move || shared.keep(hides_code))?;
+        std::thread::Builder::new().name("watch".into()).spawn(move || {
+            let mut readings = Readings::default();
+            loop {
+                std::thread::sleep(TICK);
+                shared.read_counters(&mut readings);
+                shared.measure_transfers(&mut readings);
+                shared.sample_if_due(&mut readings, hides_code);
+            }
+        })?;
         Ok(watch)
     }
 
@@ -37,29 +71,81 @@ impl Watch {
         self.born.elapsed()
     }
 
-    fn keep(&self, hides_code: bool) {
-        let mut samples = Vec::new();
-        let (mut bytes_before, mut measured, mut last_transfer) = (0, Duration::ZERO, None);
-        loop {
-            std::thread::sleep(if samples.len() < SAMPLES { TICK } else { LATER_SAMPLE_INTERVAL });
-            let now = self.now();
-            if now >= measured + TRANSFER_INTERVAL {
-                let bytes = processes::bytes_transferred();
-                let rate = bytes.saturating_sub(bytes_before) as f64 / (now - measured).as_secs_f64();
-                last_transfer = last_transfer.max((rate >= TRANSFER_BYTES_A_SECOND).then_some(now));
-                (bytes_before, measured) = (bytes, now);
+    /// `is_resumed` says that the job has run before.
+    pub(crate) fn begin_attempt(&self, is_resumed: bool) {
+        self.subjects.lock().clear();
+        *self.last_words.lock() = LastWords::default();
+        self.progress.lock().begin(is_resumed, self.now());
+    }
+
+    pub(crate) fn advance(&self, evidence: Evidence) {
+        self.progress.lock().advance(evidence, self.now());
+    }
+
+    /// For one stream of the program's output.
+    pub(crate) fn observer(self: &Arc<Watch>) -> std::io::Result<impl FnMut(&[u8]) + use<>> {
+        let (watch, of_matcher) = (self.clone(), self.clone());
+        let on_match = move || of_matcher.advance(Evidence::Steps);
+        let matcher = self.pattern.clone().map(|pattern| Matcher::start(pattern, on_match)).transpose()?;
+        Ok(move |bytes: &[u8]| {
+            if watch.last_words.lock().add(bytes) {
+                watch.progress.lock().ranks_are_failing(watch.now());
             }
-            let Some(limit) = self.progress.lock().wants_examination(now) else {
-                samples.clear();
-                continue;
-            };
-            samples.push(self.stacks.sample());
+            // What the pattern cannot keep up with may have matched, and a false alarm costs more than a late one.
+            if !bytes.is_empty() && !matcher.as_ref().is_some_and(|matcher| matcher.offer(bytes)) {
+                watch.advance(Evidence::Output);
+            }
+        })
+    }
+
+    pub(crate) fn sample(&self) -> Vec<Sample> {
+        let subjects = self.subjects.lock().clone();
+        self.stacks.lock().sample(&subjects)
+    }
+
+    fn read_counters(&self, readings: &mut Readings) {
+        let subjects = self.subjects.lock().clone();
+        let before = std::mem::take(&mut readings.by_pid);
+        for subject in subjects {
+            let (steps_before, logged_before) = before.get(&subject.pid).copied().unwrap_or_default();
+            let steps = subject.steps().unwrap_or(steps_before);
+            let logged = if self.pattern.is_none() { processes::bytes_logged(subject.pid) } else { 0 };
+            readings.by_pid.insert(subject.pid, (steps, logged));
+            if steps > steps_before {
+                self.advance(Evidence::Steps);
+            } else if logged != logged_before {
+                self.advance(Evidence::Output);
+            }
+        }
+    }
+
+    fn measure_transfers(&self, readings: &mut Readings) {
+        let now = self.now();
+        if now >= readings.transfers_measured + TRANSFER_INTERVAL {
+            let bytes: u64 =
+                processes::descendants().iter().flat_map(|it| processes::bytes_transferred(it.pid)).sum();
+            let seconds = (now - readings.transfers_measured).as_secs_f64();
+            if bytes.saturating_sub(readings.bytes_transferred) as f64 >= TRANSFER_BYTES_A_SECOND * seconds {
+                readings.last_transfer = Some(now);
+            }
+            (readings.bytes_transferred, readings.transfers_measured) = (bytes, now);
+        }
+    }
+
+    fn sample_if_due(&self, Readings { samples, last_transfer, .. }: &mut Readings, hides_code: bool) {
+        let now = self.now();
+        let Some(since) = self.progress.lock().wants_samples_since(now) else { return samples.clear() };
+        samples.retain(|(taken, _)| *taken >= since);
+        if samples.get(SAMPLES - 1).is_none_or(|(taken, _)| now >= *taken + LATER_SAMPLE_INTERVAL) {
+            samples.push((now, self.sample()));
             samples.drain(..samples.len().saturating_sub(SAMPLES));
-            if samples.len() == SAMPLES {
-                let pause = limit.clamp(2 * TRANSFER_INTERVAL, LONGEST_PAUSE_IN_A_TRANSFER);
-                let is_transferring = last_transfer.is_some_and(|last| now < last + pause);
-                self.progress.lock().examined(examine(&samples, is_transferring, hides_code), self.now());
-            }
+        }
+        if samples.len() == SAMPLES {
+            let pause =
+                (now - since).clamp(2 * TRANSFER_INTERVAL, LONGEST_PAUSE_IN_A_TRANSFER + TRANSFER_INTERVAL);
+            let is_transferring = last_transfer.is_some_and(|last| now + TRANSFER_INTERVAL < last + pause);
+            let samples = Vec::from_iter(samples.iter().map(|(_, sample)| &sample[..]));
+            self.progress.lock().examined(examine(&samples, is_transferring, hides_code), self.now());
         }
     }
 }

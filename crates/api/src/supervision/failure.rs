@@ -2,57 +2,36 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What programs print when it was another rank that failed.
-const LOST_PEER: [&str; 18] = [
-    "Connection closed by peer",
-    "Connection reset by peer",
-    "Connection reset by remote",
-    "remote process exited",
-    "Broken pipe",
-    "Connection was likely closed",
-    "Timed out waiting",
-    "collective operation timeout",
-    "NCCL communicator was aborted",
-    "DistNetworkError",
-    "RendezvousConnectionError",
-    "Socket closed",
-    "failed to connect to all addresses",
-    "Collective ops is aborted",
-    "CoordinationServiceError",
-    "Ring scatter reduce failed",
-    "Ring allgather failed",
-    "Poll hung up on",
-];
+use super::Symptom;
+use crate::status::is_default;
 
-/// The likeliest first cause comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+/// The likeliest first cause has the lowest number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Cause {
-    OutOfMemory,
+    OutOfMemory = 0,
     /// A fatal signal that the supervisor did not send.
-    Signal,
-    Error,
+    Signal = 1,
     /// SIGABRT, which is also how collective libraries end a rank whose peer is gone.
-    Abort,
-    LostPeer,
-    /// The supervisor stopped it for a restart, and then lost the operator.
-    Stopped,
-    /// It was asked to save and exit. Only a termination message has this.
-    Interrupted,
+    Abort = 3,
+    LostPeer = 4,
+    /// It was stopped for a restart: by a supervisor that then lost the operator, or by its launcher.
+    Stopped = 5,
+    /// It was told to stop before it had finished. Only a termination message has this.
+    Interrupted = 6,
+    #[default]
+    #[serde(other)]
+    Error = 2,
 }
 
 impl Cause {
     /// A shell, like a container's runtime, gives 128 plus the number of a fatal signal.
     pub fn of(exit_code: i32, exception: &str) -> Cause {
         match exit_code {
-            _ if Cause::tells_of_lost_peer(exception) => Cause::LostPeer,
+            _ if Symptom::of(exception).is_some() => Cause::LostPeer,
             134 => Cause::Abort,
             129..=159 => Cause::Signal,
             _ => Cause::Error,
         }
-    }
-
-    pub fn tells_of_lost_peer(text: &str) -> bool {
-        LOST_PEER.iter().any(|words| text.contains(words))
     }
 
     /// Whether the failure of another rank could explain it.
@@ -61,17 +40,33 @@ impl Cause {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProcessFailure {
     pub cause: Cause,
-    /// Absent unless a launcher such as torchrun started the process.
+    /// Absent unless a launcher, a process group or the pod's variables numbered the process.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<i32>,
     pub exit_code: i32,
     /// Python's traceback, if there was one.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub exception: String,
+    /// A hash of its last words without their numbers. Two failures with the same one are alike.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signature: u32,
+    /// torchrun's `--max-restarts`, if torchrun would have restarted the ranks itself and we do so in its place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launcher_restarts: u32,
+}
+
+/// A failure after which the launcher or the shell went on, so that the operator restarted nothing.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Survived {
+    pub failure: ProcessFailure,
+    pub age_millis: u64,
+    /// Since the ranks that failed were started. Pods whose ranks ran at the same time tell of the same restart.
+    pub start_age_millis: u64,
 }
 
 impl ProcessFailure {
@@ -100,7 +95,7 @@ impl ProcessFailure {
         use Cause::*;
         let causes = [OutOfMemory, Signal, Error, Abort, LostPeer, Stopped, Interrupted];
         let candidates =
-            causes.map(|cause| ProcessFailure { cause, rank, exit_code, exception: String::new() });
+            causes.map(|cause| ProcessFailure { cause, rank, exit_code, ..ProcessFailure::default() });
         let failure = candidates.into_iter().find(|failure| failure.headline() == headline)?;
         Some((attempt.parse().ok()?, ProcessFailure { exception: exception.into(), ..failure }))
     }

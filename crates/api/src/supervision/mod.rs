@@ -2,18 +2,26 @@
 //!
 //! A supervisor outlives the operator that made its pod, so every later operator must understand all of this.
 //! Fields may be added; none may change its meaning. The tests hold the bytes of each version.
+//! Every enum reads a value that it does not know as its most harmless one, which `#[serde(other)]` marks.
 
 mod failure;
 mod pulse;
+mod report;
 mod stacks;
+mod symptom;
 
 use std::net::IpAddr;
 
-pub use failure::{Cause, ProcessFailure};
-pub use pulse::{Evidence, Examination, Motion, Place, Pulse, Suspicion, TrainerReport};
+pub use failure::{Cause, ProcessFailure, Survived};
+pub use pulse::{Awaited, Evidence, Examination, Motion, Place, Pulse, Suspicion, TrainerReport};
+pub use report::{Phase, Report, SaveState};
 use serde::{Deserialize, Serialize};
 pub use stacks::{Frame, Stack};
+pub use symptom::Symptom;
 
+use crate::status::is_default;
+
+pub const VERSION: u32 = 3;
 pub const PORT: u16 = 9444;
 /// The audience of a pod's token, and the name in the operator's certificate.
 pub const AUDIENCE: &str = "supervisor.training.kubeflow.org";
@@ -28,6 +36,9 @@ pub const WAIT_FOR_CAUSE_SECONDS: u64 = 10;
 pub const PULSE_SECONDS: u64 = 5;
 /// What a pod needs beyond its ranks' time to save: for the order to come, and to end what is left.
 pub const SAVE_MARGIN_SECONDS: i64 = 10;
+
+/// Between SIGTERM and SIGKILL, unless the job says otherwise.
+pub const STOP_GRACE_SECONDS: u32 = 2;
 
 /// The volume with the binary, the Python hooks and their sockets.
 pub const HOME: &str = "/opt/training-supervisor";
@@ -46,65 +57,20 @@ pub struct Hello {
     pub token: String,
     pub kind: String,
     pub job: String,
+    /// The protocol's version. Supervisors of versions 1 and 2 give none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abilities: Vec<Ability>,
 }
 
-/// A supervisor's whole state. It is sent on every connect, after every change, and now and then during progress.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    /// The last attempt that it started.
-    pub attempt: i32,
-    /// The latest attempt that it knows of. It will start no earlier one.
-    pub heard: i32,
-    pub phase: Phase,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failure: Option<ProcessFailure>,
-    /// How long ago the failure was. An age needs no two clocks to agree.
-    #[serde(default)]
-    pub failure_age_millis: u32,
-    /// Closed connections keep any program in this pod from listening on the job's port, for up to a minute.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub port_lingers: bool,
-    /// Absent from a supervisor that does not watch for progress.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pulse: Option<Box<Pulse>>,
-    /// Absent from a supervisor that was not set up to have its ranks save.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub save: Option<SaveState>,
-    /// The kubelet has told the container to stop.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_terminating: bool,
-}
-
-impl Report {
-    /// Whether it differs by more than the passing of time and mere progress.
-    pub fn is_news_after(&self, earlier: &Report) -> bool {
-        let rest = |report: &Report| Report { failure_age_millis: 0, pulse: None, ..report.clone() };
-        rest(self) != rest(earlier)
-            || match (&self.pulse, &earlier.pulse) {
-                (Some(pulse), Some(earlier)) => pulse.is_news_after(earlier),
-                (pulse, earlier) => pulse.is_some() != earlier.is_some(),
-            }
-    }
-}
-
+/// What a supervisor can do, where the operator must treat one that cannot differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum SaveState {
-    NotAsked,
-    Asked,
-    /// The ranks were still there when their time was up.
-    TimedOut,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Phase {
-    /// Some process of the attempt may be alive.
-    #[default]
-    Running,
-    /// None is. The program failed or was stopped.
-    Stopped,
-    /// None is. The program exited 0 by itself.
-    Finished,
+pub enum Ability {
+    /// It reads stacks from outside. One without this signals its ranks for them, which can crash a busy rank.
+    HarmlessStacks,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -135,6 +101,9 @@ pub struct Order {
     /// These ranks are to save and exit. It holds for pods of an earlier epoch too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub save: Option<Savers>,
+    /// How many of torchrun's own restarts have been made in its place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launcher_restarts: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -151,6 +120,9 @@ pub enum Step {
     Run,
     /// No restart in place will come: exit when the program has.
     Leave,
+    /// The supervisor goes by the last order that it understood.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -228,6 +200,38 @@ mod tests {
         round_trip::<Stack>(
             r#"{"pid":7,"rank":3,"name":"python","state":"S","frames":[{"function":"f","file":"a.py","line":1}]}"#,
         );
+    }
+
+    #[test]
+    fn protocol_3_is_understood() {
+        round_trip::<Hello>(
+            r#"{"token":"t","kind":"TFJob","job":"owl","version":3,"abilities":["HarmlessStacks"]}"#,
+        );
+        let start = r#"{"attempt":0,"heard":0,"phase":"Running""#;
+        let failure = r#"{"cause":"Error","exitCode":1,"signature":7,"launcherRestarts":3}"#;
+        let survived = format!(r#""survived":[{{"failure":{failure},"ageMillis":1,"startAgeMillis":2}}]"#);
+        let pulse =
+            r#""evidence":"Steps","silentMillis":9,"steadyMillis":10,"longestGapSeconds":1,"isQuiet":false"#;
+        let place = r#"{"text":"in f","suspicion":"Working","count":1,"ranks":[3],"steps":40}"#;
+        for awaited in ["Setup", "FirstStep"] {
+            let pulse = format!(
+                r#"{pulse},"whereabouts":{{"motion":"Still","places":[{place}]}},"awaits":"{awaited}""#
+            );
+            round_trip::<Report>(&format!(
+                r#"{start},"failure":{failure},"failureAgeMillis":0,"pulse":{{{pulse}}},"saveFailure":"why",{survived}}}"#
+            ));
+        }
+        round_trip::<Reply>(r#"{"order":{"epoch":0,"attempt":1,"step":"Run","launcherRestarts":2}}"#);
+    }
+
+    #[test]
+    fn the_values_of_a_later_version_read_as_the_most_harmless() {
+        fn new<T: DeserializeOwned>() -> T {
+            serde_json::from_str(r#""New""#).unwrap()
+        }
+        assert_eq!((new(), new(), new()), (Phase::Running, SaveState::Asked, Cause::Error));
+        assert_eq!((new(), new(), new()), (Evidence::Output, Motion::Moving, Suspicion::Working));
+        assert_eq!((new(), new(), new()), (Step::Unknown, Ability::Unknown, Awaited::Setup));
     }
 
     #[test]

@@ -17,8 +17,16 @@ pub struct Pulse {
     pub longest_gap_seconds: u32,
     /// The silence is as long as the operator asked to hear of.
     pub is_quiet: bool,
+    /// The answer to an order to examine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub examination: Option<Examination>,
+    /// Where the processes are, once their steps have paused for some seconds. It is sent unasked and outlasts them,
+    /// so that a collective's timeout can be traced to the rank that hung.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whereabouts: Option<Examination>,
+    /// Why the ranks are known not to train yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<Awaited>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trainer: Option<TrainerReport>,
 }
@@ -29,7 +37,7 @@ impl Pulse {
         fn state(pulse: &Pulse) -> impl PartialEq {
             let found = pulse.examination.as_ref();
             let found = found.map(|it| (it.motion, (it.motion == Motion::Still).then_some(&it.places)));
-            (pulse.evidence, pulse.is_quiet, found)
+            (pulse.evidence, pulse.is_quiet, pulse.awaits, found)
         }
         state(self) != state(earlier)
     }
@@ -40,15 +48,25 @@ impl Pulse {
     }
 }
 
-/// The best sign of progress that an attempt has given.
+/// The best sign of progress that an attempt has given. A better one has a higher number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Evidence {
     #[default]
-    None,
+    None = 0,
+    /// An optimizer's step, a report through Trainer's protocol, or a line that matches the job's pattern.
+    Steps = 2,
     /// Any output, which a launcher's greeting is too.
-    Output,
-    /// A report through Trainer's protocol, or a line that matches the job's pattern.
-    Steps,
+    #[serde(other)]
+    Output = 1,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Awaited {
+    /// The program has made an optimizer, or has posted that its training begins.
+    FirstStep,
+    /// A rank is joining its first process group, or has imported PyTorch and has no optimizer yet.
+    #[serde(other)]
+    Setup,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -65,14 +83,15 @@ pub struct Examination {
     pub places: Vec<Place>,
 }
 
-/// The least like a hang comes last.
+/// The least like a hang has the highest number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Motion {
-    Still,
-    /// Some stack keeps changing.
-    Moving,
+    Still = 0,
     /// They read or write a good deal, as in a save.
-    Transferring,
+    Transferring = 2,
+    /// Some stack keeps changing.
+    #[serde(other)]
+    Moving = 1,
 }
 
 /// Where some processes are.
@@ -84,13 +103,17 @@ pub struct Place {
     pub count: u32,
     /// The first few of them, if a launcher numbered them.
     pub ranks: Vec<i32>,
+    /// The fewest steps that one of them has made in this attempt, if those are counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<u64>,
 }
 
-/// The likeliest cause of a hang comes first.
+/// The likeliest cause of a hang has the lowest number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Suspicion {
-    Stopped,
-    Working,
-    /// In a collective, where a rank waits for the others.
-    Waiting,
+    Stopped = 0,
+    /// In a collective or waiting for its GPU, which is where a rank waits for the others.
+    Waiting = 2,
+    #[serde(other)]
+    Working = 1,
 }

@@ -12,7 +12,8 @@ pub struct Stack {
     pub name: String,
     /// The letter that `ps` shows.
     pub state: char,
-    /// Of Python's main thread, outermost first. Empty if it is no Python or did not answer.
+    /// Of Python's main thread, outermost first, and then those of a DataLoader's worker that it waits for.
+    /// Empty if it is no Python, or its memory may not be read.
     pub frames: Vec<Frame>,
 }
 

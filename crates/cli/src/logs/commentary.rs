@@ -25,6 +25,10 @@ impl Commentary {
     /// Says each thing once, for as long as it stays true.
     pub(super) fn follow(&mut self, job: &Job) {
         let mut lines = Vec::from_iter(self.obstacle(job).map(|text| paint(BUSY, format!("{job} {text}"))));
+        lines.extend(job.status.warnings.iter().map(|warning| {
+            let headline = warning.message.lines().next().unwrap_or_default();
+            paint(BUSY, format!("{job} has the warning {}: {headline}", warning.reason))
+        }));
         if self.is_full {
             lines.extend(news(job).into_iter().flatten());
         }
@@ -61,7 +65,12 @@ fn news(job: &Job) -> [Option<String>; 4] {
     };
     let failure = status.failures.last().map(|last| {
         let cause = last.message.lines().next_back().filter(|line| !line.is_empty()).unwrap_or(&last.reason);
-        paint(BUSY, format!("Attempt {} failed in pod {}: {cause}", last.attempt, last.pod))
+        let what = match last.exit_code {
+            _ if last.survived => "went on after a failure",
+            None if last.reason != "Stalled" => "was interrupted",
+            _ => "failed",
+        };
+        paint(BUSY, format!("Attempt {} {what} in pod {}: {cause}", last.attempt, last.pod))
     });
     [
         recovery.map(|text| paint(FAINT, text)),

@@ -26,10 +26,10 @@ pub(super) async fn print(
     let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
     let map = kept_logs::config_map_name(&name, &job.object.uid().unwrap_or_default());
     let kept = api.get_opt(&map).await.context("cannot read the kept logs")?;
-    let kept = kept.and_then(|map| map.data).unwrap_or_default();
+    let mut kept = kept.and_then(|map| map.data).unwrap_or_default();
     let (mut text, mut attempts_kept) = (String::new(), Vec::new());
-    for failure in &job.status.failures {
-        let Some(log) = kept.get(&kept_logs::key(failure)) else { continue };
+    for failure in kept_logs::failures(&job.status) {
+        let Some(log) = kept.remove(&kept_logs::key(failure)) else { continue };
         let replica = failure.pod.strip_prefix(&format!("{name}-")).unwrap_or(&failure.pod);
         attempts_kept.push(format!("{replica} in attempt {}", failure.attempt));
         let names = [replica, replica.rsplit_once('-').map_or(replica, |(replica_type, _)| replica_type)];
@@ -38,7 +38,7 @@ pub(super) async fn print(
             && !in_pods.contains(&&*failure.pod)
             && (args.replica.is_empty() || args.replica.iter().any(is_chosen))
         {
-            let lines: Vec<&str> = kept_logs::of_last_attempt(log).lines().collect();
+            let lines: Vec<&str> = kept_logs::of_last_attempt(&log).lines().collect();
             let skipped = args.tail.map_or(0, |tail| lines.len().saturating_sub(tail as usize));
             let prefix = paint(COLOURS[0].on_default(), format!("{replica} |"));
             let parts = lines[skipped..].iter().flat_map(|line| line.trim_matches('\r').split('\r'));

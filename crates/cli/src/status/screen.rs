@@ -26,6 +26,7 @@ pub(super) fn screen(
         Some(headline(job, now) + &progress::lines(&job.status, now)),
         edit,
         obstacle(job, now),
+        warnings(job, now),
         replica_table(replicas, room, last_output, now),
         failures(job, now),
         crate::policy::table(&job.outline.policy),
@@ -90,6 +91,17 @@ fn obstacle(job: &Job, now: Timestamp) -> Option<String> {
         _ => return None,
     };
     Some(paint(BUSY, note) + "\n")
+}
+
+fn warnings(job: &Job, now: Timestamp) -> Option<String> {
+    let texts = job.status.warnings.iter().map(|warning| {
+        let title =
+            paint(BUSY.bold(), format!("Warning for {}: {}", span(warning.since, now), warning.reason));
+        // A traceback may follow, of which only the end is shown.
+        let (headline, rest) = warning.message.split_once('\n').unwrap_or((&warning.message, ""));
+        format!("{title}\n{}{}", quoted(headline), quoted(rest))
+    });
+    texts.reduce(|all, next| all + "\n" + &next)
 }
 
 /// The end of a message, indented. It is often the end of a log.
@@ -171,7 +183,7 @@ fn failures(job: &Job, now: Timestamp) -> Option<String> {
                     + &failure.rank.map(|it| format!(" (rank {it})")).unwrap_or_default(),
             ),
             (PLAIN, or_dash(failure.node.clone())),
-            (BAD, format!("{}{exit}", failure.reason)),
+            (BAD, format!("{}{exit}{}", failure.reason, if failure.survived { ", survived" } else { "" })),
         ]
     });
     Some(
@@ -221,6 +233,7 @@ mod tests {
             "attempt": 1,
             "restarts": 1,
             "blocked": {"reason": "ImagePull", "message": "no such image", "since": START},
+            "warnings": [{"reason": "SaveFailed", "message": "the save failed\nOSError: full", "since": START}],
             "failures": [{"time": START, "pod": "owl-worker-1", "node": "n2", "exitCode": 137, "reason": "OOMKilled", "message": "a\n\u{1b}[2Jb"}],
         });
         let pulling =
@@ -234,6 +247,10 @@ mod tests {
 
 Blocked for 1m30s: ImagePull
   no such image
+
+Warning for 1m30s: SaveFailed
+  the save failed
+  OSError: full
 
 REPLICA    STATE          NODE   RESTARTS   AGE
 master-0   Running        n1     0          1m30s

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use training_api::Kind;
 use training_api::resources::Resource;
-use training_api::supervision::{AUDIENCE, Hello};
+use training_api::supervision::{AUDIENCE, Ability, Hello};
 
 use super::Port;
 use crate::index::Entry;
@@ -16,6 +16,7 @@ pub(super) struct Speaker {
     pub(super) job: JobKey,
     pub(super) pod: String,
     pub(super) pod_uid: String,
+    pub(super) abilities: Vec<Ability>,
 }
 
 impl Speaker {
@@ -48,7 +49,9 @@ fn claimed(hello: &Hello, served: &[Kind]) -> Option<Speaker> {
     let payload = BASE64_URL_SAFE_NO_PAD.decode(hello.token.split('.').nth(1)?).ok()?;
     let Binding { namespace, pod } = serde_json::from_slice::<Claims>(&payload).ok()?.bound_to;
     let job = JobKey::new(*served.iter().find(|kind| kind.name() == hello.kind)?, &namespace, &hello.job);
-    Some(Speaker { job, pod: pod.name, pod_uid: pod.uid })
+    let abilities =
+        Vec::from_iter([Ability::HarmlessStacks].into_iter().filter(|it| hello.abilities.contains(it)));
+    Some(Speaker { job, pod: pod.name, pod_uid: pod.uid, abilities })
 }
 
 /// Only a token that names one of the job's pods is worth a request to the API server.

@@ -6,14 +6,13 @@
 mod identity;
 mod key;
 mod session;
+mod strangers;
 
-use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::sleep;
@@ -24,9 +23,6 @@ use training_plan::Listener;
 use crate::context::Context;
 use crate::slots::Slots;
 
-/// Connections that have yet to prove which pod they are: in all, and from one address.
-const MAX_STRANGERS: usize = 512;
-const MAX_STRANGERS_OF_ONE_ADDRESS: usize = 32;
 /// Left to the webhook and to the requests to the API server.
 const RESERVED_FILES: u64 = 900;
 const BACKLOG: u32 = 4096;
@@ -44,20 +40,8 @@ struct Port {
     context: Arc<Context>,
     tls: TlsAcceptor,
     review_slots: Slots,
-    strangers: Mutex<HashMap<IpAddr, usize>>,
+    strangers: Arc<strangers::Strangers>,
     sessions: session::Sessions,
-}
-
-/// Counts a connection among the strangers until it is dropped.
-struct Stranger(Arc<Port>, IpAddr);
-
-impl Drop for Stranger {
-    fn drop(&mut self) {
-        let mut strangers = self.0.strangers.lock();
-        if let Some(count) = strangers.remove(&self.1).filter(|count| *count > 1) {
-            strangers.insert(self.1, count - 1);
-        }
-    }
 }
 
 /// Jobs run without this port, so a failure to open it ends nothing.
@@ -83,7 +67,7 @@ pub(crate) async fn run(context: Arc<Context>) {
         context: context.clone(),
         tls: key.tls,
         review_slots: Slots::new(TOKEN_REVIEWS_AT_ONCE),
-        strangers: Mutex::default(),
+        strangers: Arc::default(),
         sessions: session::Sessions::default(),
     };
     accept(listener, Arc::new(port)).await;
@@ -114,8 +98,13 @@ async fn accept(listener: TcpListener, port: Arc<Port>) {
     let room = room_for_connections();
     loop {
         // Those that wait meanwhile do so in the kernel's queue.
-        while port.strangers.lock().values().sum::<usize>() >= MAX_STRANGERS {
-            sleep(Duration::from_millis(10)).await;
+        while port.strangers.are_too_many() {
+            if port.strangers.show_out_slowest() {
+                port.context.metrics.supervisors_refused.inc();
+                tokio::task::yield_now().await;
+            } else {
+                sleep(Duration::from_millis(10)).await;
+            }
         }
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -125,14 +114,10 @@ async fn accept(listener: TcpListener, port: Arc<Port>) {
                 continue;
             }
         };
-        let mut strangers = port.strangers.lock();
-        let has_room = port.sessions.count() + strangers.values().sum::<usize>() < room;
-        if has_room && strangers.get(&peer.ip()).is_none_or(|count| *count < MAX_STRANGERS_OF_ONE_ADDRESS) {
-            *strangers.entry(peer.ip()).or_default() += 1;
-            drop(strangers);
-            port.context.spawn(session::serve(stream, Stranger(port.clone(), peer.ip())));
-        } else {
-            port.context.metrics.supervisors_refused.inc();
+        let has_room = port.sessions.count() + port.strangers.count() < room;
+        match has_room.then(|| port.strangers.admit(peer.ip())).flatten() {
+            Some(stranger) => _ = port.context.spawn(session::serve(stream, port.clone(), stranger)),
+            None => port.context.metrics.supervisors_refused.inc(),
         }
     }
 }

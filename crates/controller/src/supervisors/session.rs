@@ -13,10 +13,11 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
-use training_api::supervision::{HEARTBEAT_SECONDS, MAX_MESSAGE_BYTES, Reply, Report, line};
+use training_api::supervision::{HEARTBEAT_SECONDS, Hello, MAX_MESSAGE_BYTES, Reply, Report, line};
 
+use super::Port;
 use super::identity::{Speaker, identify};
-use super::{Port, Stranger};
+use super::strangers::Stranger;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const HEARTBEAT: Duration = Duration::from_secs(HEARTBEAT_SECONDS);
@@ -41,15 +42,20 @@ impl Sessions {
     }
 }
 
-pub(super) async fn serve(stream: TcpStream, stranger: Stranger) {
-    let port = stranger.0.clone();
+pub(super) async fn serve(stream: TcpStream, port: Arc<Port>, stranger: Stranger) {
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, UNACKNOWLEDGED_MILLIS);
-    let Ok(Ok(stream)) = timeout(GREETING_TIMEOUT, Box::pin(port.tls.accept(stream))).await else { return };
-    let mut lines =
-        FramedRead::with_capacity(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES), 256);
-    let greeting = Box::pin(async { identify(&port, &receive(&mut lines).await?).await.map_err(Some) });
-    let ending = match timeout(GREETING_TIMEOUT, greeting).await.unwrap_or(Err(None)) {
+    let greeting = Box::pin(async {
+        let stream = port.tls.accept(stream).await.ok()?;
+        let mut lines =
+            FramedRead::with_capacity(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES), 256);
+        let hello = receive::<Hello>(&mut lines).await;
+        Some((lines, hello))
+    });
+    let greeted = stranger.until_shown_out(timeout(GREETING_TIMEOUT, greeting)).await;
+    let Some(Ok(Some((mut lines, hello)))) = greeted else { return };
+    let identifying = Box::pin(async { identify(&port, &hello?).await.map_err(Some) });
+    let ending = match timeout(GREETING_TIMEOUT, identifying).await.unwrap_or(Err(None)) {
         Ok(speaker) => {
             drop(stranger);
             attend(&port, &speaker, &mut lines).await
@@ -99,7 +105,7 @@ async fn attend(port: &Port, speaker: &Speaker, lines: &mut Lines) -> Ending {
     ending
 }
 
-fn hear(port: &Port, Speaker { job, pod, pod_uid }: &Speaker, report: Option<Report>) {
+fn hear(port: &Port, Speaker { job, pod, pod_uid, .. }: &Speaker, report: Option<Report>) {
     let now = port.context.now();
     if let Some(entry) = port.context.index.lock().get(job)
         && entry.tracker.observe(|observed| observed.heard_from(pod, pod_uid, report, now))
@@ -132,10 +138,10 @@ async fn converse(
                 if earned > Instant::now() + REPORT_INTERVAL * REPORT_BURST {
                     sleep_until(earned - REPORT_INTERVAL * REPORT_BURST).await;
                 }
-                receive(lines).await
+                receive::<Report>(lines).await?.checked().map_err(Some)
             };
             tokio::select! {
-                report = next_report => hear(port, speaker, Some(report?)),
+                report = next_report => hear(port, speaker, Some(Report { abilities: speaker.abilities.clone(), ..report? })),
                 _ = orders.changed() => break,
                 () = sleep_until(heartbeat) => break,
             }

@@ -30,6 +30,7 @@ pub(crate) use scheduling::why_unqueued;
 pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Settings>) -> Review {
     let Reading { job, framework, mut review } = examine(kind, new);
     check_operator(&job, settings, &mut review);
+    supervisor::compile_pattern(&job, &mut review);
     drop_warnings_that_defaults_cure(kind, new, settings, &mut review);
     let new = Arc::new(job);
     if review.errors.is_empty() {
@@ -43,6 +44,9 @@ pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Setti
     let status = JobStatus::deserialize(&old["status"]).unwrap_or_default();
     let Reading { job: old, review: mut known, .. } = examine(kind, old);
     check_operator(&old, settings, &mut known);
+    if !review.errors.is_empty() {
+        supervisor::compile_pattern(&old, &mut known);
+    }
     // A stored job that breaks a rule must stay editable, or it could not even be suspended.
     let known: HashSet<_> = known.errors.iter().map(|error| (&*error.path, &*error.problem)).collect();
     review.errors.retain(|error| !known.contains(&(&*error.path, &*error.problem)));

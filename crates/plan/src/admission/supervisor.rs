@@ -1,6 +1,7 @@
 //! Rules on jobs that ask for the supervisor.
 
 use regex::bytes::RegexBuilder;
+use regex_syntax::ast::parse::Parser;
 use training_api::limits::{MAX_PATTERN_BYTES, MAX_PATTERN_LENGTH};
 use training_api::supervision::{HOME, IDENTITY};
 
@@ -51,7 +52,10 @@ pub(super) fn check(job: &Job, review: &mut Review) {
     if !policy.preload().is_empty() && !policy.restarts_in_place() {
         review.warn(preload, "saves time only with failurePolicy.restartStrategy: InPlace");
     }
-    check_pattern(job, review);
+    check_pattern(job, review, |pattern| match Parser::new().parse(pattern) {
+        Ok(_) => pattern.contains('\0').then(|| "a zero byte must be written as \\x00".into()),
+        Err(error) => Some(error.to_string()),
+    });
     check_checkpoint(job, review);
     for (_, role) in job.roles.iter().enumerate().filter(|(position, _)| job.supervises(*position)) {
         check_command(job, role, review);
@@ -60,17 +64,24 @@ pub(super) fn check(job: &Job, review: &mut Review) {
     }
 }
 
-fn check_pattern(job: &Job, review: &mut Review) {
+/// For admission alone, since compiling can take a thousand times as long as a pass.
+pub(super) fn compile_pattern(job: &Job, review: &mut Review) {
+    let is_sound = |pattern: &str| !pattern.contains('\0') && Parser::new().parse(pattern).is_ok();
+    check_pattern(job, review, |pattern| {
+        let compiled =
+            is_sound(pattern).then(|| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build());
+        compiled?.err().map(|error| error.to_string())
+    });
+}
+
+fn check_pattern(job: &Job, review: &mut Review, find_fault: impl Fn(&str) -> Option<String>) {
     // The schema refuses a longer one, which would take time to compile.
     let Some(pattern) = job.policy.progress_pattern().filter(|it| it.chars().count() <= MAX_PATTERN_LENGTH)
     else {
         return;
     };
     let path = format!("{}.stall.progressPattern", job.policy.path_of("supervisor"));
-    if pattern.contains('\0') {
-        review.invalid(path, pattern, "write a zero byte as \\x00");
-    } else if let Err(error) = RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build() {
-        let error = error.to_string();
+    if let Some(error) = find_fault(pattern) {
         let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
         review.invalid(path, pattern, format!("{why}; write a regular expression, as in 'step \\d+'"));
     }
@@ -107,7 +118,7 @@ fn check_command(job: &Job, role: &Role, review: &mut Review) {
     }
     let line = [&main.command[..], &main.args].concat().join(" ");
     if line.contains("PYTHONPATH=") && !line.contains("$PYTHONPATH") && !line.contains("${PYTHONPATH") {
-        let text = "replacing PYTHONPATH hides the ranks from the supervisor; extend it, as in \
+        let text = "replacing PYTHONPATH turns off preload and the counting of steps; extend it, as in \
                     PYTHONPATH=/src:$PYTHONPATH, or set it under env";
         review.warn(&path, text);
     }

@@ -63,6 +63,8 @@ pub struct Cluster {
     pub queues: Queues,
     /// Absent while supervisors cannot connect.
     pub listener: Option<Listener>,
+    /// When this operator began to lead, if it is to listen for supervisors.
+    pub opening_port_since: Option<Timestamp>,
 }
 
 /// This operator's port for supervisors.

@@ -78,7 +78,7 @@ impl Builder {
         ];
         let switches = [
             ("--in-place", job.policy.restarts_in_place()),
-            ("--launcher-restarts", role.is_elastic),
+            ("--launcher-restarts", role.is_elastic && !job.has_fixed_size),
             ("--hide-exceptions", main.is_some_and(|main| !role.shares_log_of(&main.name))),
         ];
         command.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(switch, _)| switch.into()));
@@ -92,6 +92,7 @@ impl Builder {
             command.push(format!("--save-timeout={}", checkpoint.timeout()));
             command.extend(checkpoint.signal.map(|signal| format!("--save-signal={signal:?}")));
         }
+        command.extend(job.policy.stop_grace_seconds().map(|seconds| format!("--stop-grace={seconds}")));
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
         command.extend(path.map(|path| format!("--termination-message={path}")));
         command.push("--".into());

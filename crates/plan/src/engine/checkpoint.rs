@@ -5,21 +5,24 @@
 
 use std::ops::ControlFlow;
 
-use training_api::supervision::{Phase, SAVE_MARGIN_SECONDS, SaveState};
+use training_api::supervision::{Phase, Report, SAVE_MARGIN_SECONDS, SaveState};
 use training_api::{CheckpointPolicy, InPlaceStep, Saving};
 
 use super::incident::{self, Incident, SAVED_IN_VAIN};
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::is_tolerated;
+use super::warnings::SAVE_FAILED;
 use super::{News, Verdict, deadline};
 use crate::model::{Event, Failure};
 use crate::observed::Pod;
+use crate::text;
 
 /// Finds out how a stored request stands, and drops it when nothing that it concerns is left.
 pub(super) fn review(pass: &mut Pass) {
     let Some(saving) = pass.state.saving.clone() else { return };
     let asked = Vec::from_iter(pass.pods.iter().copied().filter(|pod| pass.epoch_of(pod) == saving.epoch));
+    record_outcome(pass, &saving);
     let is_over = match saving.epoch == pass.state.epoch.number {
         true => saving.attempt != pass.state.attempt,
         false => asked.is_empty(),
@@ -39,6 +42,49 @@ pub(super) fn review(pass: &mut Pass) {
         );
         pass.notices.push(Event::warning("CheckpointTimedOut", message));
     }
+}
+
+/// Keeps the first failure of this save, with its log. A save that goes well clears that of an earlier one.
+fn record_outcome(pass: &mut Pass, saving: &Saving) {
+    let is_of_this_save =
+        |failure: &Failure| failure.attempt == saving.attempt && failure.time >= Some(saving.since);
+    if pass.state.failed_save.as_ref().is_some_and(is_of_this_save) {
+        return;
+    }
+    let pods =
+        pass.pods.iter().chain(&pass.departed).copied().filter(|pod| pass.epoch_of(pod) == saving.epoch);
+    let reports = Vec::from_iter(
+        pods.filter_map(|pod| Some((pod, pod.report().filter(|it| it.attempt == saving.attempt)?))),
+    );
+    let with_reason = reports.iter().find(|(_, report)| !report.save_failure.is_empty());
+    let Some((pod, report)) =
+        with_reason.or(reports.iter().find(|(_, it)| it.save == Some(SaveState::TimedOut)))
+    else {
+        let has_saved =
+            |report: &Report| report.save == Some(SaveState::Asked) && report.phase != Phase::Running;
+        pass.state
+            .failed_save
+            .take_if(|_| !reports.is_empty() && reports.iter().all(|(_, report)| has_saved(report)));
+        return;
+    };
+    let timed_out = format!(
+        "its ranks had not exited after {} s; raise supervisor.checkpoint.timeoutSeconds",
+        timeout(pass)
+    );
+    let why = if report.save_failure.is_empty() { &timed_out } else { &report.save_failure };
+    let (headline, exception) = why.split_once('\n').unwrap_or((why, ""));
+    let message =
+        format!("the save failed in pod {}: {}\n{}", pod.name, text::head(headline), text::tail(exception));
+    let failure = Failure {
+        attempt: saving.attempt,
+        message: message.trim().into(),
+        ..incident::failure(pass, &pod.name, SAVE_FAILED)
+    };
+    let log =
+        Incident::of_whole_job(pass, failure.clone()).and_then(|incident| incident.wanted_log(&failure));
+    pass.wanted_logs.extend(log);
+    // The pods are deleted after the save, and their logs with them.
+    (pass.state.failed_save, pass.must_record) = (Some(failure), true);
 }
 
 fn timeout(pass: &Pass) -> i64 {

@@ -1,8 +1,8 @@
 //! What a pass comes to.
 
 use jiff::{SignedDuration, Timestamp};
-use training_api::AvoidedNode;
 use training_api::supervision::Order;
+use training_api::{AvoidedNode, Warning};
 
 use super::MissingPods;
 use crate::action::Actions;
@@ -49,6 +49,11 @@ pub(crate) enum News {
     },
     /// The job goes on without a replica.
     Ignored(String),
+    /// The program's own launcher or shell went on after this failure.
+    Survived(Failure),
+    /// A launcher restarted ranks that had not failed.
+    RanksRestarted,
+    Warning(Warning),
     /// The ranks are asked to save, for this reason.
     Saving(String),
     Avoiding(AvoidedNode),

@@ -43,7 +43,9 @@ pub(super) fn assess(pass: &Pass, incidents: &[Incident]) -> Vec<Reaction> {
 
 /// Whether a failure for which one pod was replaced came after `cause`, which was reported later.
 fn is_victim(pass: &Pass, failure: &Failure, cause: &Incident) -> bool {
-    failure.attempt == pass.state.attempt && incident::onset(&cause.failure) < incident::onset(failure)
+    !failure.is_survived
+        && failure.attempt == pass.state.attempt
+        && incident::onset(&cause.failure) < incident::onset(failure)
 }
 
 pub(super) fn handle<'a>(
@@ -93,8 +95,12 @@ fn forgive_victims(pass: &mut Pass, cause: &Incident) {
 pub(super) fn record(pass: &mut Pass, failure: Failure) {
     pass.state.restarts = pass.state.restarts.saturating_add(failure.has_spent_a_restart.into());
     pass.news.push(News::PodFailed(failure.clone()));
+    insert(pass, pass.state.failures.len(), failure);
+}
+
+pub(super) fn insert(pass: &mut Pass, position: usize, failure: Failure) {
     let failures = &mut pass.state.failures;
-    failures.push(failure);
+    failures.insert(position, failure);
     failures.drain(..failures.len().saturating_sub(FAILURES_KEPT));
     pass.must_record = true;
 }
@@ -118,7 +124,8 @@ pub(super) fn restart_job<'a>(
 
 pub(super) fn begin_attempt(pass: &mut Pass, replicas: &ReplicaTable) {
     pass.state.attempt = pass.state.attempt.saturating_add(1);
-    (pass.state.stall, pass.state.epoch.ignored) = Default::default();
+    // The next attempt resumes from a checkpoint, which may be well behind the last progress.
+    (pass.state.stall, pass.state.epoch.ignored, pass.state.trainer_status) = Default::default();
     backoff::delay_job(pass, replicas);
     pass.state.timing.attempt_start = pass.state.backoff.no_pods_before;
 }

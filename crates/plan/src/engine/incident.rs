@@ -4,10 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 use training_api::supervision::{Cause, ProcessFailure};
 
 use super::pass::Pass;
+use super::replicas::{ReplicaTable, Standing};
 use super::{LogPlace, WantedLog};
 use crate::model::{Failure, Replica, Role};
 use crate::observed::{Container, ContainerRole, Exit, KUBELET_DISRUPTIONS, Pod, PodCondition};
-use crate::{excerpt, text};
+use crate::{excerpt, fingerprint, text};
 
 pub(super) const DELETED: &str = "PodDeleted";
 pub(super) const OUT_OF_MEMORY: &str = "OOMKilled";
@@ -20,6 +21,7 @@ pub(super) const REQUESTED: &str = "Requested";
 pub(super) const NODE_LOST: &str = "NodeLost";
 /// The ranks saved and exited for something that then did not happen.
 pub(super) const SAVED_IN_VAIN: &str = "StopCalledOff";
+const DRAINS: [&str; 2] = ["EvictionByEvictionAPI", "PreemptionByScheduler"];
 /// The values of [`Incident::category`], and the two causes that are no incidents.
 pub(crate) const RESTART_CAUSES: [&str; 7] =
     ["Error", OUT_OF_MEMORY, DELETED, "Disruption", STALLED, STARTUP_DEADLINE, REQUESTED];
@@ -42,6 +44,10 @@ pub(super) struct Incident {
     pub(super) stops_all_ranks: bool,
     /// How the program ended. Absent if the cluster ended it, which sorts before every other cause.
     pub(super) cause: Option<Cause>,
+    /// torchrun would have restarted the ranks itself, and has restarts left. So ours is free and meets no rule.
+    pub(super) is_launchers_to_restart: bool,
+    /// A supervisor's hash of the program's last words, or 0.
+    signature: u32,
     pub(super) exits: Vec<FailedContainer>,
     pub(super) conditions: Vec<PodCondition>,
     pub(super) failure: Failure,
@@ -125,6 +131,8 @@ impl Incident {
             is_pod_alive: false,
             stops_all_ranks: false,
             cause: None,
+            is_launchers_to_restart: false,
+            signature: 0,
             exits: Vec::new(),
             conditions: Vec::new(),
             failure: failure(pass, name, DELETED),
@@ -149,9 +157,27 @@ impl Incident {
         })
     }
 
-    /// For a live pod whose supervisor reports a failure of the present attempt.
-    pub(super) fn reported(pass: &Pass, replica: Replica, pod: &Pod) -> Option<Incident> {
-        let process = pod.report().filter(|report| report.attempt == pass.state.attempt)?.failure.as_ref()?;
+    /// For the live pods whose supervisors report a failure of the present attempt.
+    pub(super) fn all_reported(pass: &Pass, replicas: &ReplicaTable) -> impl Iterator<Item = Incident> {
+        pass.job.replicas().filter_map(|replica| {
+            let Standing::Live(pod) = replicas.standing(replica) else { return None };
+            let process =
+                pod.report().filter(|report| report.attempt == pass.state.attempt)?.failure.as_ref()?;
+            Incident::of_process(pass, replica, pod, process, pod.supervision.as_ref()?.failed_at)
+        })
+    }
+
+    pub(super) fn may_be_symptom(&self) -> bool {
+        self.cause.is_some_and(Cause::may_be_symptom)
+    }
+
+    pub(super) fn of_process(
+        pass: &Pass,
+        replica: Replica,
+        pod: &Pod,
+        process: &ProcessFailure,
+        time: Option<Timestamp>,
+    ) -> Option<Incident> {
         let role = &pass.job.roles[replica.role];
         let container = role.main_container()?.name.clone();
         let log = Log { container: container.clone(), last_words: String::new(), preface: None };
@@ -159,6 +185,7 @@ impl Incident {
             pod_uid: Some(pod.uid.clone()),
             is_disruption: false,
             is_pod_alive: true,
+            is_launchers_to_restart: pass.state.launcher_restarts < process.launcher_restarts,
             exits: vec![FailedContainer {
                 name: container.clone(),
                 code: process.exit_code,
@@ -166,7 +193,7 @@ impl Incident {
             }],
             log: role.shares_log_of(&container).then_some(log),
             failure: Failure {
-                time: pod.supervision.as_ref()?.failed_at,
+                time,
                 node: pod.node.to_string(),
                 container,
                 exit_code: Some(process.exit_code),
@@ -192,7 +219,7 @@ impl Incident {
             }
             Cause::Signal | Cause::Error | Cause::Abort | Cause::Interrupted => {}
         }
-        (self.cause, failure.rank) = (Some(process.cause), process.rank);
+        (self.cause, self.signature, failure.rank) = (Some(process.cause), process.signature, process.rank);
         failure.message = format!("{headline}\n{}", text::tail(&process.exception)).trim().into();
         if let Some(log) = &mut self.log {
             let has_last_words =
@@ -249,6 +276,8 @@ impl Incident {
             stops_all_ranks: false,
             cause: own_exit
                 .map(|exit| if is_out_of_memory { Cause::OutOfMemory } else { Cause::of(exit.code, "") }),
+            is_launchers_to_restart: false,
+            signature: 0,
             exits: exits.collect(),
             conditions: pod.conditions().iter().filter(is_to_blame).cloned().collect(),
             failure,
@@ -258,9 +287,15 @@ impl Incident {
                 preface: own_exit.map(|_| String::new()),
             }),
         };
-        let told =
-            own_exit.and_then(|exit| ProcessFailure::from_termination_message(&exit.message, exit.code));
-        if let Some((attempt, mut process)) = told.filter(|_| pod.supervision.is_some()) {
+        let told = exit.and_then(|exit| ProcessFailure::from_termination_message(&exit.message, exit.code));
+        let told = told.filter(|_| pod.supervision.is_some());
+        if outside.is_some() {
+            // The supervisor's exit code only keeps a program that was told to stop from counting as a success.
+            incident
+                .failure
+                .exit_code
+                .take_if(|_| told.is_some_and(|(_, it)| it.cause == Cause::Interrupted));
+        } else if let Some((attempt, mut process)) = told {
             if attempt < pass.state.attempt && pass.epoch_of(pod) == pass.state.epoch.number {
                 // That failure is on record. The supervisor never heard of the attempt after it.
                 process =
@@ -269,6 +304,20 @@ impl Incident {
             incident.take_from_supervisor(&process);
         }
         incident
+    }
+
+    /// A hash that two failures share if the same thing went wrong, on whichever rank and at whichever step.
+    pub(super) fn likeness(&self) -> u64 {
+        let Failure { reason, exit_code, message, .. } = &self.failure;
+        let last_line = message.lines().next_back().filter(|_| self.signature == 0).unwrap_or_default();
+        let words = last_line.replace(|it: char| it.is_ascii_digit(), "");
+        fingerprint::of_text(&format!("{reason} {exit_code:?} {} {words}", self.signature))
+    }
+
+    /// For a collective's timeout that ends only its own pod, when the rank that hung is known.
+    pub(super) fn blame_stall(&mut self, stall: &Failure) {
+        (self.failure.rank, self.failure.message) = (None, stall.message.clone());
+        self.log.iter_mut().for_each(|log| log.preface = None);
     }
 
     /// A label for metrics.
@@ -313,6 +362,7 @@ pub(crate) fn summary(failure: &Failure) -> String {
         None if reason == DELETED => format!("pod {pod} was deleted"),
         None if reason == STALLED => format!("pod {pod} stalled: {}", failure.message),
         None if reason == SAVED_IN_VAIN => failure.message.clone(),
+        None if DRAINS.contains(&&**reason) => format!("pod {pod} had to leave its node ({reason})"),
         None => format!("pod {pod} failed ({reason})"),
     }
 }

@@ -94,7 +94,8 @@ pub(super) fn review_replaced_pods(pass: &mut Pass) {
     for pod in pods {
         let Some(replica) = job.wanted_replica(&pod.name) else { continue };
         state.epoch.succeeded.insert(&job.roles[replica.role].name, replica.index);
-        let latest = state.failures.iter_mut().rfind(|failure| *failure.pod == *pod.name);
+        let latest =
+            state.failures.iter_mut().rfind(|failure| *failure.pod == *pod.name && !failure.is_survived);
         if let Some(failure) =
             latest.filter(|failure| completion(job, pod).is_some_and(|time| failure.time > Some(time)))
         {

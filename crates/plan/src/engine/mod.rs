@@ -28,10 +28,12 @@ mod slow_start;
 mod stall;
 mod success;
 mod supervisors;
+mod survived;
 mod suspend;
 mod takeover;
 mod time_spent;
 mod verdict;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -74,8 +76,10 @@ pub(crate) fn decide(
     checkpoint::review(&mut pass);
     let late_verdict = late_reports::review_previous_epoch(&mut pass);
     late_reports::review_replaced_pods(&mut pass);
+    survived::record(&mut pass, false);
     let mut replicas = ReplicaTable::take(&mut pass, validity.is_ok());
     if let Some(verdict) = late_verdict.or_else(|| verdict::judge(&mut pass, &mut replicas, &validity)) {
+        survived::record(&mut pass, true);
         verdict::end(&mut pass, &replicas, verdict);
     } else if pass.is_suspended() {
         suspend::tear_down(&mut pass, &replicas);
@@ -84,6 +88,7 @@ pub(crate) fn decide(
         queue::report(&mut pass, turn, &replicas);
         carry_on(&mut pass, &replicas, validity);
     }
+    warnings::record(&mut pass, &replicas);
     progress::record(&mut pass);
     time_spent::record(&mut pass, &replicas);
     pass.into_decision()

@@ -95,8 +95,9 @@ fn avoided(pass: &Pass) -> Vec<AvoidedNode> {
     if pass.job.policy.avoid_nodes() == AvoidNodes::Never {
         return Vec::new();
     }
-    let may_blame =
-        |failure: &&Failure| !failure.node.is_empty() && !NO_FAULT_OF_THE_NODE.contains(&&*failure.reason);
+    let may_blame = |failure: &&Failure| {
+        !failure.node.is_empty() && !failure.is_survived && !NO_FAULT_OF_THE_NODE.contains(&&*failure.reason)
+    };
     let (lost, strikes): (Vec<_>, Vec<_>) =
         pass.state.failures.iter().filter(may_blame).partition(|failure| LOST.contains(&&*failure.reason));
     let programs_own = programs_own(&strikes);

@@ -17,6 +17,8 @@ use crate::model::{Epoch, Event, Job, Origin, PreviousEpoch, ReplicaSet, State};
 use crate::observed::{Object, Observed, OwnerId, Pod, Refusal};
 
 const RECONNECT_SECONDS: i64 = 30;
+/// A port that has not opened by then may never.
+const OPEN_PORT_SECONDS: i64 = 120;
 
 pub(super) struct Pass<'a> {
     pub(super) job: &'a Arc<Job>,
@@ -197,8 +199,12 @@ impl<'a> Pass<'a> {
 
     /// Whether supervisors have had time to reach this operator.
     pub(super) fn could_all_connect(&mut self) -> bool {
-        let since = self.cluster.listener.as_ref().map(|listener| listener.since);
-        since.is_none_or(|since| self.is_past(since, RECONNECT_SECONDS))
+        match &self.cluster.listener {
+            Some(listener) => self.is_past(listener.since, RECONNECT_SECONDS),
+            None => {
+                self.cluster.opening_port_since.is_none_or(|since| self.is_past(since, OPEN_PORT_SECONDS))
+            }
+        }
     }
 
     pub(super) fn wake_by(&mut self, time: Timestamp) {

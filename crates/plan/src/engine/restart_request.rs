@@ -34,7 +34,7 @@ pub(super) fn follow<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) {
     }
     checkpoint::ask_before_removal(pass, replicas, "a restart was asked for");
     let state = &mut pass.state;
-    (state.attempt, state.stall) = (state.attempt.saturating_add(1), None);
+    (state.attempt, state.stall, state.trainer_status) = (state.attempt.saturating_add(1), None, None);
     state.backoff = Backoff { replaced: replicas.select(|_| true), ..Backoff::default() };
     state.timing.attempt_start = Some(pass.stamp);
     if !matches!(state.stage, Stage::Restarting { .. }) {

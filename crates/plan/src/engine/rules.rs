@@ -45,7 +45,7 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
         None => Reaction::Restart(Restart { scope, spends_budget }),
     };
     let was_only_stopped = job.policy.restarts_in_place() && incident.cause == Some(Cause::Stopped);
-    if was_only_stopped || incident.failure.reason == SAVED_IN_VAIN {
+    if was_only_stopped || incident.is_launchers_to_restart || incident.failure.reason == SAVED_IN_VAIN {
         return restart(RestartScope::Job, false);
     }
     let Some(policy) = job.policy.on_failure() else {

@@ -44,6 +44,7 @@ pub(super) fn order(pass: &Pass) -> Option<Order> {
         newcomers: newcomers.collect(),
         quiet_seconds: stall::quiet_seconds(&job.policy).try_into().ok(),
         examine: false,
+        launcher_restarts: state.launcher_restarts,
         save: state.saving.as_ref().map(|saving| Savers { epoch: saving.epoch, attempt: saving.attempt }),
     })
 }

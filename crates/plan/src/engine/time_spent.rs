@@ -14,13 +14,18 @@ const WAITING_FOR_ROOM: [&str; 3] = ["Unschedulable", "QuotaExceeded", "WaitingF
 const PULSE: SignedDuration = SignedDuration::from_secs(PULSE_SECONDS as i64);
 
 pub(super) fn record(pass: &mut Pass, replicas: &ReplicaTable) {
-    let mut spent = pass.state.time_spent.take().unwrap_or_else(|| Box::new(so_far(pass)));
+    let mut spent = pass.state.time_spent.clone().unwrap_or_else(|| Box::new(so_far(pass)));
     let (next, since) = match (&pass.state.stage, &pass.state.stall) {
         (Stage::Ended(_), _) => (None, pass.stamp),
         (Stage::Suspended, _) => (Some(Activity::Queued), pass.stamp),
         (_, Some(stall)) => (Some(Activity::Stalled), stall.time.unwrap_or(pass.stamp)),
         _ if spent.activity == Some(Activity::Training) => match interrupted_at(pass, replicas) {
             Some(time) => (Some(Activity::Recovering), time),
+            None if is_setting_up(pass, replicas, &spent) => {
+                // Its pods ran, so it was taken to train. Its supervisors now say that it never did.
+                (spent.activity, spent.lower_bound) = (Some(before_training(pass, None)), false);
+                (spent.activity, spent.since)
+            }
             None => {
                 date_from_first_step(pass, replicas, &mut spent);
                 (spent.activity, spent.since)
@@ -147,8 +152,23 @@ fn began_to_train(
             pass.is_past(spent.since, job.policy.startup_seconds()).then_some((pass.stamp, Evidence::Output))
         }
         Some(Evidence::None) if progress::expects_steps(pass) => None,
+        Some(_) if is_setting_up(pass, replicas, spent) => None,
+        // It may train in a way that the supervisors cannot see, and may have done so all along.
+        Some(_) if spent.training_seconds == 0 && progress::is_setting_up(pass, replicas) => {
+            Some((spent.since, Evidence::None))
+        }
         _ => Some((pass.stamp, Evidence::None)),
     }
+}
+
+/// A program that has trained without a step that could be seen, or that takes too long, is not waited for.
+fn is_setting_up(pass: &mut Pass, replicas: &ReplicaTable, spent: &TimeSpent) -> bool {
+    let start = pass.state.timing.attempt_start.or(pass.state.timing.start).unwrap_or(spent.since);
+    let has_trained =
+        spent.training_seconds > 0 || (spent.activity == Some(Activity::Training) && !spent.lower_bound);
+    !has_trained
+        && progress::is_setting_up(pass, replicas)
+        && !pass.is_past(start, pass.job.policy.startup_seconds())
 }
 
 /// A job is taken to train as soon as its pods run. Its first step shows how long it was still starting.

@@ -160,6 +160,8 @@ pub(super) fn end(pass: &mut Pass, replicas: &ReplicaTable, verdict: Verdict) {
         restarts: old.restarts,
         container_restarts: old.container_restarts,
         failures: old.failures,
+        failed_save: old.failed_save.filter(|_| !has_succeeded),
+        warnings: old.warnings,
         trainer_status: old.trainer_status,
         time_spent: old.time_spent,
         ..State::default()

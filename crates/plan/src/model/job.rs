@@ -73,6 +73,8 @@ pub(crate) struct Job {
     pub(crate) success: SuccessRule,
     /// The fewest replicas that an elastic job trains with, if it says.
     pub(crate) least_replicas: Option<u32>,
+    /// It is elastic in form only, since its least and its most replicas are the same.
+    pub(crate) has_fixed_size: bool,
 }
 
 /// One replica: a position in [`Job::roles`] and an index.

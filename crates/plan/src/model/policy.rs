@@ -92,6 +92,10 @@ impl Policy {
         self.additions.supervisor.as_ref().and_then(|it| it.preload.as_deref()).unwrap_or_default()
     }
 
+    pub(crate) fn stop_grace_seconds(&self) -> Option<i32> {
+        self.additions.supervisor.as_ref()?.stop_grace_seconds
+    }
+
     pub(crate) fn stall(&self) -> Option<&StallPolicy> {
         self.additions.supervisor.as_ref()?.stall.as_ref()
     }

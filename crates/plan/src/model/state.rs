@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use training_api::{AvoidedNode, InPlaceStep, Saving, ServiceMode, TimeSpent, TrainerStatus};
+use training_api::{AvoidedNode, InPlaceStep, Saving, ServiceMode, TimeSpent, TrainerStatus, Warning};
 
 use super::ReplicaSet;
 
@@ -39,6 +39,15 @@ pub(crate) struct State {
     /// The stall that stands, as it would be recorded if it ended the attempt.
     pub(crate) stall: Option<Failure>,
     pub(crate) saving: Option<Saving>,
+    /// The last save, if it failed.
+    pub(crate) failed_save: Option<Failure>,
+    /// When the last failure happened that the program got over by itself.
+    pub(crate) last_survived: Option<Timestamp>,
+    /// How many of torchrun's own restarts have been made in its place, since the last restart that was not.
+    pub(crate) launcher_restarts: u32,
+    /// The likeness of a failure that reused pods may have caused. While it is set, no pods are reused.
+    pub(crate) leftover_failure: Option<u64>,
+    pub(crate) warnings: Vec<Warning>,
     pub(crate) avoided_nodes: Vec<AvoidedNode>,
     pub(crate) trainer_status: Option<Box<TrainerStatus>>,
     pub(crate) time_spent: Option<Box<TimeSpent>>,
@@ -107,6 +116,9 @@ pub(crate) struct InPlace {
     pub(crate) newcomers: ReplicaSet,
     /// The attempts in a row that have ended without any progress.
     pub(crate) idle_attempts: i32,
+    /// The likenesses of the failures that ended the first attempt in these pods, and the latest.
+    pub(crate) first_failure: Option<u64>,
+    pub(crate) last_failure: Option<u64>,
     /// A hash of the spec that the pods started from.
     pub(crate) spec_hash: Option<u64>,
 }
@@ -160,6 +172,8 @@ pub(crate) struct Failure {
     pub(crate) reason: String,
     pub(crate) message: String,
     pub(crate) has_spent_a_restart: bool,
+    /// The program's own launcher or shell went on after it.
+    pub(crate) is_survived: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

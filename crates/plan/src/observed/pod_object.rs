@@ -99,6 +99,11 @@ impl ContainerStatus {
 }
 
 impl PodObject {
+    fn running_since(&self) -> Option<Timestamp> {
+        let starts = self.status.container_statuses.iter().map(|it| it.state.running.as_ref()?.started_at);
+        self.corrected(starts.collect::<Option<Vec<_>>>()?.into_iter().max())
+    }
+
     pub fn into_record(self) -> Pod {
         let phase = match self.status.phase.as_str() {
             "Running" => Phase::Running,
@@ -136,8 +141,9 @@ impl PodObject {
             node_silent_since: silence.and_then(|ready| ready.last_transition_time),
             creating_since: self.creating_since().filter(|_| phase == Phase::Pending),
             completed: self.completed(),
-            supervision: (metadata.annotations.operator_certificate.as_deref())
-                .map(|certificate| Box::new(Supervision::new(certificate, status.pod_ip.parse().ok()))),
+            supervision: (metadata.annotations.operator_certificate.as_deref()).map(|certificate| {
+                Box::new(Supervision::new(certificate, status.pod_ip.parse().ok(), self.running_since()))
+            }),
             ..Pod::default()
         };
         // A pod that had finished is deleted without a grace period.

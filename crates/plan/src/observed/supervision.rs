@@ -13,13 +13,19 @@ pub struct Supervision {
     /// A hash of the certificate that the pod trusts.
     certificate: u64,
     pub address: Option<IpAddr>,
+    /// When the last of the pod's containers started, while they all run.
+    pub running_since: Option<Timestamp>,
     /// It outlasts the connection, since a supervisor that has stopped stays so until it is told otherwise.
     pub(crate) report: Option<Report>,
     /// The time of the report's failure, by our clock.
     pub(crate) failed_at: Option<Timestamp>,
+    pub(crate) reported_at: Timestamp,
+    pub(crate) disconnected_at: Option<Timestamp>,
+    /// When a report last had more survived failures than the one before.
+    pub(crate) survived_arrived_at: Timestamp,
     pub(crate) is_connected: bool,
     pub(crate) pulse_times: PulseTimes,
-    /// The last that its program posted, in any attempt.
+    /// The last that its program posted in the attempt of the report.
     pub(crate) trainer_status: Option<Box<TrainerStatus>>,
 }
 
@@ -31,8 +37,17 @@ pub(crate) struct PulseTimes {
 }
 
 impl Supervision {
-    pub(super) fn new(certificate: &str, address: Option<IpAddr>) -> Supervision {
-        Supervision { certificate: fingerprint::of_text(certificate), address, ..Supervision::default() }
+    pub(super) fn new(
+        certificate: &str,
+        address: Option<IpAddr>,
+        running_since: Option<Timestamp>,
+    ) -> Supervision {
+        Supervision {
+            certificate: fingerprint::of_text(certificate),
+            address,
+            running_since,
+            ..Supervision::default()
+        }
     }
 
     pub(crate) fn trusts(&self, certificate_hash: u64) -> bool {
@@ -41,19 +56,44 @@ impl Supervision {
 
     /// Carries over what no version of the pod tells.
     pub(super) fn remember(&mut self, earlier: &Supervision) {
-        *self = Supervision { certificate: self.certificate, address: self.address, ..earlier.clone() };
+        let Supervision { certificate, address, running_since, .. } = *self;
+        *self = Supervision { certificate, address, running_since, ..earlier.clone() };
+    }
+
+    /// Since when a supervisor that runs has had no connection, if it has none.
+    pub(crate) fn unheard_since(&self) -> Option<Timestamp> {
+        self.running_since
+            .filter(|_| !self.is_connected)
+            .map(|started| self.disconnected_at.map_or(started, |at| at.max(started)))
+    }
+
+    /// The time, by our clock, of an age in the report.
+    pub(crate) fn time_of(&self, age_millis: u64) -> Timestamp {
+        self.reported_at.checked_sub(std::time::Duration::from_millis(age_millis)).unwrap_or(self.reported_at)
     }
 
     /// Returns whether a plan could now come out differently, which mere progress does not cause. Without a report, the connection has ended.
     pub(super) fn hear(&mut self, report: Option<Report>, now: Timestamp) -> bool {
         let was_connected = std::mem::replace(&mut self.is_connected, report.is_some());
-        let Some(mut report) = report else { return was_connected };
+        let Some(mut report) = report else {
+            self.disconnected_at = Some(now);
+            return was_connected;
+        };
+        self.reported_at = now;
+        if self.report.as_ref().is_some_and(|known| known.attempt != report.attempt) {
+            self.trainer_status = None;
+        }
         let age = SignedDuration::from_millis(std::mem::take(&mut report.failure_age_millis).into());
-        if let Some(failure) = &mut report.failure {
+        for failure in report.failure.iter_mut().chain(report.survived.iter_mut().map(|it| &mut it.failure)) {
             failure.exception = text::tail(&failure.exception);
         }
-        report.pulse.iter_mut().for_each(|pulse| self.take_pulse(pulse, now));
+        report.pulse.iter_mut().for_each(|pulse| self.take_pulse(pulse));
         let known = self.report.as_ref();
+        if !report.survived.is_empty()
+            && known.is_none_or(|known| known.survived.len() < report.survived.len())
+        {
+            self.survived_arrived_at = now;
+        }
         if known.is_none_or(|known| (known.attempt, &known.failure) != (report.attempt, &report.failure)) {
             self.failed_at = report.failure.as_ref().and_then(|_| now.checked_sub(age).ok());
         }
@@ -62,12 +102,13 @@ impl Supervision {
         has_changed || !was_connected
     }
 
-    fn take_pulse(&mut self, pulse: &mut Pulse, now: Timestamp) {
-        let ago = |millis: u64| now.checked_sub(std::time::Duration::from_millis(millis)).unwrap_or(now);
-        self.pulse_times =
-            PulseTimes { silent_since: ago(pulse.silent_millis), steady_since: ago(pulse.steady_millis) };
+    fn take_pulse(&mut self, pulse: &mut Pulse) {
+        self.pulse_times = PulseTimes {
+            silent_since: self.time_of(pulse.silent_millis),
+            steady_since: self.time_of(pulse.steady_millis),
+        };
         if let Some(posted) = pulse.trainer.take() {
-            let last_updated_time = Timestamp::from_second(ago(posted.age_millis).as_second()).ok();
+            let last_updated_time = Timestamp::from_second(self.time_of(posted.age_millis).as_second()).ok();
             self.trainer_status =
                 Some(Box::new(TrainerStatus { last_updated_time, ..posted.status.bounded() }));
         }

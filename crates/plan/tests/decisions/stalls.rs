@@ -13,7 +13,7 @@ const WAITS: (Suspicion, &str) = (Waiting, "in all_reduce");
 const LOADS: (Suspicion, &str) = (Working, "in load");
 
 fn quiet(silent: u64, rank: i32, motion: Motion, (suspicion, text): (Suspicion, &str)) -> Pulse {
-    let places = vec![Place { text: text.into(), suspicion, count: 1, ranks: vec![rank] }];
+    let places = vec![Place { text: text.into(), suspicion, count: 1, ranks: vec![rank], steps: None }];
     Pulse { is_quiet: true, examination: Some(Examination { motion, places }), ..steps(silent, silent) }
 }
 

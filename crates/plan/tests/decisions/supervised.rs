@@ -27,7 +27,7 @@ pub(crate) fn in_place() -> Spec {
 }
 
 pub(crate) fn failure(cause: Cause, rank: i32, exit_code: i32) -> Option<ProcessFailure> {
-    Some(ProcessFailure { cause, rank: Some(rank), exit_code, exception: String::new() })
+    Some(ProcessFailure { cause, rank: Some(rank), exit_code, ..ProcessFailure::default() })
 }
 
 pub(crate) fn start(spec: Spec) -> Scene {

@@ -7,7 +7,7 @@ fn order(attempt: i32, step: Step) -> Order {
 }
 
 fn failure(cause: Cause, exit_code: i32) -> ProcessFailure {
-    ProcessFailure { cause, rank: Some(1), exit_code, exception: String::new() }
+    ProcessFailure { cause, rank: Some(1), exit_code, ..ProcessFailure::default() }
 }
 
 fn ended(is_in_place: bool, code: i32, failure: Option<ProcessFailure>) -> Conduct {
@@ -25,6 +25,7 @@ fn only_the_latest_order_counts() {
         (vec![order(0, Run)], Next::Wait),
         (vec![order(1, Prepare)], Next::Wait),
         (vec![order(1, Prepare), order(1, Run), order(1, Prepare)], Next::Start(1)),
+        (vec![order(1, Prepare), order(1, Unknown)], Next::Wait),
         (vec![order(2, Prepare), order(1, Run)], Next::Wait),
         (vec![Order { epoch: 1, ..order(1, Run) }], Next::Wait),
         (vec![order(1, Prepare), order(0, Leave)], Next::Exit),
@@ -41,7 +42,7 @@ fn training_needs_no_operator_and_a_failure_waits_a_bounded_time_for_one() {
     let conduct = ended(true, 1, Some(failure(Cause::Error, 42)));
     assert_eq!(conduct.next_deadline(WAIT_FOR_CAUSE), Some(PATIENCE));
     assert_eq!((conduct.next(PATIENCE - NOW), conduct.next(PATIENCE)), (Next::Wait, Next::Exit));
-    assert_eq!(conduct.outcome().0, 42);
+    assert_eq!(conduct.exit_status().0, 42);
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn exit_0_after_a_stop_or_a_signal_is_no_success() {
         let report = conduct.report(NOW);
         assert_eq!((report.phase, report.failure), (Phase::Stopped, None));
     }
-    assert_eq!(stopped.outcome().0, TERMINATED);
+    assert_eq!([stopped, signalled].map(|it| it.exit_status().0), [TERMINATED; 2]);
 }
 
 const TIMEOUT: Duration = Duration::from_secs(90);
@@ -111,7 +112,7 @@ fn a_save_has_its_whole_time_and_its_exit_0_is_no_success() {
         conduct.stopped(false);
         assert_eq!((conduct.report(NOW).phase, conduct.next(NOW)), (Phase::Stopped, Next::Wait));
         conduct.terminate(NOW);
-        assert_eq!((conduct.next(NOW), conduct.outcome().0), (Next::Exit, TERMINATED));
+        assert_eq!((conduct.next(NOW), conduct.exit_status().0), (Next::Exit, TERMINATED));
     }
 }
 
@@ -122,6 +123,6 @@ fn a_success_holds_unless_the_job_has_gone_on_to_another_attempt() {
         assert_eq!((conduct.report(NOW).phase, conduct.next(NOW)), (Phase::Finished, Next::Wait));
         conduct.hear(&order(1, Step::Prepare), NOW);
         conduct.hear(&last, NOW);
-        assert_eq!((conduct.next(NOW), conduct.outcome().0), (Next::Exit, code));
+        assert_eq!((conduct.next(NOW), conduct.exit_status().0), (Next::Exit, code));
     }
 }

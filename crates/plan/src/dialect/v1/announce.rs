@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use training_api::condition::{CREATED, FAILED, RESTARTING, RUNNING, SUCCEEDED, SUSPENDED};
 use training_api::kueue::QUEUED;
-use training_api::{AvoidedNode, Condition, Kind};
+use training_api::{AvoidedNode, Condition, Kind, Warning};
 
 use super::conditions::Conditions;
 use crate::build::Settings;
@@ -124,6 +124,19 @@ impl Announcer<'_> {
             News::Blocked { reason: QUEUED, message } => self.events.push(Event::normal(QUEUED, message)),
             News::Blocked { reason, message } => self.events.push(Event::warning(reason, message)),
             News::Ignored(message) => self.events.push(Event::warning("FailureIgnored", message)),
+            News::Survived(failure) => {
+                let message =
+                    format!("The program's own launcher or script went on after {}", summary(&failure));
+                self.events.push(Event::warning("FailureSurvived", message));
+            }
+            News::RanksRestarted => {
+                let message =
+                    "The launcher restarted its ranks although none had failed, as it does when a pod joins";
+                self.events.push(Event::normal("RanksRestarted", message));
+            }
+            News::Warning(Warning { reason, message, .. }) => {
+                self.events.push(Event::warning(reason, message))
+            }
             News::Saving(why) => {
                 self.events
                     .push(Event::normal("SavingCheckpoint", format!("Asking every rank to save: {why}")));

@@ -66,6 +66,7 @@ pub(crate) fn read_with(kind: Kind, stored: &StoredJob, defaults: &Value) -> Rea
         leader_position,
         success: SuccessRule { roles: leader_position.into_iter().collect(), needs: Needs::Every },
         least_replicas: None,
+        has_fixed_size: false,
     };
     framework.complete(&mut job);
     choose_deciders(&mut job);

@@ -101,6 +101,11 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
         unapplied_edit: status.unapplied_edit.clone(),
         stall: tracking.stall.as_deref().cloned().map(read_failure),
         saving: tracking.saving.clone(),
+        failed_save: tracking.failed_save.as_deref().cloned().map(read_failure),
+        last_survived: tracking.last_survived,
+        launcher_restarts: tracking.launcher_restarts,
+        leftover_failure: fingerprint::read(&tracking.leftover_failure),
+        warnings: status.warnings.clone(),
         avoided_nodes: status.avoided_nodes.clone(),
         trainer_status: status.trainer_status.clone(),
         time_spent: status.time_spent.clone(),
@@ -113,6 +118,8 @@ fn read_in_place(stored: &api::InPlace) -> InPlace {
         since: stored.since,
         newcomers: read_set(&stored.newcomers),
         idle_attempts: stored.idle_attempts,
+        first_failure: fingerprint::read(&stored.first_failure),
+        last_failure: fingerprint::read(&stored.last_failure),
         spec_hash: fingerprint::read(&stored.spec_hash),
     }
 }
@@ -123,13 +130,26 @@ fn write_in_place(in_place: &InPlace) -> Option<api::InPlace> {
         since: in_place.since,
         newcomers: write_set(&in_place.newcomers),
         idle_attempts: in_place.idle_attempts,
+        first_failure: write_hash(in_place.first_failure),
+        last_failure: write_hash(in_place.last_failure),
         spec_hash: write_hash(in_place.spec_hash),
     })
 }
 
 fn read_failure(stored: api::Failure) -> Failure {
-    let api::Failure { time, attempt, pod, node, container, rank, exit_code, reason, message, counted } =
-        stored;
+    let api::Failure {
+        time,
+        attempt,
+        pod,
+        node,
+        container,
+        rank,
+        exit_code,
+        reason,
+        message,
+        counted,
+        survived,
+    } = stored;
     Failure {
         time,
         attempt,
@@ -141,6 +161,7 @@ fn read_failure(stored: api::Failure) -> Failure {
         reason,
         message,
         has_spent_a_restart: counted,
+        is_survived: survived,
     }
 }
 
@@ -156,6 +177,7 @@ pub(crate) fn write_failure(failure: Failure) -> api::Failure {
         reason,
         message,
         has_spent_a_restart,
+        is_survived,
     } = failure;
     api::Failure {
         time,
@@ -168,6 +190,7 @@ pub(crate) fn write_failure(failure: Failure) -> api::Failure {
         reason,
         message,
         counted: has_spent_a_restart,
+        survived: is_survived,
     }
 }
 
@@ -206,6 +229,10 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         in_place: write_in_place(&state.epoch.in_place),
         stall: state.stall.map(|stall| Box::new(write_failure(stall))),
         saving: state.saving,
+        failed_save: state.failed_save.map(|failure| Box::new(write_failure(failure))),
+        last_survived: state.last_survived,
+        launcher_restarts: state.launcher_restarts,
+        leftover_failure: write_hash(state.leftover_failure),
         paused_since: state.timing.paused_since,
         paused_seconds: state.timing.paused_seconds,
         stop_pods: ending.is_some_and(|ending| ending.stops_pods),
@@ -228,6 +255,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         unapplied_edit: state.unapplied_edit,
         blocked: (state.blocked)
             .map(|Blocked { reason, message, since }| Box::new(api::Blocked { reason, message, since })),
+        warnings: state.warnings,
         failures: state.failures.into_iter().map(write_failure).collect(),
         avoided_nodes: state.avoided_nodes,
         progress: state.trainer_status.as_ref().map(|status| status.summary()),

@@ -8,6 +8,7 @@
 //! created until every old process is known to have ended.
 
 mod causes;
+pub(super) mod leftovers;
 mod restart;
 mod stopping;
 
@@ -34,7 +35,8 @@ pub(super) fn is_in_charge(pass: &mut Pass) -> bool {
 
 pub(super) fn follow<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -> Option<Verdict> {
     // The supervisors remember the attempt when status has lost it.
-    pass.state.attempt = reports(replicas).map(|report| report.attempt).fold(pass.state.attempt, i32::max);
+    let remembered = reports(replicas).map(|report| report.attempt.max(report.heard.saturating_sub(1)));
+    pass.state.attempt = remembered.fold(pass.state.attempt, i32::max);
     // A new job's pods may have started before its first status is stored.
     let is_unedited = pass.job.generation == 1 && pass.state.epoch.in_place.spec_hash.is_none();
     if is_unedited || !replicas.all().any(Standing::has_started) {

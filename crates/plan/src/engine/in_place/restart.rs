@@ -3,7 +3,7 @@
 use training_api::InPlaceStep;
 use training_api::supervision::{Cause, Evidence};
 
-use super::{step, stopping, take_step};
+use super::{leftovers, step, stopping, take_step};
 use crate::engine::incident::{self, Incident, OPERATOR_UNREACHABLE};
 use crate::engine::pass::Pass;
 use crate::engine::replicas::{ReplicaTable, Standing};
@@ -21,7 +21,15 @@ pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
     let causes = &incidents[..incidents.partition_point(|it| it.cause != Some(Cause::Stopped))];
     let assessed = Vec::from_iter(causes.iter().zip(failures::assess(pass, causes)));
     let first = assessed.iter().find(|(_, reaction)| !reaction.is_for_one_pod()).or(assessed.first());
+    let is_launchers = first.is_some_and(|(cause, _)| cause.is_launchers_to_restart);
+    let mut likeness = Some(first.map_or(0, |(cause, _)| cause.likeness()));
     let (failure, category) = match first {
+        Some((cause, reaction)) if leftovers::are_suspected(pass, replicas, cause, reaction) => {
+            leftovers::blame(pass, cause);
+            likeness = None;
+            failures::record_incident(pass, cause, false);
+            (cause.failure.clone(), cause.category())
+        }
         Some((cause, Reaction::Fail(limit))) => {
             failures::record_incident(pass, cause, false);
             return Some(Verdict::PodFailed {
@@ -52,6 +60,13 @@ pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
 
     let unfit = unfit_replicas(pass, replicas, &incidents);
     let evidence = progress::of_attempt(pass, replicas).map(|(pulse, _)| pulse.evidence).max();
+    likeness.inspect(|likeness| leftovers::remember(pass, *likeness));
+    pass.state.launcher_restarts =
+        if is_launchers { pass.state.launcher_restarts.saturating_add(1) } else { 0 };
+    if is_launchers {
+        // torchrun restarts at once, however often.
+        pass.state.backoff.quick_restarts = 0;
+    }
     failures::begin_attempt(pass, replicas);
     if keeps_failing_idle(pass, evidence) || must_recreate(pass, replicas, unfit.len()) {
         failures::recreate_pods(pass, replicas, &failure, category);
@@ -92,6 +107,7 @@ fn unfit_replicas(pass: &mut Pass, replicas: &ReplicaTable, incidents: &[Inciden
 
 fn must_recreate(pass: &Pass, replicas: &ReplicaTable, unfit: usize) -> bool {
     unfit == pass.job.total_replicas() as usize
+        || pass.state.leftover_failure.is_some()
         || replicas.all().any(|standing| matches!(standing, Standing::Succeeded))
         // Old pods and new ones would run different programs, or disagree on the job's size.
         || pass.state.epoch.in_place.spec_hash != Some(pass.job.spec_hash())

@@ -37,8 +37,9 @@ pub(super) fn is_over(pass: &mut Pass, replicas: &ReplicaTable) -> bool {
         pass.wake_by(until);
         return false;
     }
+    let longest = LONGEST_WAIT_SECONDS + i64::from(pass.job.policy.stop_grace_seconds().unwrap_or(0));
     let wait_for = |pod: &Pod| match pod.is_supervisor_connected() && !pod.is_node_silent {
-        true => LONGEST_WAIT_SECONDS,
+        true => longest,
         false => SHORT_WAIT_SECONDS,
     };
     let seconds = awaited(pass, replicas).map(wait_for).max();

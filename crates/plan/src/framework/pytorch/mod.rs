@@ -29,8 +29,9 @@ impl Framework for PyTorch {
     fn complete(&self, job: &mut Job) {
         let is_elastic = self.0.elastic_policy.is_some();
         job.roles.iter_mut().for_each(|role| role.is_elastic = is_elastic && role.name == "Worker");
-        let least = self.0.elastic_policy.as_ref().map(|elastic| range(elastic, job.total_replicas()).0);
-        job.least_replicas = least.and_then(|least| least.try_into().ok());
+        let range = self.0.elastic_policy.as_ref().map(|elastic| range(elastic, job.total_replicas()));
+        job.least_replicas = range.and_then(|(least, _)| least.try_into().ok());
+        job.has_fixed_size = range.is_some_and(|(least, most)| least == most);
         if is_elastic && job.role("Master").is_none() {
             job.success.needs = Needs::Any;
         }

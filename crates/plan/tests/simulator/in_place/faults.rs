@@ -95,9 +95,16 @@ fn fail(world: &mut World, name: &str, exit_code: i32, exception: &str) {
     if supervisor.conduct.is_undisturbed()
         && supervisor.conduct.report(age).failure.is_none_or(|known| cause < known.cause)
     {
-        supervisor
-            .conduct
-            .fail(ProcessFailure { cause, rank: Some(0), exit_code, exception: exception.into() }, age);
+        supervisor.conduct.fail(
+            ProcessFailure {
+                cause,
+                rank: Some(0),
+                exit_code,
+                exception: exception.into(),
+                ..ProcessFailure::default()
+            },
+            age,
+        );
         world.attempts.failed.push((name.into(), supervisor.conduct.attempt()));
         world.trace(|| format!("a rank of {name} fails: {cause:?}"));
     }

@@ -60,7 +60,7 @@ impl Supervisor {
     /// A program that does not hang has always just made a step.
     fn report(&mut self, age: Duration, hangs: bool) -> Report {
         if self.conduct.is_attempt_lost() {
-            self.progress.end();
+            self.progress.end(age);
         }
         if !hangs || self.progress.pulse(age).evidence == Evidence::None {
             self.progress.advance(Evidence::Steps, age);
@@ -134,7 +134,7 @@ fn act(world: &mut World, name: &str, rng: &mut Rng) -> bool {
             checks::process_start(world, name, attempt);
         }
         Next::Exit => {
-            let (code, failure) = conduct.outcome();
+            let (code, failure) = conduct.exit_status();
             pod.last_words = failure.map(|it| it.termination_message(conduct.attempt())).unwrap_or_default();
             kubelet::end(world, name, code, if is_told { Ending::WhenTold } else { Ending::ByItself });
         }

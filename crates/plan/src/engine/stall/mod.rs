@@ -3,19 +3,20 @@
 //! A false alarm costs more than a late one. So every pod must be connected and say that it is quiet, and their
 //! processes must then be seen to stand still.
 
-use std::collections::BTreeMap;
+mod culprit;
+mod timeout;
 
 use jiff::Timestamp;
-use training_api::supervision::{Evidence, Examination, Motion, Phase, Pulse, Suspicion};
+use training_api::supervision::{Ability, Awaited, Evidence, Examination, Motion, Phase, Pulse};
 use training_api::{InPlaceStep, RestartScope, brief_duration};
 
-use super::incident::{self, Incident, STALLED};
+use super::in_place::leftovers;
+use super::incident::Incident;
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::is_tolerated;
 use crate::model::{Failure, Policy, Stage};
 use crate::observed::{Pod, PulseTimes};
-use crate::text;
 
 const DEFAULT_SECONDS: i64 = 600;
 const DEFAULT_GAPS: i64 = 5;
@@ -23,8 +24,8 @@ const DEFAULT_GAPS: i64 = 5;
 const REPRIEVE_FACTOR: i64 = 5;
 /// Those that read or write get at least this long.
 const TRANSFER_REPRIEVE_SECONDS: i64 = 1800;
-const PLACES_NAMED: usize = 4;
-const MEMBERS_NAMED: u32 = 4;
+/// Long enough for one examination.
+const EXAMINATION_SECONDS: i64 = 15;
 
 /// The shortest silence that can be a stall.
 pub(super) fn quiet_seconds(policy: &Policy) -> i64 {
@@ -55,11 +56,8 @@ pub(super) fn follow(pass: &mut Pass, replicas: &mut ReplicaTable) {
         pass.state.stall = None;
         return;
     }
-    let reported =
-        replicas.live().filter_map(|(_, pod)| pod.report().filter(|it| it.attempt == pass.state.attempt));
-    let reported = reported.filter_map(|report| report.failure.as_ref().map(|failure| Some(failure.cause)));
     let incidents = replicas.incidents.iter().filter(|incident| !is_tolerated(pass.job, incident));
-    let causes = Vec::from_iter(reported.chain(incidents.map(|incident| incident.cause)));
+    let causes = Vec::from_iter(Incident::all_reported(pass, replicas).chain(incidents.cloned()));
     // Once the attempt is ending, what its processes do says nothing more of the stall.
     if causes.is_empty() && pass.state.epoch.in_place.step != InPlaceStep::Stopping {
         match find(pass, replicas) {
@@ -70,12 +68,22 @@ pub(super) fn follow(pass: &mut Pass, replicas: &mut ReplicaTable) {
             Finding::PastLimit(silence) => pass.state.stall = examine(pass, &silence),
         }
     }
+    if pass.state.stall.is_none() {
+        pass.state.stall = timeout::find_hang(pass, replicas, &causes);
+    }
+    let Some(stall) = pass.state.stall.clone() else { return };
+    let Some(mut incident) = Incident::of_whole_job(pass, stall.clone()) else { return };
     // When a collective gives up on a rank that hangs, that rank is the cause.
+    let has_timed_out = causes.iter().any(Incident::may_be_symptom);
+    incident.is_launchers_to_restart = causes.iter().any(|cause| cause.is_launchers_to_restart);
     let policy = &pass.job.policy;
-    let has_timed_out = policy.restart_scope() == RestartScope::Job
-        && causes.iter().flatten().any(|cause| cause.may_be_symptom());
-    if let Some(stall) = pass.state.stall.clone().filter(|_| policy.restarts_on_stall() || has_timed_out) {
-        replicas.incidents.splice(..0, Incident::of_whole_job(pass, stall));
+    if policy.restarts_on_stall()
+        || (has_timed_out && policy.restart_scope() == RestartScope::Job)
+        || (policy.restarts_in_place() && leftovers::may_hold_up(pass, replicas, &incident))
+    {
+        replicas.incidents.insert(0, incident);
+    } else {
+        replicas.incidents.iter_mut().filter(|it| it.may_be_symptom()).for_each(|it| it.blame_stall(&stall));
     }
 }
 
@@ -116,7 +124,10 @@ fn find<'a>(pass: &mut Pass, replicas: &ReplicaTable<'a>) -> Finding<'a> {
     if lacks_elastic_replicas && evidence < Evidence::Steps {
         return Finding::NoStall;
     }
-    let has_made_progress = evidence > Evidence::None;
+    // The first step may compile for long, whatever the program printed before it.
+    let awaits_first_step =
+        evidence < Evidence::Steps && heard.iter().any(|(_, (it, _))| it.awaits == Some(Awaited::FirstStep));
+    let has_made_progress = evidence > Evidence::None && !awaits_first_step;
     let limit = match after_seconds(&job.policy) {
         _ if !has_made_progress => job.policy.startup_seconds(),
         Some(seconds) => seconds,
@@ -131,10 +142,15 @@ fn find<'a>(pass: &mut Pass, replicas: &ReplicaTable<'a>) -> Finding<'a> {
 
 /// Has the supervisors look at their processes. Returns the stall once they have all found nothing to wait for.
 fn examine(pass: &mut Pass, silence: &Silence) -> Option<Failure> {
-    pass.order.as_mut()?.examine = true;
+    let reprieve = silence.limit.saturating_mul(REPRIEVE_FACTOR);
+    // Format 2's supervisors can crash a busy rank by looking at it, so those are not watched through the reprieve.
+    let is_harmless =
+        |pod: &Pod| pod.report().is_some_and(|it| it.abilities.contains(&Ability::HarmlessStacks));
+    pass.order.as_mut()?.examine = silence.pods.iter().all(|(pod, _)| is_harmless(pod))
+        || !pass.is_past(silence.since, silence.limit.saturating_add(EXAMINATION_SECONDS))
+        || pass.is_past(silence.since, reprieve);
     let found = silence.pods.iter().map(|(pod, pulse)| Some((*pod, pulse.examination.as_ref()?)));
     let found: Vec<(&Pod, &Examination)> = found.collect::<Option<_>>()?;
-    let reprieve = silence.limit.saturating_mul(REPRIEVE_FACTOR);
     let (seconds, remark) = match found.iter().map(|(_, it)| it.motion).max()? {
         Motion::Still => (silence.limit, ""),
         Motion::Moving => (reprieve, ", although its code runs"),
@@ -143,70 +159,7 @@ fn examine(pass: &mut Pass, silence: &Silence) -> Option<Failure> {
     if !pass.is_past(silence.since, seconds) {
         return None;
     }
-    let groups = group(&found);
-    let culprit = match &groups[..] {
-        [first, second, ..] if first.oddness() == second.oddness() => None,
-        [only] if only.suspicion != Suspicion::Stopped && pass.job.total_replicas() > 1 => None,
-        groups => groups.first().filter(|first| first.suspicion != Suspicion::Waiting || groups.len() > 1),
-    };
-    let pod = culprit.map(|group| group.pods[0]).or(found.first().map(|(pod, _)| *pod))?;
-    let is_on_one_node = culprit.is_some_and(|group| group.pods.iter().all(|other| other.node == pod.node));
-    let places = Vec::from_iter(groups.iter().take(PLACES_NAMED).map(Group::describe)).join("; ");
     let what = if silence.has_made_progress { "no progress" } else { "no first progress" };
-    Some(Failure {
-        time: Timestamp::from_second(silence.since.as_second()).ok(),
-        node: if is_on_one_node { pod.node.to_string() } else { String::new() },
-        rank: culprit.and_then(|group| group.ranks.first().copied()),
-        message: text::head(&format!("{what} for over {}{remark}: {places}", brief_duration(seconds))),
-        ..incident::failure(pass, &pod.name, STALLED)
-    })
-}
-
-/// The processes of the whole job that are at one place.
-struct Group<'a> {
-    place: &'a str,
-    suspicion: Suspicion,
-    count: u32,
-    ranks: Vec<i32>,
-    pods: Vec<&'a Pod>,
-}
-
-/// The likeliest to hold the others up comes first.
-fn group<'a>(found: &[(&'a Pod, &'a Examination)]) -> Vec<Group<'a>> {
-    let mut groups = BTreeMap::new();
-    for (pod, place) in found.iter().flat_map(|(pod, it)| it.places.iter().map(move |place| (*pod, place))) {
-        let group = groups.entry(&place.text).or_insert(Group {
-            place: &place.text,
-            suspicion: place.suspicion,
-            count: 0,
-            ranks: Vec::new(),
-            pods: Vec::new(),
-        });
-        group.count = group.count.saturating_add(place.count);
-        group.ranks.extend(&place.ranks);
-        group.pods.push(pod);
-    }
-    let mut groups = Vec::from_iter(groups.into_values());
-    groups.sort_by_key(Group::oddness);
-    groups
-}
-
-impl Group<'_> {
-    fn oddness(&self) -> (Suspicion, u32) {
-        (self.suspicion, self.count)
-    }
-
-    fn describe(&self) -> String {
-        let (noun, mut names) = match self.ranks.is_empty() {
-            true => ("pod", Vec::from_iter(self.pods.iter().map(|pod| pod.name.to_string()))),
-            false => ("rank", self.ranks.iter().map(i32::to_string).collect()),
-        };
-        let count = if self.ranks.is_empty() { names.len() as u32 } else { self.count };
-        names.sort_by_key(|name| (name.len(), name.clone()));
-        match count {
-            1 => format!("{noun} {} is {}", names[0], self.place),
-            ..=MEMBERS_NAMED => format!("{noun}s {} are {}", names.join(", "), self.place),
-            _ => format!("{count} {noun}s are {}", self.place),
-        }
-    }
+    let headline = format!("{what} for over {}{remark}", brief_duration(seconds));
+    culprit::describe(pass, &found, &[], silence.since, &headline)
 }

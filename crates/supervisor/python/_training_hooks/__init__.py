@@ -1,0 +1,33 @@
+"""Tells the supervisor what a Python process does. The supervisor decides what role that gives the process.
+
+Every Python in the container pays for these imports, so the modules here import little: not even `typing` or `json`.
+"""
+
+from __future__ import annotations
+
+from . import endings, jax, notes, pytorch, variables
+from .guard import guarded
+from .imports import after_import
+
+
+@guarded("exceptions and exits")
+def install() -> None:
+    """Comes before any other import, because modules such as `subprocess` keep the `os.waitpid` that they find."""
+    endings.install()
+    variables.install()
+    after_import("torch", pytorch.count_steps)
+    after_import("torch.distributed.distributed_c10d", pytorch.report_joins)
+    after_import("jax._src.distributed", jax.report_joins)
+
+
+@guarded("preload")
+def start() -> None:
+    """Returns in the process that is to run the program, which is a fork of a warm parent if there can be one."""
+    endings.report_fatal_exceptions()
+    role, modules = notes.started()
+    if modules:
+        from .preload import go_warm
+
+        go_warm(role, modules)
+    endings.report_this_process()
+    pytorch.say_if_counting()

@@ -1,0 +1,90 @@
+"""Keeps the hooks from being the cause of a fault."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import sys
+
+from . import notes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def guarded(hook: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """A function with this decorator raises no error. It stands aside, and has the supervisor say so in the log."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        def guard(*arguments: object) -> None:
+            try:
+                function(*arguments)
+            except Exception as error:
+                if _is_from_signal_handler(error):
+                    raise
+                # The process may have no file left for a note, or Python may be shutting down.
+                try:  # noqa: SIM105 (contextlib is slow to import)
+                    notes.stood_aside(hook, f"{type(error).__name__}: {error}")
+                except Exception:
+                    pass
+
+        return guard
+
+    return decorate
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    """Python runs the program's signal handlers between any two lines, also ours, and what they raise is not ours."""
+    handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
+    functions = [getattr(it, "func", it) for it in handlers] + [type(it).__call__ for it in handlers if callable(it)]
+    codes = [getattr(function, "__code__", None) for function in functions]
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_code not in codes:
+        trace = trace.tb_next
+    return trace is not None
+
+
+def hide_own_frame() -> None:
+    """For the `except` clause of a wrapper, so that the program's traceback reads as it would without the wrapper."""
+    error = sys.exc_info()[1]
+    if error is not None and error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+class Observed:
+    """Takes the place of a built-in function, and shows its calls to a hook.
+
+    Like the built-in, and unlike a plain function, it does not become a method in a class, and it pickles by name.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        name: str,
+        *,
+        before: Callable[..., None] | None = None,
+        after: Callable[..., None] | None = None,
+    ) -> None:
+        self.__wrapped__ = getattr(module, name)
+        self.__module__, self.__name__, self.__qualname__ = module.__name__, name, name
+        self._before, self._after = before, after
+        setattr(module, name, self)
+
+    def __call__(self, *arguments: object, **named: object) -> Any:
+        if self._before:
+            self._before(*arguments, *named.values())
+        try:
+            result = self.__wrapped__(*arguments, **named)
+        except BaseException:
+            hide_own_frame()
+            raise
+        if self._after:
+            self._after(result)
+        return result
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)

@@ -1,0 +1,103 @@
+"""The notes that a process sends to the supervisor. `notes.rs` reads them, and `tests/notes.jsonl` holds one of each.
+
+A note is one connection with one JSON object. The sender waits until the supervisor has answered and closed it.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Union
+
+    Value = Union[None, bool, int, str, "list[Value]", "dict[str, Value]"]
+
+HOME = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+TIMEOUT_SECONDS = 2.0
+
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
+
+
+def to_json(value: Value) -> str:
+    if isinstance(value, str):
+        return f'"{value.translate(_ESCAPES)}"'
+    if isinstance(value, list):
+        return f"[{','.join(map(to_json, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{to_json(name)}:{to_json(item)}" for name, item in value.items()) + "}"
+    return "null" if value is None else str(value).lower()
+
+
+def _send(note: str, timeout: float | None = TIMEOUT_SECONDS, **fields: Value) -> str:
+    """Returns the answer. The caller's guard takes the error if the supervisor cannot be reached."""
+    text = to_json({"pid": os.getpid(), "note": note, **fields})
+    connection = _socket.socket(_socket.AF_UNIX)
+    try:
+        connection.settimeout(timeout)
+        connection.connect(f"{HOME}/notes")
+        connection.sendall(text.encode(errors="replace"), _socket.MSG_NOSIGNAL)
+        connection.shutdown(_socket.SHUT_WR)
+        return connection.recv(16384).decode()
+    finally:
+        connection.close()
+
+
+def started() -> tuple[str, list[str]]:
+    """Returns this process's role, as far as preloading cares, and the modules to preload for it."""
+    role, *modules = _send("started").split() or [""]
+    return role, modules
+
+
+def set_variable(name: str, value: str) -> None:
+    _send("setVariable", name=name, value=value)
+
+
+def is_warm_parent() -> None:
+    _send("isWarmParent")
+
+
+def was_preloaded(stand_in: int) -> None:
+    _send("wasPreloaded", standIn=stand_in)
+
+
+def joining(rank: int | None, size: int | None) -> None:
+    _send("joining", rank=rank, size=size)
+
+
+def joined(rank: int | None, size: int | None) -> None:
+    _send("joined", rank=rank, size=size)
+
+
+def counts_steps() -> None:
+    _send("countsSteps")
+
+
+def made_optimizer() -> None:
+    _send("madeOptimizer")
+
+
+def stepped(counter_address: int) -> None:
+    _send("stepped", counterAddress=counter_address)
+
+
+def raised(exceptions: list[Value]) -> None:
+    _send("raised", exceptions=exceptions)
+
+
+def exiting(exit_code: int, exceptions: list[Value]) -> None:
+    _send("exiting", exitCode=exit_code, exceptions=exceptions)
+
+
+def shutting_down() -> None:
+    _send("shuttingDown")
+
+
+def child_ended(child: int, exit_code: int, is_main_thread: bool) -> None:
+    """The supervisor may keep a launcher waiting here, so that it does not kill its other ranks yet."""
+    _send("childEnded", None, child=child, exitCode=exit_code, isMainThread=is_main_thread)
+
+
+def stood_aside(hook: str, why: str) -> None:
+    _send("stoodAside", hook=hook, why=why)
