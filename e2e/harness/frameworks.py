@@ -69,6 +69,8 @@ def _mount(pod: Object, name: str, folder: Path, env: dict[str, str]) -> None:
 
 PYTORCH = Framework("pytorch", conda=["pytorch-cpu=2.14", "numpy"])
 TRANSFORMERS = Framework("transformers", conda=["python=3.13", *PYTORCH.conda], pip=["transformers==5.*", "accelerate"])
+LIGHTNING = Framework("lightning", conda=TRANSFORMERS.conda, pip=["pytorch-lightning==2.6.*", "hydra-core==1.3.*"])
+DEEPSPEED = Framework("deepspeed", conda=TRANSFORMERS.conda, pip=["deepspeed==0.20.*"])
 TENSORFLOW = Framework("tensorflow", conda=_WHEEL_LIBRARIES, pip=["tensorflow-cpu==2.22.*"])
 XGBOOST = Framework("xgboost", conda=_WHEEL_LIBRARIES, pip=["xgboost-cpu==3.2.*"])
 JAX = Framework("jax", conda=_WHEEL_LIBRARIES, pip=["jax==0.10.*"])
@@ -102,8 +104,8 @@ def example(namespace: Namespace, name: str, framework: Framework) -> Object:
 
 
 def with_code(namespace: Namespace, job: Object, **files: str) -> Object:
-    """Gives a job's pods these Python files in their working folder."""
-    code = {f"{name}.py": text for name, text in files.items()}
+    """Gives a job's pods these files in their working folder. A name without a dot is that of a Python module."""
+    code = {name if "." in name else f"{name}.py": text for name, text in files.items()}
     name = f"{job['metadata']['name']}-code"
     namespace.create("configmaps", {"metadata": {"name": name}, "data": code})
     for pod in pod_specs(job).values():

@@ -3,9 +3,11 @@
 import base64
 import json
 import os
+import re
 import socket
 import ssl
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from .jobs import LABEL, Object, variables
@@ -75,10 +77,15 @@ def install(home: Path) -> Path:
     return home / "supervisor"
 
 
-class LocalPod:
-    """Runs a stored pod's main container as a process of this machine, in `home`."""
+def expand(word: str, env: Object) -> str:
+    """As the kubelet fills in `$(NAME)`."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda it: env.get(it[1], it[0]) if it[1] else "$", word)
 
-    def __init__(self, namespace: Namespace, name: str, home: Path) -> None:
+
+class LocalPod:
+    """Runs a stored pod's main container as a process of this machine, in `home`, which gets `files`."""
+
+    def __init__(self, namespace: Namespace, name: str, home: Path, files: Mapping[str, str] | None = None) -> None:
         pod = namespace.get("pods", name)
         main = pod["spec"]["containers"][0]
         self.home, self._log, self.termination_message = home, home / "log", home / "termination-message"
@@ -86,17 +93,25 @@ class LocalPod:
         (home / "token").write_text(pod_token(namespace, name))
         (home / "operator").write_text(pod["metadata"]["annotations"][CERTIFICATE])
         self.termination_message.touch()
-        _, agent, supervise, *rest = main["command"]
-        files = [f"--identity={home}", f"--termination-message={self.termination_message}"]
-        env = {"PATH": os.environ["PATH"], **variables(main)}
+        for file, text in (files or {}).items():
+            (home / file).write_text(text)
+            (home / file).chmod(0o755)
+        env = {"PATH": os.environ["PATH"], "HOSTNAME": name, **variables(main)}
+        _, agent, supervise, *rest = (expand(word, env) for word in main["command"])
+        places = [f"--identity={home}", f"--termination-message={self.termination_message}"]
         with self._log.open("wb") as log:
-            command = [program, agent, supervise, *files, *rest]
             self.process = subprocess.Popen(
-                command, env=env, cwd=home, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [program, agent, supervise, *places, *rest],
+                env={name: value for name, value in env.items() if isinstance(value, str)},
+                cwd=home,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
 
     def log(self) -> str:
-        return self._log.read_text()
+        return self._log.read_text(errors="replace")
 
     def stop(self) -> None:
         """Also ends the processes that a container's end would."""

@@ -52,6 +52,8 @@ pub(crate) struct Attempt {
     watched: HashMap<i32, Duration>,
     /// Each resolves to the pid of one of those when it ends.
     pub(crate) ends: FuturesUnordered<LocalBoxFuture<'static, i32>>,
+    /// Ranks without hooks that their launcher reaped before we could read their exit codes.
+    unexplained: Vec<i32>,
     held: Vec<Held>,
     /// The ending of a launcher's ranks after one has failed, and the ending of all processes.
     hurry: Option<Sweep>,
@@ -77,6 +79,7 @@ impl Attempt {
             causes: Causes::default(),
             watched: HashMap::new(),
             ends: FuturesUnordered::new(),
+            unexplained: Vec::new(),
             held: Vec::new(),
             hurry: None,
             sweep: None,
@@ -176,6 +179,9 @@ impl Attempt {
 
     /// Returns whether a rank has failed with it.
     fn take_end(&mut self, (pid, code): End) -> bool {
+        if code.is_none() && self.tree.get(pid).is_some_and(|it| !it.has_hooks) && self.is_rank_or_seat(pid) {
+            self.unexplained.push(pid);
+        }
         let printed = code.and_then(|code| self.printed_cause(pid, code));
         let has_failed = self.causes.ended(&self.tree, pid, code, printed, self.watch.now());
         self.savers.as_mut().zip(code).map(|(savers, code)| savers.ended(pid, code));
@@ -197,6 +203,14 @@ impl Attempt {
         }
     }
 
+    fn read_exit_codes_from_output(&mut self) {
+        for pid in std::mem::take(&mut self.unexplained) {
+            let number = self.tree.role(pid).and_then(Role::rank_at_stake).and_then(|rank| rank.number);
+            let code = number.and_then(|number| self.watch.last_words.lock().exit_code_of(number));
+            code.inspect(|code| _ = self.take_end((pid, Some(*code))));
+        }
+    }
+
     /// Reaps the supervisor's own children.
     pub(crate) fn reap(&mut self, conduct: &mut Conduct) {
         while let Some((pid, code)) = processes::reap() {
@@ -206,6 +220,7 @@ impl Attempt {
                 continue;
             }
             self.take_census(conduct);
+            self.read_exit_codes_from_output();
             let printed = self.printed_cause(pid, code);
             self.savers.iter_mut().for_each(|savers| savers.ended(pid, code));
             if let Some((failure, at)) =
@@ -231,6 +246,7 @@ impl Attempt {
         let now = self.watch.now();
         if self.causes.review_ranks(&self.tree, now) && conduct.is_undisturbed() {
             conduct.recovered();
+            self.unexplained.clear();
             (self.hurry, self.memory_kills_before) = (None, memory::kills_so_far());
             self.watch.progress.lock().begin(true, now);
             self.watch.last_words.lock().collective_timeout = None;
@@ -296,8 +312,10 @@ impl Attempt {
         }
         let mut next_look = (self.last_census + interval).saturating_sub(now);
 
-        let awaits_cause =
-            self.causes.awaits_cause_until(given).filter(|until| now < *until && conduct.is_undisturbed());
+        let awaits_cause = self
+            .causes
+            .awaits_cause_until(&self.tree, given)
+            .filter(|until| now < *until && conduct.is_undisturbed());
         match self.causes.sequel(given).filter(|_| conduct.is_undisturbed()) {
             Some((first, Sequel::EndAttempt { launcher_restarts })) => {
                 self.fail(conduct, ProcessFailure { launcher_restarts, ..first.failure.clone() }, first.at)
@@ -350,6 +368,7 @@ impl Attempt {
             // A rank may have failed unnoticed, or its shell may not have given up yet, and it may be the cause.
             self.take_census(conduct);
             self.reap(conduct);
+            self.read_exit_codes_from_output();
             self.causes.first().inspect(|first| {
                 if conduct
                     .report(Duration::ZERO)

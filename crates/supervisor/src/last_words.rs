@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+use training_api::printed::{self, Printed};
 
 const BYTES_KEPT: usize = 32 * 1024;
 
@@ -36,6 +37,18 @@ impl LastWords {
             .take()
             .or(timeout.map(|it| String::from_utf8_lossy(it.as_bytes()).into()));
         true
+    }
+
+    /// As torchrun's footer gives it, or 1 for a rank that has printed a traceback.
+    pub(crate) fn exit_code_of(&mut self, rank: i32) -> Option<i32> {
+        let (text, rank) = (printed::uncoloured(&self.text()), rank.to_string());
+        let printed = Printed::read(&text);
+        let blamed = printed
+            .root_cause
+            .filter(|(blamed, _)| *blamed == rank)
+            .and_then(|(_, code)| code.parse::<i16>().ok());
+        let blamed = blamed.map(i32::from).map(|code| if code < 0 { 128 - code } else { code });
+        blamed.or(printed.traceback(Some(&rank)).map(|_| 1))
     }
 
     pub(crate) fn text(&mut self) -> String {

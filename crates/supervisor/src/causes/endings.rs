@@ -128,14 +128,17 @@ impl Endings {
                 && (blames_child || own.began <= it.latest + PASSED_ON_WITHIN)
                 && tree.is_below(**child, pid)
         });
-        let (child, ending) = failed.max_by_key(|(_, it)| it.latest)?;
-        match ending.exit_code {
-            Some(of_child) if is_passed_on(code, of_child, blames_child) => Some((*child, of_child)),
-            // A shell has set a code of its own, which is the one that the user's rules expect.
-            Some(..128) if *program == Program::Shell && code < 128 => Some((*child, code)),
-            None if code > 128 => Some((*child, code)),
-            _ => None,
-        }
+        let explaining = failed.filter_map(|(child, ending)| {
+            let reported = match ending.exit_code {
+                Some(of_child) if is_passed_on(code, of_child, blames_child) => of_child,
+                // A shell has set a code of its own, which is the one that the user's rules expect.
+                Some(..128) if *program == Program::Shell && code < 128 => code,
+                None if code > 128 => code,
+                _ => return None,
+            };
+            Some((ending.latest, *child, reported))
+        });
+        explaining.max().map(|(_, child, reported)| (child, reported))
     }
 }
 

@@ -61,7 +61,8 @@ impl Causes {
     /// Takes note of new ranks. Returns whether they take the place of earlier ones.
     pub(crate) fn review_ranks(&mut self, tree: &ProcessTree, now: Duration) -> bool {
         self.endings.forget_all_but(|pid| tree.get(pid).is_some());
-        self.runs.retain(|run| tree.get(run.pid).is_some());
+        // What looked like a rank may have turned out to be a launcher, or the stand-in of a preloaded rank.
+        self.runs.retain(|run| tree.role(run.pid).is_some_and(|role| *role != Role::Launcher(None)));
         let mut is_restart = false;
         for (process, rank) in tree.living_ranks() {
             is_restart |= self.saw_rank(process.pid, rank, now);
@@ -154,14 +155,16 @@ impl Causes {
         for run in self.runs.iter_mut().filter(|run| run.pid == pid) {
             (run.has_ended, run.has_finished) = (true, code == Some(0));
         }
+        // A launcher without hooks cannot be kept from learning of a failure, and from stopping the other ranks.
+        let launcher = tree.launch_of(pid).and_then(|launch| tree.get(launch.launcher));
+        let is_launcher_unheld = launcher.is_some_and(|launcher| !launcher.has_hooks);
         let has_failed = match code {
             Some(0) => false,
+            Some(TERMINATED) if is_launcher_unheld => false,
             Some(code) => self.record(tree, pid, code),
             None => has_vanished && is_started_by_shell(tree, pid) && self.record(tree, pid, KILLED),
         };
-        // A launcher without hooks cannot be kept from learning of it.
-        let launcher = tree.launch_of(pid).and_then(|launch| tree.get(launch.launcher));
-        self.is_launcher_stopping |= has_failed && launcher.is_some_and(|launcher| !launcher.has_hooks);
+        self.is_launcher_stopping |= has_failed && is_launcher_unheld;
         has_failed
     }
 
@@ -191,9 +194,8 @@ impl Causes {
             was_stopped: failure.exit_code == TERMINATED || (is_under_timeout && code > 128),
             failure,
         };
-        let is_same =
-            |known: &&mut RankFailure| (known.rank.seat, known.rank.place) == (rank.seat, rank.place);
-        match self.failures.iter_mut().find(is_same) {
+        match self.failures.iter_mut().find(|known| known.is_of(rank)) {
+            Some(known) if known.rank.is_certain && !rank.is_certain => {}
             // The shell of a rank that failed has now given up too, perhaps long after.
             Some(known)
                 if known.rank.is_certain && new.failure.exception.is_empty() && known.has_exception() =>
@@ -232,10 +234,13 @@ impl Causes {
     }
 
     /// Until when to leave the other ranks alone, because only a symptom is known and one of them may be the cause.
-    pub(crate) fn awaits_cause_until(&self, given: Circumstances) -> Option<Duration> {
+    pub(crate) fn awaits_cause_until(&self, tree: &ProcessTree, given: Circumstances) -> Option<Duration> {
         let (first, sequel) = self.sequel(given)?;
-        (first.failure.cause.may_be_symptom() && sequel != Sequel::LauncherRestarts)
-            .then(|| first.at + WAIT_FOR_CAUSE)
+        let has_failed = |rank: &Rank| self.failures.iter().any(|it| it.is_of(rank));
+        let awaits = first.failure.cause.may_be_symptom()
+            && sequel != Sequel::LauncherRestarts
+            && tree.living_ranks().any(|(_, rank)| !has_failed(rank));
+        awaits.then(|| first.at + WAIT_FOR_CAUSE)
     }
 
     /// Why the attempt has failed, if it has, now that its command has exited with this code.
@@ -310,6 +315,10 @@ impl Causes {
 }
 
 impl RankFailure {
+    fn is_of(&self, rank: &Rank) -> bool {
+        (self.rank.seat, self.rank.place) == (rank.seat, rank.place)
+    }
+
     fn has_exception(&self) -> bool {
         !["", VANISHED].contains(&&*self.failure.exception)
     }

@@ -63,6 +63,8 @@ def import_all(slot: str, modules: list[str]) -> None:
     for module in modules:
         try:
             __import__(module)
+            # In a child, an error here would be too late for a cold start.
+            reseed()
         except BaseException as error:
             give_up(f"importing {module} failed: {error!r}")
         # A library whose threads can survive a fork, such as OpenBLAS, ends them at one.
@@ -151,6 +153,10 @@ def become_program(
     if hasattr(sys, "orig_argv"):
         sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] = arguments[1:]
     sys.argv[:] = arguments
+    reseed()
+
+
+def reseed() -> None:
     # `random` does this by itself.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()

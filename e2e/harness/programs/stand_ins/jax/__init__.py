@@ -1,0 +1,1 @@
+from ._src import distributed  # noqa: F401
