@@ -6,6 +6,7 @@ ARCHIVE ?= dist/training-operator.tar
 TARGET := $(shell uname -m)-unknown-linux-gnu
 STATIC := target/$(TARGET)/release/training-operator
 OLDEST_KUBERNETES := 1.30
+UNIT_TESTS := cargo test --workspace --locked && e2e/run pytest --quiet crates/supervisor/python/tests
 PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
 tool = "$$(e2e/run python -m harness tool $(1))"
 
@@ -17,12 +18,12 @@ help: ## List the targets
 demo: build ## Train PyTorch on two real nodes, and kill a rank (needs root)
 	@e2e/run python e2e/demo.py
 
-test: build ## Run the Rust tests and the quick end-to-end tests
-	cargo test --workspace --locked
+test: build ## Run the unit tests and the quick end-to-end tests
+	$(UNIT_TESTS)
 	$(PYTEST) -m 'not full'
 
 test-full: static ## Run every test, real frameworks and faults included, and the quick ones on the oldest Kubernetes
-	cargo test --workspace --locked
+	$(UNIT_TESTS)
 	OPERATOR_BINARY=$${OPERATOR_BINARY:-$(STATIC)} $(PYTEST)
 	OPERATOR_BINARY=$${OPERATOR_BINARY:-$(STATIC)} E2E_KUBERNETES=$(OLDEST_KUBERNETES) $(PYTEST) -m 'not full'
 

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from harness import OPERATOR_IMAGE, Cluster, ControlPlane, Namespace, Operator, OperatorPod, install, path, shell
+from harness.supervisors import Alone
 
 
 def pytest_configure() -> None:
@@ -135,6 +136,13 @@ def start_operator(control_plane: ControlPlane, _shared_operator: Operators) -> 
     operators = Operators(control_plane)
     yield operators
     operators.stop()
+
+
+@pytest.fixture
+def alone(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Alone]:
+    supervisor = Alone(tmp_path_factory.mktemp("alone"))
+    yield supervisor
+    supervisor.stop()
 
 
 @pytest.fixture(scope="session")

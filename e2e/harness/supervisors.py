@@ -7,8 +7,9 @@ import re
 import socket
 import ssl
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from .jobs import LABEL, Object, variables
 from .manifests import operator_binary
@@ -123,3 +124,39 @@ class LocalPod:
                     os.kill(int(process.name), 9)
             except OSError:
                 continue
+
+
+class Alone:
+    """Starts commands under a supervisor that has no operator, each in a session of its own as in a container."""
+
+    def __init__(self, home: Path) -> None:
+        self._home, self._program = home, install(home)
+        self._started: list[subprocess.Popen[bytes]] = []
+
+    def __call__(self, *command: str | Path, flags: Sequence[str] = (), **options: Any) -> subprocess.Popen[bytes]:
+        (self._home / "message").write_text("")
+        usual = ["--operator=127.0.0.1:1", "--kind=JAXJob", "--job=j", "--job-uid=u", "--epoch=0", "--attempt=0"]
+        files = [f"--identity={self._home}", f"--termination-message={self._home / 'message'}"]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True, **options}
+        words = [self._program, "agent", "supervise", *usual, *flags, *files, "--", *command]
+        self._started.append(subprocess.Popen(words, **options))
+        return self._started[-1]
+
+    def message(self) -> str:
+        """The termination message."""
+        return (self._home / "message").read_text()
+
+    def stacks(self) -> list[Object]:
+        """What `agent stacks` prints, without the cost of starting it."""
+        with socket.socket(socket.AF_UNIX) as notes:
+            notes.connect(str(self._home / "notes"))
+            notes.sendall(b'{"pid":0,"note":"wantsStacks"}')
+            notes.shutdown(socket.SHUT_WR)
+            stacks: list[Object] = json.load(notes.makefile())
+            return stacks
+
+    def stop(self) -> None:
+        for process in self._started:
+            if process.poll() is None:
+                os.killpg(process.pid, 9)
+                process.wait()

@@ -81,7 +81,7 @@ def test_bad_reports_end_their_own_connection_and_no_other(listening, port, ns):
         (b"x" * 20_000, "at most 16384 bytes"),
         (b"{not json\n", "malformed"),
         (b'{"attempt": "one"}\n', "malformed"),
-        (b'{"attempt": 0, "heard": 0, "phase": "Asleep"}\n', "malformed"),
+        (b'{"attempt": 0, "heard": 1000000, "phase": "Stopped"}\n', "no supervisor runs attempt 0"),
     ]:
         speaker = connect(hen, port, "hen-worker-0")
         speaker.await_order(0, "Run")
@@ -100,6 +100,26 @@ def test_bad_reports_end_their_own_connection_and_no_other(listening, port, ns):
     assert operator.alive() and not hen.status()["attempt"]
     for each in silent:
         each.close()
+
+
+def test_silent_connections_from_many_addresses_shut_no_supervisor_out(listening, port, ns):
+    operator, owl = listening(), start(ns)
+    sources = [(f"127.0.1.{1 + number % 50}", 0) for number in range(700)]
+    silent = [socket.create_connection(("127.0.0.1", port), source_address=source) for source in sources]
+    connect(owl, port, "owl-worker-0").await_order(0, "Run")
+    # Without room made for it, it would have waited for their timeouts, which count as no refusal.
+    assert operator.metric("training_operator_supervisors_refused_total") > 0
+    for each in silent:
+        each.close()
+
+
+def test_a_later_supervisor_with_new_values_and_odd_ages_is_understood(listening, port, ns):
+    listening()
+    owl = start(ns)
+    speaker = connect(owl, port, "owl-worker-0", version=9, abilities=["Teleport"])
+    pulse = {"evidence": "Dreams", "trainer": {"status": {"progressPercentage": 5}, "ageMillis": 10**15}}
+    speaker.send({"attempt": 0, "heard": 0, "phase": "Asleep", "pulse": pulse})
+    until("its progress is stored", lambda: owl.status().get("progress") == "5%")
 
 
 def test_a_reported_exception_stays_text_of_a_bounded_size(listening, port, ns):

@@ -1,33 +1,19 @@
 """The supervisor as a process, around real Python programs, with a real operator and no nodes."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
+import tty
 from pathlib import Path
 
 import pytest
 
 from harness import free_port, job, until
-from harness.supervisors import IN_PLACE, LocalPod, install, operator_flags
-
-
-@pytest.fixture(scope="module")
-def alone(tmp_path_factory):
-    """Starts a command under a supervisor that has no operator."""
-    home = tmp_path_factory.mktemp("alone")
-    program = install(home)
-
-    def start(*command, flags=(), **options):
-        (home / "message").write_text("")
-        usual = ["--operator=127.0.0.1:1", "--kind=JAXJob", "--job=j", "--job-uid=u", "--epoch=0", "--attempt=0"]
-        files = [f"--identity={home}", f"--termination-message={home / 'message'}"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        return subprocess.Popen([program, "agent", "supervise", *usual, *flags, *files, "--", *command], **pipes)
-
-    start.message = (home / "message").read_text
-    return start
+from harness.supervisors import IN_PLACE, LocalPod, operator_flags
 
 
 def test_output_and_input_pass_unchanged(alone):
@@ -47,6 +33,37 @@ def test_a_terminal_stays_one(alone):
     ours, containers = os.openpty()
     assert alone("sh", "-c", "test -t 1 && test -t 2 && echo yes", stdout=containers, stderr=containers).wait(20) == 0
     assert os.read(ours, 100) == b"yes\r\n"
+
+
+def test_a_terminal_that_the_program_makes_non_blocking_loses_nothing(alone):
+    ours, containers = os.openpty()
+    tty.setraw(containers)
+    script = f"{sys.executable} -c 'import os; os.set_blocking(0, False)'; head -c 1000000 /dev/zero"
+    alone("sh", "-c", script, stdin=containers, stdout=containers, stderr=containers)
+    os.close(containers)
+    size = 0
+    with contextlib.suppress(OSError):
+        while data := os.read(ours, 4096):
+            size += len(data)
+    assert size == 1_000_000
+
+
+def test_the_last_output_waits_for_a_slow_reader(alone):
+    process = alone("sh", "-c", "head -c 100000 /dev/zero; echo the end")
+    time.sleep(6)
+    assert process.communicate()[0] == bytes(100_000) + b"the end\n" and process.returncode == 0
+
+
+@pytest.mark.parametrize("pattern", [r"(?s)(?:.?){900}\bq\b", "("], ids=["hours-of-matching", "invalid"])
+def test_no_pattern_holds_the_program_up(alone, pattern):
+    process = alone(
+        "sh",
+        "-c",
+        f"yes '█ loss {'01' * 75}' | head -c 300000000",
+        flags=[f"--progress-pattern={pattern}"],
+        stdout=subprocess.DEVNULL,
+    )
+    assert process.wait(120) == 0 and (b"progressPattern is unusable" in process.stderr.read()) == (pattern == "(")
 
 
 POSTS = """
@@ -108,6 +125,78 @@ def test_no_descendant_outlives_the_program(alone):
     stubborn = int(process.stdout.readline())
     assert process.wait(20) == 3 and alone.message() == "attempt 0: the program exited with code 3\n"
     assert not Path(f"/proc/{stubborn}/task/{stubborn}/fd/1").exists()
+
+
+@pytest.mark.parametrize("code", [0, 3])
+@pytest.mark.parametrize("form", ["inline", "file", "shebang"])
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_script_outlives_its_own_kill_0(alone, tmp_path, shell, form, code):
+    script = f"#!/usr/bin/env {shell}\ntrap 'kill 0' EXIT; sleep 600 & echo $0 $1; exit {code}"
+    (file := tmp_path / "run.sh").write_text(script)
+    file.chmod(0o755)
+    command = {"inline": [shell, "-c", script, file], "file": [shell, file], "shebang": [file]}[form]
+    process = alone(*command, "word")
+    assert (process.communicate(timeout=20)[0].decode(), process.returncode) == (f"{file} word\n", code)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGQUIT", "SIGWINCH"])
+def test_an_exit_0_on_a_stop_signal_is_no_success(alone, name):
+    process = alone("sh", "-c", f"trap 'exit 0' {name[3:]}; echo ready; sleep 600 & wait")
+    assert process.stdout.readline() == b"ready\n"
+    process.send_signal(signal.Signals[name])
+    assert process.wait(20) == (0 if name == "SIGWINCH" else 143)
+
+
+SLOW_TO_END = """
+import os, signal, sys, time
+def end(*_):
+    with open(sys.argv[1], "wb", buffering=0) as file:
+        for _ in range(35):
+            file.write(bytes(int(sys.argv[2])))
+            time.sleep(0.1)
+    sys.exit(print("done"))
+signal.signal(signal.SIGTERM, end)
+os.kill(os.getppid(), signal.SIGKILL)
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "size", "said"),
+    [([], 1, b""), (["--stop-grace=30"], 1, b"done\n"), ([], 200_000, b"done\n")],
+    ids=["killed", "longer-grace", "writing-a-checkpoint"],
+)
+def test_what_is_left_of_an_attempt_gets_its_grace(alone, tmp_path, flags, size, said):
+    command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", SLOW_TO_END, tmp_path / "file", str(size)]
+    assert alone(*command, flags=flags).communicate(timeout=60)[0] == said
+
+
+def test_pythons_resource_tracker_gets_to_remove_shared_memory(alone):
+    script = (
+        "import os, signal, time; from multiprocessing.shared_memory import SharedMemory; signal.signal(15, print); "
+        "memory = SharedMemory(create=True, size=1); print(memory.name); os.kill(os.getppid(), 9); time.sleep(600)"
+    )
+    name = alone("sh", "-c", '"$0" -c "$1"; true', sys.executable, script).communicate(timeout=30)[0].split()[0]
+    assert name.startswith(b"psm_") and not Path("/dev/shm", name.decode()).exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (9, 9)); [open('/dev/null') for _ in range(9)]",
+        "import os; os.waitpid(1, 0)",
+        "import os; os.environ['RANK'] = 'a\\0b'",
+        "import pickle, sys; print(pickle.loads(pickle.dumps(sys.exit)) is sys.exit, sys.exit); sys.exit('no data')",
+    ],
+    ids=["no-files-left", "waitpid", "putenv", "exit"],
+)
+def test_the_hooks_do_not_show_in_what_a_program_prints(alone, script):
+    bare, process = (
+        subprocess.run([sys.executable, "-c", script], capture_output=True),
+        alone(sys.executable, "-c", script),
+    )
+    assert (*process.communicate(), process.returncode) == (bare.stdout, bare.stderr, 1)
+    assert "exited with code 1" in alone.message()
 
 
 def test_a_missing_command_is_named(alone):
@@ -208,6 +297,16 @@ def test_a_changed_variable_has_the_modules_imported_again(run_locally, tmp_path
     _, pod = run_locally("owl", "", ["heavy"], ["bash", "-o", "pipefail", "-c", script])
     assert [start["warm"] for start in two_starts(pod)] == [True, True]
     assert pod.log().count("importing heavy") == 2 and "because THREADS has changed" in pod.log()
+
+
+def test_the_scripts_before_the_training_keep_no_modules(run_locally, tmp_path):
+    (tmp_path / "standard.py").write_text("import json, os.path")
+    (tmp_path / "prepare.py").write_text("import heavy")
+    script = "; ".join(f"{sys.executable} {tmp_path}/{name}.py" for name in ("standard", "prepare", "train"))
+    _, pod = run_locally("owl", "", ["heavy"], ["sh", "-c", f"{script}; exit $?"])
+    assert [start["warm"] for start in two_starts(pod)] == [True, True]
+    children = Path(f"/proc/{pod.process.pid}/task/{pod.process.pid}/children").read_text().split()
+    assert len(children) == 2 and pod.log().count("importing heavy") == 3, "the shell, and train.py's warm parent"
 
 
 def test_a_finished_program_exits_once_the_job_is_decided(run_locally):

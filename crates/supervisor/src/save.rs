@@ -81,12 +81,14 @@ impl Savers {
 
 /// The ranks, unless none of them handles the signal and some other process does.
 pub(crate) fn choose(tree: &ProcessTree, catches: impl Fn(i32) -> bool) -> Vec<i32> {
-    let topmost = |is_fit: &dyn Fn(&Process, &Role) -> bool| {
-        let fit = Vec::from_iter(tree.living().filter(|(it, role)| is_fit(it, role)).map(|(it, _)| it.pid));
+    let topmost = |is_fit: &dyn Fn(&Process) -> bool| {
+        let fit = Vec::from_iter(
+            tree.living().filter(|(it, role)| **role != Role::WarmParent && is_fit(it)).map(|(it, _)| it.pid),
+        );
         let top = fit.iter().copied().filter(|pid| !fit.iter().any(|other| tree.is_below(*pid, *other)));
         Some(Vec::from_iter(top)).filter(|top| !top.is_empty())
     };
-    if let Some(remote) = topmost(&|it, _| it.program == Program::RemoteLauncher) {
+    if let Some(remote) = topmost(&|it| it.program == Program::RemoteLauncher) {
         return remote;
     }
     let ranks = Vec::from_iter(tree.living_ranks().map(|(it, rank)| (it.pid, rank.is_certain)));
@@ -96,13 +98,13 @@ pub(crate) fn choose(tree: &ProcessTree, catches: impl Fn(i32) -> bool) -> Vec<i
         return all_ranks().filter(|pid| are_certain || catches(*pid)).collect();
     }
     // A driver may save for its workers, and a script that we took for the rank may only wrap the real program.
-    let may_save = |it: &Process, role: &Role| {
+    let may_save = |it: &Process| {
         (it.program.is_python() || it.program == Program::Other)
-            && !(it.is_fork || it.program == Program::PythonWorker || *role == Role::WarmParent)
+            && !(it.is_fork || it.program == Program::PythonWorker)
             && !tree.living().any(|(child, _)| child.is_preloaded && tree.as_started(child.pid) == it.pid)
             && (!are_certain || all_ranks().any(|rank| tree.is_below(rank, it.pid)))
             && catches(it.pid)
     };
-    let may_trap = |it: &Process, _: &Role| !are_certain && it.program == Program::Shell && catches(it.pid);
+    let may_trap = |it: &Process| !are_certain && it.program == Program::Shell && catches(it.pid);
     topmost(&may_save).or_else(|| topmost(&may_trap)).unwrap_or_else(|| all_ranks().collect())
 }

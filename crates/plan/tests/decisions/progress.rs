@@ -1,7 +1,7 @@
 //! `status.trainerStatus` and `status.timeSpent`.
 
 use jiff::Timestamp;
-use training_api::supervision::{Cause, Phase, Pulse, TrainerReport};
+use training_api::supervision::{Awaited, Cause, Phase, Pulse, TrainerReport};
 use training_api::{Activity, TrainerStatus};
 
 use crate::fixture::*;
@@ -95,4 +95,29 @@ fn the_programs_steps_date_the_start_the_loss_and_the_recovery() {
     scene.hear_pulse(MASTER, steps(1, 0));
     assert_eq!(scene.time(), [0, 40, 103, 0, 89]);
     assert!(scene.status.time_spent.is_some_and(|spent| !spent.lower_bound));
+}
+
+#[test]
+fn a_program_that_is_setting_up_does_not_train_unless_it_never_shows_a_step() {
+    for (seconds, makes_step, expected) in
+        [(300, false, [0, 300, 0, 0, 0]), (300, true, [0, 300, 0, 0, 0]), (1800, false, [0, 0, 1800, 0, 0])]
+    {
+        let mut scene = start(in_place());
+        scene.hear_pulse(MASTER, Pulse { awaits: Some(Awaited::Setup), ..Pulse::default() });
+        scene.wait(seconds);
+        makes_step.then(|| scene.hear_pulse(MASTER, steps(0, 0)));
+        let is_training = scene.status.time_spent.as_ref().unwrap().activity == Some(Activity::Training);
+        assert_eq!((scene.time(), is_training), (expected, makes_step || seconds == 1800));
+    }
+}
+
+#[test]
+fn a_restart_takes_the_last_attempts_progress_away() {
+    let mut scene = start(in_place());
+    scene.hear_pulse(MASTER, post(40));
+    assert!(scene.offer_turn().is_some());
+    scene.fail_and_stop(&[(MASTER, None), (FIRST, failure(Cause::Error, 1, 1)), (SECOND, None)]);
+    scene.pods().iter().for_each(|pod| scene.tell(pod, Phase::Stopped, None));
+    scene.wait(60);
+    assert_eq!((scene.status.attempt, scene.offer_turn()), (Some(1), None));
 }

@@ -3,7 +3,10 @@
 use serde_json::json;
 use training_api::supervision::Motion::{Moving, Still, Transferring};
 use training_api::supervision::Suspicion::{Stopped, Waiting, Working};
-use training_api::supervision::{Cause, Evidence, Examination, Motion, Phase, Place, Pulse, Step, Suspicion};
+use training_api::supervision::{
+    Ability, Awaited, Cause, Evidence, Examination, Motion, Phase, Place, ProcessFailure, Pulse, Step,
+    Suspicion,
+};
 
 use crate::fixture::*;
 use crate::supervised::*;
@@ -147,5 +150,79 @@ fn pods_are_recreated_after_three_attempts_without_progress_and_not_after_those_
             replaced
         });
         assert_eq!(replaced, expected);
+    }
+}
+
+/// Rank 0's collective has timed out, a minute before the job's own limit. Each rank is at a place after some steps.
+fn time_out(spec: Spec, places: [(Suspicion, &str, u64); 3]) -> Scene {
+    let mut scene = start(spec);
+    for (rank, (pod, (suspicion, text, steps_made))) in (0..3).zip(PODS.into_iter().zip(places)).rev() {
+        let places = vec![Place {
+            text: text.into(),
+            suspicion,
+            count: 1,
+            ranks: vec![rank],
+            steps: Some(steps_made),
+        }];
+        let pulse = Pulse { whereabouts: Some(Examination { motion: Still, places }), ..steps(900, 540) };
+        let exception = "Watchdog caught collective operation timeout".into();
+        let failure = failure(Cause::LostPeer, 0, 134).map(|it| ProcessFailure { exception, ..it });
+        scene.hear(pod, |report| {
+            (report.pulse, report.failure) = (Some(pulse.into()), failure.filter(|_| rank == 0))
+        });
+    }
+    scene
+}
+
+#[test]
+fn a_collectives_timeout_names_the_rank_that_hung_and_none_that_waited() {
+    for (places, expected) in [
+        ([(Working, "in log", 9), (Working, "in load", 9), (Waiting, "in item", 9)], Some(1)),
+        ([(Waiting, "in item", 9), (Working, "in log", 9), (Working, "in load", 8)], Some(2)),
+        ([(Waiting, "in item", 9), (Waiting, "in item", 9), (Waiting, "in backward", 8)], Some(2)),
+        ([(Waiting, "in item", 9), (Waiting, "in item", 9), (Waiting, "in backward", 9)], None),
+    ] {
+        let scene = time_out(in_place(), places);
+        let stall = scene.status.tracking.as_ref().and_then(|it| it.stall.as_deref());
+        assert_eq!(stall.and_then(|it| it.rank), expected, "{places:?}");
+        assert_eq!(scene.order().0 == Step::Prepare, expected.is_some(), "a known cause is not waited for");
+    }
+}
+
+#[test]
+fn a_timeout_that_ends_only_its_pod_still_names_the_rank_that_hung() {
+    let spec = with_command(torch()).restart("Never").with("run.supervisor", json!({}));
+    let mut scene =
+        time_out(spec, [(Waiting, "in item", 9), (Working, "in load", 9), (Waiting, "in item", 9)]);
+    let message = "attempt 0: rank 0 lost a peer\nWatchdog caught collective operation timeout".into();
+    let exit = Some(training_plan::Exit { message, ..scene.exit_with(134) });
+    scene.report(MASTER, vec![training_plan::Container { exit, ..scene.main() }]);
+    scene.change(MASTER, |pod| pod.phase = training_plan::Phase::Failed);
+    scene.settle();
+    scene.wait(5);
+    assert_eq!((scene.state(), scene.blamed()), ("Failed", (MASTER, None, "LostPeer")));
+    assert!(scene.status.failures[0].message.contains("timed out: rank 1 is in load"));
+}
+
+#[test]
+fn the_first_step_has_the_start_ups_limit_whatever_was_printed() {
+    let mut scene = start(in_place());
+    hang(&mut scene, 1799, |_, pulse| {
+        (pulse.evidence, pulse.awaits) = (Evidence::Output, Some(Awaited::FirstStep))
+    });
+    assert_eq!((scene.blocked(), scene.seconds_to_wake()), ("", Some(1)));
+}
+
+#[test]
+fn supervisors_that_could_crash_a_rank_by_looking_are_asked_only_briefly() {
+    for (abilities, silent, expected) in [(1, 100, true), (0, 70, true), (0, 100, false), (0, 300, true)] {
+        let mut scene = restarting(in_place());
+        for pod in PODS {
+            scene.hear(pod, |report| {
+                report.pulse = Some(Pulse { is_quiet: true, ..steps(silent, silent) }.into());
+                report.abilities = vec![Ability::HarmlessStacks; abilities];
+            });
+        }
+        assert_eq!(scene.plan().order.unwrap().examine, expected, "{abilities} {silent}");
     }
 }

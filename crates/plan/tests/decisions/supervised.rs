@@ -102,3 +102,28 @@ pub(crate) fn steps(steady: u64, silent: u64) -> Pulse {
         ..Pulse::default()
     }
 }
+
+impl Scene {
+    /// The attempt trains for a while, with or without steps, and then fails in the first Worker.
+    pub(crate) fn suffer(&mut self, failure: ProcessFailure, evidence: Evidence) {
+        let pulse = Pulse { evidence, ..Pulse::default() };
+        self.reap();
+        self.wait(400);
+        self.run_all();
+        self.pods().iter().for_each(|pod| _ = self.hear_pulse(pod, pulse.clone()));
+        self.wait(10);
+        for (phase, ahead) in [(supervision::Phase::Running, 0), (supervision::Phase::Stopped, 1)] {
+            for pod in self.pods() {
+                self.hear(&pod, |report| {
+                    (report.phase, report.heard) = (phase, report.attempt + ahead);
+                    (report.failure, report.pulse) =
+                        ((pod == FIRST).then(|| failure.clone()), Some(pulse.clone().into()));
+                });
+            }
+        }
+    }
+
+    pub(crate) fn restarts_and_epoch(&self) -> (i32, i32) {
+        (self.status.restarts.unwrap_or(0), self.status.tracking.as_ref().map_or(0, |it| it.epoch))
+    }
+}

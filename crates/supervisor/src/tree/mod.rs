@@ -120,6 +120,9 @@ impl ProcessTree {
     pub(crate) fn saw(&mut self, sighting: Sighting) {
         let Sighting { pid, parent, words, variables, is_fork } = sighting;
         let known = self.positions.get(&pid).copied().filter(|at| !self.processes[*at].has_ended);
+        if known.is_none() {
+            self.make_room_for(pid);
+        }
         let (program, script) = Program::of(&words);
         let process = Process {
             pid,
@@ -141,7 +144,6 @@ impl ProcessTree {
         match known {
             Some(at) => self.processes[at] = process,
             None => {
-                self.make_room_for(pid);
                 self.positions.insert(pid, self.processes.len());
                 self.processes.push(process);
             }

@@ -8,12 +8,12 @@
 use jiff::SignedDuration;
 use training_api::supervision::{Cause, Evidence};
 
-use crate::engine::Limit;
 use crate::engine::incident::{Incident, SAVED_IN_VAIN};
 use crate::engine::pass::Pass;
 use crate::engine::progress;
 use crate::engine::replicas::ReplicaTable;
 use crate::engine::rules::Reaction;
+use crate::engine::{Limit, failures};
 use crate::model::Event;
 
 /// What a process gets when it writes to shared memory that is full.
@@ -61,18 +61,22 @@ fn could_explain(pass: &Pass, cause: &Incident) -> bool {
     is_programs && pass.state.epoch.in_place.first_failure.is_some_and(|first| first != cause.likeness())
 }
 
-/// For a failure that [`are_suspected`] blames on them.
+/// Records a failure that [`are_suspected`] blames on them, as one that says nothing against its node.
 pub(super) fn blame(pass: &mut Pass, cause: &Incident) {
     let state = &mut pass.state;
     if state.epoch.in_place.last_failure == Some(cause.likeness())
         && let Some(same) = state.failures.iter_mut().rfind(|failure| !failure.is_survived)
     {
         state.restarts -= i32::from(std::mem::take(&mut same.has_spent_a_restart));
+        same.node.clear();
     }
     state.leftover_failure = Some(cause.likeness());
     let message = "the last attempt's files, locks or shared memory may have caused this failure, so it is not \
                    counted, and the job restarts in new pods from now on";
     pass.notices.push(Event::warning("RestartingInNewPods", message));
+    let mut cause = cause.clone();
+    cause.failure.node.clear();
+    failures::record_incident(pass, &cause, false);
 }
 
 /// For any other failure that ends an attempt.

@@ -27,7 +27,6 @@ pub(super) fn decide<'a>(pass: &mut Pass<'a>, replicas: &mut ReplicaTable<'a>) -
         Some((cause, reaction)) if leftovers::are_suspected(pass, replicas, cause, reaction) => {
             leftovers::blame(pass, cause);
             likeness = None;
-            failures::record_incident(pass, cause, false);
             (cause.failure.clone(), cause.category())
         }
         Some((cause, Reaction::Fail(limit))) => {
