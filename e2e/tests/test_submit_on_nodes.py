@@ -135,7 +135,8 @@ def test_the_tutorial(ada, node_ns):
         step()
         until("the pods have gone", lambda: not owl.pods(), 180)
         assert last_saved() > saved
-        assert "stopped after step 60" in step()
+        totals = dict(re.findall(r"rank (\d) stopped after step 60; its weights add up to (\S+)", step()))
+        assert totals.keys() == {"0", "1"} and totals["0"] == totals["1"], "the ranks have trained one model"
 
         assert "stopped after step 2" in step()
         step()

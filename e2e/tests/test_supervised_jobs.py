@@ -122,13 +122,14 @@ def test_each_restart_of_an_elastic_torchrun_is_recorded_with_its_first_cause(st
 
 
 def hang_under_nccl(start, strategy, timeout):
-    owl, drill, _ = start({"command": ["torchrun", "train.py"]}, strategy, NCCL_TIMEOUT_SECONDS=str(timeout))
+    env = {"NCCL_TIMEOUT_SECONDS": str(timeout), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "2"}
+    owl, drill, _ = start({"command": ["torchrun", "train.py"]}, strategy, **env)
     drill.await_training(30)
     drill.order(2, "hang")
     (failure,) = failures(owl, seconds=timeout * 1.1 + 60)
     assert (failure["reason"], failure["rank"], failure["pod"]) == ("Stalled", 2, "owl-worker-1"), failure
     assert re.search(
-        r": rank 2 is in wait_for_data \(drill.py:\d+\); ranks 0, 1, 3 are in .*count \(train.py", failure["message"]
+        r": rank 2 is in wait_for_data \(drill.py:\d+\); ranks 0, 1, 3 are in count \(train.py", failure["message"]
     )
     drill.await_training(30)
 

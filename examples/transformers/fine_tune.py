@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
 MODEL = "distilbert/distilgpt2"
@@ -27,12 +28,17 @@ trainer = Trainer(
         save_steps=200,
         # Saves on SIGTERM. A crash still falls back on the checkpoints of save_steps.
         enable_jit_checkpoint=True,
-        ddp_backend="gloo",
+        # Without this, ranks on CPUs split the data and never join their gradients.
+        use_cpu=not torch.cuda.is_available(),
     ),
 )
 
-# The Trainer writes this file last, so a folder without it is a save that was cut short.
-complete = [file.parent for file in options.output.glob("checkpoint-*/trainer_state.json")]
+# The Trainer writes its state last. On a signal it may write a checkpoint again, and marks it until that is done.
+saved = [file.parent for file in options.output.glob("checkpoint-*/trainer_state.json")]
+complete = [folder for folder in saved if not (folder / "checkpoint-is-incomplete.txt").exists()]
 latest = max(complete, key=lambda folder: int(folder.name.removeprefix("checkpoint-")), default=None)
 trainer.train(resume_from_checkpoint=latest and str(latest))
-print(f"rank {trainer.args.process_index} stopped after step {trainer.state.global_step}")
+total = sum(weights.double().sum().item() for weights in trainer.model.parameters())
+print(
+    f"rank {trainer.args.process_index} stopped after step {trainer.state.global_step}; its weights add up to {total}"
+)

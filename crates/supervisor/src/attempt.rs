@@ -365,6 +365,9 @@ impl Attempt {
     /// Ends all processes. Returns the time until it should be called again, or nothing once they have gone.
     pub(crate) fn stop(&mut self, conduct: &mut Conduct) -> Option<Duration> {
         if self.sweep.is_none() {
+            if conduct.is_undisturbed() {
+                self.watch.progress.lock().end(self.watch.now());
+            }
             // A rank may have failed unnoticed, or its shell may not have given up yet, and it may be the cause.
             self.take_census(conduct);
             self.reap(conduct);

@@ -102,6 +102,7 @@ fn describe(frames: &[Frame], hides_code: bool) -> String {
     let is_library =
         |it: &Frame| ["-packages/", "/lib/python", "<frozen"].iter().any(|part| it.file.contains(part));
     let name = |Frame { function, file, line }: &Frame| {
+        let function = function.rsplit('.').next().unwrap_or(function);
         format!("{function:.40} ({:.40}:{line})", file.rsplit('/').next().unwrap_or(file))
     };
     let own = frames.iter().rev().find(|frame| !is_library(frame)).filter(|own| Some(*own) != frames.last());

@@ -73,7 +73,10 @@ impl Progress {
     }
 
     pub(crate) fn awaits(&mut self, awaited: Option<Awaited>) {
-        self.attempt.awaits = awaited;
+        // The operator judges an attempt that is over by how far it had come.
+        if !matches!(self.attempt.course, Course::Over(_)) {
+            self.attempt.awaits = awaited;
+        }
     }
 
     pub fn hear(&mut self, order: &Order) {

@@ -8,7 +8,7 @@
 use jiff::SignedDuration;
 use training_api::supervision::{Cause, Evidence};
 
-use crate::engine::incident::{Incident, SAVED_IN_VAIN};
+use crate::engine::incident::{Incident, SAVED_IN_VAIN, STALLED};
 use crate::engine::pass::Pass;
 use crate::engine::progress;
 use crate::engine::replicas::ReplicaTable;
@@ -36,14 +36,19 @@ pub(super) fn are_suspected(
         Reaction::Fail(_) => is_young && !has_stepped(pass, replicas),
         _ => false,
     };
-    let has_made_no_step = progress::expects_steps(pass) && !has_stepped(pass, replicas);
-    could_explain(pass, cause) && (is_repeat || would_end_job || has_made_no_step)
+    may_prevent_first_step(pass, replicas, cause)
+        || (could_explain(pass, cause) && (is_repeat || would_end_job))
 }
 
-/// Whether a stall may be a wait for a lock that the last attempt has left. Nothing else would end that.
-pub(in crate::engine) fn may_hold_up(pass: &Pass, replicas: &ReplicaTable, stall: &Incident) -> bool {
-    let awaits_step = progress::expects_steps(pass) || progress::is_setting_up(pass, replicas);
-    awaits_step && !has_stepped(pass, replicas) && could_explain(pass, stall)
+/// Such a stall may be a wait for a lock that the last attempt has left, which nothing else would end.
+pub(in crate::engine) fn may_prevent_first_step(
+    pass: &Pass,
+    replicas: &ReplicaTable,
+    cause: &Incident,
+) -> bool {
+    let awaits_step = progress::expects_steps(pass)
+        || (cause.failure.reason == STALLED && progress::is_setting_up(pass, replicas));
+    awaits_step && !has_stepped(pass, replicas) && could_explain(pass, cause)
 }
 
 fn has_stepped(pass: &Pass, replicas: &ReplicaTable) -> bool {

@@ -79,7 +79,7 @@ pub(super) fn follow(pass: &mut Pass, replicas: &mut ReplicaTable) {
     let policy = &pass.job.policy;
     if policy.restarts_on_stall()
         || (has_timed_out && policy.restart_scope() == RestartScope::Job)
-        || (policy.restarts_in_place() && leftovers::may_hold_up(pass, replicas, &incident))
+        || (policy.restarts_in_place() && leftovers::may_prevent_first_step(pass, replicas, &incident))
     {
         replicas.incidents.insert(0, incident);
     } else {
