@@ -127,6 +127,13 @@ impl Attempt {
                 return self.causes.exiting(pid, exit_code.into(), exception, now);
             }
             Content::ShuttingDown => return self.causes.shutting_down(pid, now),
+            Content::WaitsToExit => return self.causes.waits_to_exit(&self.tree, pid, now),
+            Content::Forwarding { target, signal } => {
+                if self.savers.as_ref().is_some_and(|it| it.is_repeated(&self.tree, pid, target, signal)) {
+                    let _ = sender.write_all(b"had");
+                }
+                return;
+            }
             Content::ChildEnded { child, exit_code, is_main_thread } => {
                 self.census.forget(child);
                 if self.take_end((child, Some(exit_code.into()))) || self.is_rank_or_seat(child) {

@@ -17,6 +17,7 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "sitecustomize.py",
     "_training_hooks/__init__.py",
     "_training_hooks/endings.py",
+    "_training_hooks/forwarding.py",
     "_training_hooks/guard.py",
     "_training_hooks/imports.py",
     "_training_hooks/jax.py",

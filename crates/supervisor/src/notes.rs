@@ -61,6 +61,13 @@ pub(crate) enum Content {
         exceptions: Vec<Link>,
     },
     ShuttingDown,
+    /// Its `sys.exit` has ended the program, and it is about to wait for its peers.
+    WaitsToExit,
+    /// Its handler is about to pass a signal on. The answer is "had" if that would be the target's second.
+    Forwarding {
+        target: i32,
+        signal: i32,
+    },
     ChildEnded {
         child: i32,
         exit_code: u8,

@@ -43,6 +43,12 @@ impl Savers {
         self.asked.iter().any(|(asked, _)| *asked == pid)
     }
 
+    /// One of them passes the signal on to another, or to that one's stand-in.
+    pub(crate) fn is_repeated(&self, tree: &ProcessTree, sender: i32, target: i32, signal: i32) -> bool {
+        let is_target = |pid: i32| pid != sender && [pid, tree.as_started(pid)].contains(&target);
+        signal == self.signal as i32 && self.includes(sender) && self.asked.iter().any(|it| is_target(it.0))
+    }
+
     pub(crate) fn have_ended(&self) -> bool {
         self.asked.iter().all(|(pid, _)| processes::stat(*pid).is_none_or(|stat| processes::has_ended(&stat)))
     }

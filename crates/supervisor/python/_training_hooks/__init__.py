@@ -5,7 +5,7 @@ Every Python in the container pays for these imports, so the modules here import
 
 from __future__ import annotations
 
-from . import endings, jax, notes, pytorch, variables
+from . import endings, forwarding, jax, notes, pytorch, variables
 from .guard import guarded
 from .imports import after_import
 
@@ -14,10 +14,12 @@ from .imports import after_import
 def install() -> None:
     """Comes before any other import, because modules such as `subprocess` keep the `os.waitpid` that they find."""
     endings.install()
+    forwarding.install()
     variables.install()
     after_import("torch", pytorch.count_steps)
     after_import("torch.distributed.distributed_c10d", pytorch.report_joins)
     after_import("jax._src.distributed", jax.report_joins)
+    after_import("jax._src.api", jax.report_failed_exit)
 
 
 @guarded("preload")

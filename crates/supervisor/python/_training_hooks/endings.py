@@ -19,13 +19,15 @@ MAX_FRAMES = 20
 MAX_CHARACTERS = 8000
 
 _has_reported_exception = False
+_is_watching_exits = False
+has_exited_with_error = False
 # Forks, such as a DataLoader's workers, always end through `os._exit`, and only a rank among them is worth a note.
 _reporting_pid = 0
 
 
 def install() -> None:
     Observed(os, "waitpid", after=_report_child)
-    Observed(sys, "exit", before=_report_exit)
+    Observed(sys, "exit", before=_report_call_of_exit)
     Observed(os, "_exit", before=_report_immediate_exit)
 
 
@@ -46,6 +48,24 @@ def report_fatal_exceptions() -> None:
 def report_this_process() -> None:
     global _reporting_pid
     _reporting_pid = os.getpid()
+
+
+def watch_exits() -> None:
+    """From now on, `has_exited_with_error` tells exit handlers whether a failing `sys.exit` has ended the program."""
+    global _is_watching_exits
+    _is_watching_exits = True
+
+
+class _WatchedExit(SystemExit):
+    """The program may catch it. If not, Python itself asks for the code, when no frame is left."""
+
+    def __getattribute__(self, name: str) -> object:
+        global has_exited_with_error
+        has_exited_with_error |= name == "code" and sys._getframe().f_back is None
+        return super().__getattribute__(name)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SystemExit, self.args
 
 
 def describe(error: BaseException | None) -> list[notes.Value]:
@@ -70,6 +90,12 @@ def _report_exception(error: BaseException) -> None:
     global _has_reported_exception
     _has_reported_exception = True
     notes.raised(describe(error))
+
+
+def _report_call_of_exit(*arguments: object) -> None:
+    _report_exit(*arguments)
+    if _is_watching_exits and len(arguments) == 1 and isinstance(arguments[0], (int, str)) and arguments[0]:
+        raise _WatchedExit(arguments[0])
 
 
 @guarded("exits")

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def guarded(hook: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def guarded(hook: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """A function with this decorator raises no error. It stands aside, and has the supervisor say so in the log."""
 
-    def decorate(function: Callable[..., None]) -> Callable[..., None]:
-        def guard(*arguments: object) -> None:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def guard(*arguments: object) -> Any:
             try:
-                function(*arguments)
+                return function(*arguments)
             except Exception as error:
                 if _is_from_signal_handler(error):
                     raise
@@ -28,17 +28,23 @@ def guarded(hook: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
                     notes.stood_aside(hook, f"{type(error).__name__}: {error}")
                 except Exception:
                     pass
+                return None
 
         return guard
 
     return decorate
 
 
+def code_of_handler(number: int) -> set[object]:
+    """What runs first when this signal comes, if the program handles it in Python."""
+    handler = _signal.getsignal(number)
+    functions = [getattr(handler, "func", handler), type(handler).__call__] if callable(handler) else []
+    return {function.__code__ for function in functions if hasattr(function, "__code__")}
+
+
 def _is_from_signal_handler(error: BaseException) -> bool:
     """Python runs the program's signal handlers between any two lines, also ours, and what they raise is not ours."""
-    handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
-    functions = [getattr(it, "func", it) for it in handlers] + [type(it).__call__ for it in handlers if callable(it)]
-    codes = [getattr(function, "__code__", None) for function in functions]
+    codes = {code for number in range(1, _signal.NSIG) for code in code_of_handler(number)}
     trace = error.__traceback__
     while trace and trace.tb_frame.f_code not in codes:
         trace = trace.tb_next
@@ -63,15 +69,18 @@ class Observed:
         module: Any,
         name: str,
         *,
+        unless: Callable[..., bool] | None = None,
         before: Callable[..., None] | None = None,
         after: Callable[..., None] | None = None,
     ) -> None:
         self.__wrapped__ = getattr(module, name)
         self.__module__, self.__name__, self.__qualname__ = module.__name__, name, name
-        self._before, self._after = before, after
+        self._unless, self._before, self._after = unless, before, after
         setattr(module, name, self)
 
     def __call__(self, *arguments: object, **named: object) -> Any:
+        if self._unless and self._unless(*arguments):
+            return None
         if self._before:
             self._before(*arguments, *named.values())
         try:

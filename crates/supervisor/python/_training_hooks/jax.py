@@ -1,10 +1,11 @@
-"""Reports the number of a JAX process, and keeps JAX from swallowing the signal to save."""
+"""Reports the number and the failed exit of a JAX process, and keeps JAX from swallowing the signal to save."""
 
 from __future__ import annotations
 
+import atexit
 import os
 
-from . import notes
+from . import endings, notes
 from .guard import guarded, hide_own_frame
 
 TYPE_CHECKING = False
@@ -45,6 +46,19 @@ def _report_joining(named: dict[str, object]) -> None:
 @guarded("JAX's processes")
 def _report_joined(state: Any) -> None:
     notes.joined(int(state.process_id), int(state.num_processes))
+
+
+def report_failed_exit(_: object) -> None:
+    """JAX has just registered an exit handler that waits minutes for the other processes. Ours runs right before it,
+    and so after those of the program."""
+    endings.watch_exits()
+    atexit.register(_report_failed_exit)
+
+
+@guarded("JAX's processes")
+def _report_failed_exit() -> None:
+    if endings.has_exited_with_error:
+        notes.waits_to_exit()
 
 
 class _Watched:

@@ -94,6 +94,15 @@ def shutting_down() -> None:
     _send("shuttingDown")
 
 
+def waits_to_exit() -> None:
+    _send("waitsToExit")
+
+
+def forwarding(target: int, signal: int) -> bool:
+    """Returns whether that process has had the signal from the supervisor."""
+    return _send("forwarding", target=target, signal=signal) == "had"
+
+
 def child_ended(child: int, exit_code: int, is_main_thread: bool) -> None:
     """The supervisor may keep a launcher waiting here, so that it does not kill its other ranks yet."""
     _send("childEnded", None, child=child, exitCode=exit_code, isMainThread=is_main_thread)

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -48,6 +49,8 @@ def test_every_note_is_written_as_the_supervisor_reads_it(received):
     notes.raised([{"frames": '  File "a.py"\n', "summary": "KeyError: é\\"}])
     notes.exiting(42, [])
     notes.shutting_down()
+    notes.waits_to_exit()
+    assert not notes.forwarding(8, 15)
     notes.child_ended(8, 137, True)
     notes.stood_aside("preload", "OSError")
     assert received == Path(__file__).with_name("notes.jsonl").read_text(encoding="utf-8").splitlines()
@@ -92,6 +95,26 @@ def test_a_hook_runs_once_its_module_has_been_imported_and_leaves_no_trace(tmp_p
     importlib.reload(owl)
     imports.after_import("owl", lambda module: seen.append("at once"))
     assert seen == [2, "at once"] and vars(owl.__loader__).keys() == {"name", "path"}
+
+
+@pytest.mark.parametrize(
+    ("source", "has_failed"),
+    [
+        ("sys.exit(42)", True),
+        ("def main():\n try: sys.exit('no')\n finally: pass\nmain()", True),
+        ("sys.exit(0)", False),
+        ("try: sys.exit(2)\nexcept SystemExit: pass", False),
+        ("try: sys.exit(2)\nexcept SystemExit as it: kept = it", False),
+        ("try: sys.exit(2)\nexcept SystemExit: sys.exit()", False),
+        ("try: sys.exit(2)\nexcept SystemExit: raise SystemExit", False),
+        ("import threading; threading.Thread(target=sys.exit, args=[2]).start()", False),
+    ],
+)
+def test_only_an_exit_that_has_ended_the_program_counts_before_the_process_has_gone(source, has_failed):
+    start = "import atexit, sys\nfrom _training_hooks import endings\nendings.install()\nendings.watch_exits()\n"
+    start += "atexit.register(lambda: print(endings.has_exited_with_error))\n"
+    ran = subprocess.run([sys.executable, "-c", start + source], cwd=Path(__file__).parents[1], capture_output=True)
+    assert ran.stdout.decode() == f"{has_failed}\n", ran.stderr
 
 
 def test_an_exception_comes_with_those_that_led_to_it_and_is_bounded():

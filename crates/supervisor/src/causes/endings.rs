@@ -65,6 +65,13 @@ impl Endings {
         ending.has_shut_down = true;
     }
 
+    /// Its last `sys.exit` was not caught. Returns the code of that.
+    pub(super) fn confirm_exit(&mut self, pid: i32, now: Duration) -> Option<i32> {
+        let ending = self.0.get_mut(&pid)?;
+        (ending.exit_code, ending.has_shut_down, ending.latest) = (Some(ending.announced_code?), true, now);
+        ending.exit_code
+    }
+
     /// `code` is absent if the process was reaped before we could read it.
     pub(super) fn ended(&mut self, tree: &ProcessTree, pid: i32, code: Option<i32>, now: Duration) {
         let ending = self.0.entry(pid).or_insert(Ending { began: now, ..Ending::default() });

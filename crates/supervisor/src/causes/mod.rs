@@ -132,6 +132,10 @@ impl Causes {
         self.endings.shutting_down(pid, now);
     }
 
+    pub(crate) fn waits_to_exit(&mut self, tree: &ProcessTree, pid: i32, now: Duration) {
+        self.endings.confirm_exit(pid, now).map(|code| self.record(tree, pid, code));
+    }
+
     /// It may be called again when the code becomes known. `printed` is what the output says of the process.
     /// Returns whether a rank has failed with it.
     pub(crate) fn ended(

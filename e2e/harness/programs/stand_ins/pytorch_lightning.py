@@ -28,14 +28,22 @@ class Trainer:
                 os.kill(pid, signal.SIGKILL)
 
         threading.Thread(target=observe, daemon=True).start()
+        return others
 
     def fit(self, model, batches):
-        if "LOCAL_RANK" not in os.environ:
-            self._start_other_ranks()
+        others = [] if "LOCAL_RANK" in os.environ else self._start_other_ranks()
         model.global_rank = int(os.environ.get("NODE_RANK", 0)) * self.devices + int(os.environ["LOCAL_RANK"])
         dist.init_process_group("gloo", rank=model.global_rank, world_size=self.size)
         optimizer, signals = model.configure_optimizers(), []
-        signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
+
+        def pass_on(number, _):
+            assert not signals, "a second signal would hang the real handler"
+            signals.append(number)
+            time.sleep(0.05)
+            for other in others:
+                other.send_signal(number)
+
+        signal.signal(signal.SIGTERM, pass_on)
         for index, batch in enumerate(batches):
             model.training_step(batch, index)
             optimizer.step()

@@ -1,1 +1,1 @@
-from ._src import distributed  # noqa: F401
+from ._src import api, distributed  # noqa: F401

@@ -1,0 +1,33 @@
+"""Keeps a rank from getting the signal to save twice.
+
+Lightning's first rank passes SIGTERM on to the ranks that it has started, and the supervisor signals those too. A second
+run of their handler is a collective operation that no other rank joins. Other programs take it as "exit at once".
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from . import notes
+from .guard import Observed, code_of_handler, guarded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+
+def install() -> None:
+    Observed(os, "kill", unless=_has_had_it)
+
+
+@guarded("signals")
+def _has_had_it(target: object = None, number: object = None, *_: object) -> bool:
+    if not (isinstance(target, int) and isinstance(number, int) and 0 < number < _signal.NSIG):
+        return False
+    handler = code_of_handler(number)
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code not in handler:
+        frame = frame.f_back
+    return frame is not None and notes.forwarding(int(target), int(number))
