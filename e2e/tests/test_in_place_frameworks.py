@@ -81,7 +81,7 @@ def test_a_framework_survives_a_killed_rank(node_ns, name):
     replaced = ["boost-master-0"] if name == "xgboost" else []
     is_launched = name == "paddle"
     failure = kill_a_rank(owl, f"{owl.name}-worker-1", *["PADDLE_LOCAL_RANK=0"] * is_launched, replaced=replaced)
-    assert ("rank" in failure) == is_launched
+    assert failure.get("rank") == (None if name == "xgboost" else 1)
     until("every rank reports", lambda: {rank: it for rank, (_, it) in results(owl).items()} == expected)
 
 
@@ -98,6 +98,7 @@ def test_a_program_that_is_not_python_under_restricted_pod_security(cluster, req
     assert failure["message"] == "the program was killed by signal 9"
 
 
+NO_LAST_CALL = {"key": "last_call_timeout", "value": "1"}
 ELASTIC = """
 import os, time, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -109,17 +110,17 @@ if attempt == "0":
 """
 
 
-def test_in_an_elastic_job_torchruns_own_restarts_come_first(cluster, node_ns):
+def test_in_a_job_that_can_change_its_size_torchruns_own_restarts_come_first(cluster, node_ns):
     container = {"command": ["torchrun", "train.py"]}
-    elastic = {"minReplicas": 1, "maxReplicas": 1, "maxRestarts": 1}
+    elastic = {"minReplicas": 1, "maxReplicas": 2, "maxRestarts": 1, "rdzvConf": [NO_LAST_CALL]}
     body = job("PyTorchJob", {"Worker": 1}, run=IN_PLACE, container=container, elasticPolicy=elastic, nprocPerNode="1")
     owl = node_ns.submit(PYTORCH.provide(cluster, with_code(node_ns, body, train=ELASTIC)))
     pods = owl.await_pods(1)["owl-worker-0"]["metadata"]["uid"]
     owl.await_condition("Succeeded", 300)
     rounds = [line for line in node_ns.logs("owl-worker-0").splitlines() if line.startswith("attempt")]
     assert rounds == ["attempt 0, round 0", "attempt 0, round 1", "attempt 1, round 0"]
-    (failure,) = owl.status()["failures"]
-    assert (failure["rank"], failure["exitCode"], owl.uids()) == (0, 42, {"owl-worker-0": pods})
+    failures = [(it["rank"], it["exitCode"], it.get("survived", False)) for it in owl.status()["failures"]]
+    assert failures == [(0, 42, True), (0, 42, False)] and owl.uids() == {"owl-worker-0": pods}
 
 
 def test_an_mpi_launcher_runs_under_the_supervisor(node_ns):

@@ -11,7 +11,7 @@ const FRAMES_OF_A_SPIN: usize = 2;
 const PLACES_KEPT: usize = 8;
 const RANKS_KEPT: usize = 8;
 /// A rank whose innermost frame is in one of these may only be waiting for its peers.
-const COLLECTIVES: [&str; 11] = [
+const COLLECTIVES: [&str; 12] = [
     "/torch/distributed/",
     "/torch/autograd/",
     "/torch/nn/parallel/",
@@ -21,9 +21,12 @@ const COLLECTIVES: [&str; 11] = [
     "/horovod/",
     "/jax/",
     "/paddle/distributed/",
+    "/tensorflow/python/distribute/",
     "/tensorflow/python/eager/",
     "/xgboost/",
 ];
+
+const WAITS_FOR_THREAD: [&str; 2] = ["/threading.py", "/multiprocessing/pool.py"];
 
 /// NCCL's collectives return at once. A rank then waits for its peers wherever it next needs a result from its GPU.
 const WAITS_FOR_GPU: [&str; 11] = [
@@ -73,7 +76,10 @@ pub(crate) fn examine(samples: &[&[Sample]], is_transferring: bool, hides_code: 
         let place = match latest.frames.get(..depth) {
             Some(frames @ [.., innermost]) => {
                 let stands_still = shared == latest.frames.len();
-                let waits = COLLECTIVES.iter().any(|folder| innermost.file.contains(folder))
+                // TensorFlow leaves a collective to a pool of threads, and the main thread waits for that.
+                let is_wait = |it: &Frame| WAITS_FOR_THREAD.iter().any(|file| it.file.ends_with(file));
+                let caller = frames.iter().rfind(|it| !is_wait(it)).unwrap_or(innermost);
+                let waits = COLLECTIVES.iter().any(|folder| caller.file.contains(folder))
                     || (stands_still && WAITS_FOR_GPU.iter().any(|call| sample.source.contains(call)));
                 let suspicion = match latest.state {
                     'D' if stands_still => Suspicion::Stopped,
@@ -156,6 +162,16 @@ mod tests {
             let [first, second] = samples.map(|frames| [stack(3, frames)]);
             let found = examine(&[&first, &second], false, false);
             assert_eq!((found.motion, &*found.places[0].text), (motion, place), "{samples:?}");
+        }
+    }
+
+    #[test]
+    fn a_wait_for_a_thread_counts_as_the_code_that_waits() {
+        for (frames, suspicion) in [("m:1 Run:2", Suspicion::Waiting), ("m:1", Suspicion::Working)] {
+            let mut sample = [stack(0, frames)];
+            let wait = Frame { function: "wait".into(), file: "/lib/python3/threading.py".into(), line: 9 };
+            sample[0].stack.frames.push(wait);
+            assert_eq!(examine(&[&sample, &sample], false, false).places[0].suspicion, suspicion);
         }
     }
 
