@@ -34,11 +34,11 @@ class Drill:
 
     def job(self, recipe: Object, run: Object, env: dict[str, str]) -> Object:
         """A recipe has the fields of the job and of its container that differ from the page's first job."""
-        spec = {"kind": "PyTorchJob", "replicas": 2} | recipe
+        spec: Object = {"kind": "PyTorchJob", "replicas": 2} | recipe
         variables = [{"name": name, "value": value} for name, value in (env | {"DRILL": str(self.folder)}).items()]
         container = {"command": spec.pop("command"), "env": spec.pop("env", []) + variables}
         kind, replicas = spec.pop("kind"), {"Worker": spec.pop("replicas")}
-        defaults = {"nprocPerNode": "2"} if kind == "PyTorchJob" else {}
+        defaults: Object = {"nprocPerNode": "2"} if kind == "PyTorchJob" else {}
         return job(kind, replicas, run=run, container=container, **(defaults | spec))
 
     def await_training(self, seconds: float) -> set[str]:

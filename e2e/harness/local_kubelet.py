@@ -39,6 +39,8 @@ class LocalKubelet:
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self.pods: dict[str, LocalPod] = {}
+        # The supervisor of new pods, if it is not the checkout's.
+        self.binary: Path | None = None
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -71,7 +73,7 @@ class LocalKubelet:
         if pod is None and not is_deleted:
             kubelet.run(name, node=f"node-{len(self._by_uid)}")
             home = self._folder / f"pod-{len(self._by_uid)}"
-            self._by_uid[uid] = self.pods[name] = LocalPod(self._namespace, name, home, self._files)
+            self._by_uid[uid] = self.pods[name] = LocalPod(self._namespace, name, home, self._files, self.binary)
         elif pod and pod.process.poll() is None:
             if is_deleted and uid not in self._deadlines:
                 self._deadlines[uid] = time.monotonic() + metadata["deletionGracePeriodSeconds"]

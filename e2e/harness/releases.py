@@ -9,6 +9,8 @@ from .tools import cached
 
 # The first commit that stored what every later release must open: format 1.
 FORMAT_1 = "96edc17"
+# The first release with supervisors, which stay in running pods through an upgrade.
+FORMAT_2 = "19125b4"
 
 
 def is_in_history(commit: str) -> bool:

@@ -72,9 +72,9 @@ class StandIn:
         raise AssertionError(f"in place of {step} {attempt} came {reply}")
 
 
-def install(home: Path) -> Path:
+def install(home: Path, binary: Path | None = None) -> Path:
     home.mkdir(parents=True, exist_ok=True)
-    run(operator_binary(), "agent", "install-supervisor", f"--to={home}")
+    run(binary or operator_binary(), "agent", "install-supervisor", f"--to={home}")
     return home / "supervisor"
 
 
@@ -86,11 +86,18 @@ def expand(word: str, env: Object) -> str:
 class LocalPod:
     """Runs a stored pod's main container as a process of this machine, in `home`, which gets `files`."""
 
-    def __init__(self, namespace: Namespace, name: str, home: Path, files: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        namespace: Namespace,
+        name: str,
+        home: Path,
+        files: Mapping[str, str] | None = None,
+        binary: Path | None = None,
+    ) -> None:
         pod = namespace.get("pods", name)
         main = pod["spec"]["containers"][0]
         self.home, self._log, self.termination_message = home, home / "log", home / "termination-message"
-        program = install(home)
+        program = install(home, binary)
         (home / "token").write_text(pod_token(namespace, name))
         (home / "operator").write_text(pod["metadata"]["annotations"][CERTIFICATE])
         self.termination_message.touch()

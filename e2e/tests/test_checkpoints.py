@@ -6,7 +6,7 @@ import pytest
 
 from harness import OPERATOR_IMAGE, Cluster, Namespace, OperatorPod, job, pod_specs, until
 from harness.faults import add_program, evict
-from harness.frameworks import PYTORCH, claimed_folder, example, fine_tuning_job
+from harness.frameworks import PYTORCH, claimed_folder, example, fine_tuning_job, with_code
 from harness.installs import cli
 from harness.kueue import LABEL, Kueue, add_queue, create, workload
 
@@ -86,6 +86,28 @@ def test_ranks_save_although_the_operator_goes_in_the_middle(operator_pod, node_
     operator_pod.scale(1)
     until("no pod is active", lambda: not active(owl), 60)
     assert shards(owl) == ALL_SHARDS and "Succeeded" not in owl.conditions()
+
+
+FAILS_TO_SAVE = """
+import signal, time
+signal.signal(signal.SIGTERM, lambda *_: open("/nowhere/state", "w"))
+print("the program trains")
+time.sleep(600)
+"""
+
+
+@full
+def test_a_failed_save_keeps_its_exception_and_its_log(cluster, operator_pod, node_ns):
+    container, run = {"command": ["python", "train.py"]}, {"supervisor": {"checkpoint": {}}}
+    body = with_code(node_ns, job("PyTorchJob", {"Worker": 1}, container=container, run=run), train=FAILS_TO_SAVE)
+    owl = node_ns.submit(PYTORCH.provide(cluster, body))
+    await_training(owl, 1)
+    owl.edit({"runPolicy": {"suspend": True}})
+    until("the pod has gone", lambda: not owl.pods())
+    (warning,) = owl.status()["warnings"]
+    assert warning["reason"] == "SaveFailed" and "'/nowhere/state'" in warning["message"]
+    kept = cli(cluster, "logs", "owl", "--attempt=0", "--namespace", node_ns.name).stdout
+    assert "the program trains" in kept and "FileNotFoundError" in kept
 
 
 def steps_logged(owl):

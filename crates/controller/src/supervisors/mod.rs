@@ -116,7 +116,7 @@ async fn accept(listener: TcpListener, port: Arc<Port>) {
         };
         let has_room = port.sessions.count() + port.strangers.count() < room;
         match has_room.then(|| port.strangers.admit(peer.ip())).flatten() {
-            Some(stranger) => _ = port.context.spawn(session::serve(stream, port.clone(), stranger)),
+            Some(stranger) => port.context.spawn(session::serve(stream, port.clone(), stranger)),
             None => port.context.metrics.supervisors_refused.inc(),
         }
     }

@@ -17,7 +17,7 @@ fn elastic(least: i32) -> Spec {
 /// Ranks that were started `started` seconds ago, and failed `failed` seconds ago.
 fn survived(cause: Cause, rank: i32, started: u64, failed: u64) -> Survived {
     Survived {
-        failure: failure(cause, rank, 1).unwrap(),
+        failure: failure(cause, rank, 1).expect("it is a failure"),
         age_millis: failed * 1000,
         start_age_millis: started * 1000,
     }

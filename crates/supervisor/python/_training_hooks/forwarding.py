@@ -1,7 +1,7 @@
 """Keeps a rank from getting the signal to save twice.
 
-Lightning's first rank passes SIGTERM on to the ranks that it has started, and the supervisor signals those too. A second
-run of their handler is a collective operation that no other rank joins. Other programs take it as "exit at once".
+Lightning's first rank passes SIGTERM on to the ranks that it has started, and the supervisor signals those too.
+A second run of their handler is a collective operation that no other rank joins. To other programs it means "exit now".
 """
 
 from __future__ import annotations

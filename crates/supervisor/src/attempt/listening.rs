@@ -1,0 +1,89 @@
+//! Takes in the notes of the hooks, and answers them.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
+use training_api::supervision::Evidence;
+
+use super::{Attempt, Held};
+use crate::exception::{Exception, Link};
+use crate::notes::{Content, Note};
+use crate::tree::{Deed, Membership, Training};
+use crate::{Conduct, preload};
+
+impl Attempt {
+    pub(crate) fn take_note(
+        &mut self,
+        Note { pid, content }: Note,
+        mut sender: UnixStream,
+        conduct: &mut Conduct,
+    ) {
+        self.census.look_up(&mut self.tree, pid);
+        let now = self.watch.now();
+        let deed = match content {
+            Content::Started => Deed::LoadedHooks,
+            Content::SetVariable { name, value } => Deed::SetVariable { name, value },
+            Content::IsWarmParent => Deed::BecameWarmParent,
+            Content::WasPreloaded { stand_in } => Deed::WasPreloadedFor(stand_in),
+            Content::Joining { rank, size } => Deed::BeganToJoin(Membership { rank, size }),
+            Content::Joined { rank, size } => Deed::Joined(Membership { rank, size }),
+            Content::CountsSteps => Deed::Reached(Training::ImportedPyTorch),
+            Content::MadeOptimizer => Deed::Reached(Training::MadeOptimizer),
+            Content::Stepped { counter_address } => Deed::Reached(Training::Stepped { counter_address }),
+            Content::Raised { exceptions } => {
+                let exception = self.exception_of(pid, &exceptions);
+                return self.causes.raised(&self.tree, pid, exception, now);
+            }
+            Content::Exiting { exit_code, exceptions } => {
+                let exception = self.exception_of(pid, &exceptions);
+                return self.causes.exiting(pid, exit_code.into(), exception, now);
+            }
+            Content::ShuttingDown => return self.causes.shutting_down(pid, now),
+            Content::WaitsToExit => return self.causes.waits_to_exit(&self.tree, pid, now),
+            Content::Forwarding { target, signal } => {
+                if self.savers.as_ref().is_some_and(|it| it.is_repeated(&self.tree, pid, target, signal)) {
+                    let _ = sender.write_all(b"had");
+                }
+                return;
+            }
+            Content::ChildEnded { child, exit_code, is_main_thread } => {
+                self.census.forget(child);
+                if self.take_end((child, Some(exit_code.into()))) || self.is_rank_or_seat(child) {
+                    let is_saver = is_main_thread && self.savers.as_ref().is_some_and(|it| it.includes(pid));
+                    self.held.push(Held { _connection: sender, is_saver });
+                }
+                return;
+            }
+            Content::StoodAside { hook, why } => {
+                return self
+                    .remarks
+                    .push(format!("the hook for {hook:.40} stands aside, after {:.200?}", why));
+            }
+            Content::WantsStacks => {
+                self.take_census(conduct);
+                let watch = self.watch.clone();
+                tokio::task::spawn_blocking(move || {
+                    let stacks = Vec::from_iter(watch.sample().into_iter().map(|sample| sample.stack));
+                    serde_json::to_writer(std::io::BufWriter::new(sender), &stacks)
+                });
+                return;
+            }
+        };
+        let (is_start, is_step) =
+            (deed == Deed::LoadedHooks, matches!(deed, Deed::Reached(Training::Stepped { .. })));
+        self.tree.did(pid, deed);
+        self.review_tree(conduct);
+        if is_start && self.args.in_place {
+            let _ = sender.write_all(preload::answer(&self.tree, pid, &self.args.preload).as_bytes());
+        }
+        if is_step && self.tree.role(pid).is_some_and(|role| role.as_rank().is_some()) {
+            self.watch.advance(Evidence::Steps);
+        }
+    }
+
+    fn exception_of(&mut self, pid: i32, chain: &[Link]) -> Option<Exception> {
+        let exception = Exception::new(chain)?;
+        self.savers.iter_mut().for_each(|savers| savers.raised(pid, &exception, self.args.hide_exceptions));
+        Some(exception)
+    }
+}
