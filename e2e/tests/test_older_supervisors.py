@@ -10,7 +10,7 @@ from harness.releases import FORMAT_2, is_in_history, release
 from harness.supervisors import operator_flags
 
 RUN = {
-    "failurePolicy": {"restartStrategy": "InPlace"},
+    "failurePolicy": {"restartStrategy": "InPlace", "avoidNodes": "Never"},
     "supervisor": {"checkpoint": {}, "stall": {"afterSeconds": 3, "action": "Restart"}},
 }
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import Namespace, Operator, drills, free_port, install, job, until
+from harness import Namespace, Operator, drills, free_port, install, job, stays, until
 from harness.drills import Drill
 from harness.installs import cli
 from harness.local_kubelet import LocalKubelet, install_stand_ins
@@ -76,10 +76,17 @@ def test_a_helper_that_fails_in_the_background_fails_nothing(start):
     assert owl.status()["attempt"] == 0 and "failures" not in owl.status()
 
 
+def train_a_while(owl, drill):
+    """Status counts whole seconds, and only then is the program known to make steps."""
+    drill.await_training(30)
+    until("it trains", lambda: owl.status()["timeSpent"]["activity"] == "Training")
+    stays("it trains on", lambda: owl.status()["timeSpent"]["activity"] == "Training", 1.5)
+
+
 def test_a_command_that_cannot_run_twice_costs_time_once_and_never_the_job(start):
     owl, drill, _ = start("mkdir clone && torchrun train.py", run={"backoffLimit": 2})
     for restarts in (1, 2):
-        drill.await_training(30)
+        train_a_while(owl, drill)
         drill.order(1, "exit")
         until("it is counted", lambda restarts=restarts: owl.status()["restarts"] == restarts)
     drill.await_training(30)
@@ -99,7 +106,7 @@ pytorch_loop.main()
 def test_a_lock_that_an_attempt_leaves_does_not_hang_the_job(start):
     run = {"backoffLimit": 1, "supervisor": {"stall": {"afterSeconds": 3, "startupSeconds": 3}}}
     owl, drill, _ = start({"command": ["torchrun", "locks.py"]}, run=run, files={"locks.py": STALE_LOCK})
-    drill.await_training(30)
+    train_a_while(owl, drill)
     drill.order(1, "exit")
     drill.await_training(60)
     assert [(it["reason"], it.get("counted", False)) for it in failures(owl)] == [("Error", True), ("Stalled", False)]
