@@ -11,7 +11,7 @@ from harness.supervisors import operator_flags
 
 RUN = {
     "failurePolicy": {"restartStrategy": "InPlace", "avoidNodes": "Never"},
-    "supervisor": {"checkpoint": {}, "stall": {"afterSeconds": 3, "action": "Restart"}},
+    "supervisor": {"checkpoint": {}, "stall": {"afterSeconds": 3, "action": "Restart", "progressPattern": "a step"}},
 }
 
 
