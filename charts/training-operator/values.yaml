@@ -42,6 +42,10 @@ userRoles:
 kueue:
   # Queue every job that has Kueue's queue label, by making its Workload.
   enabled: false
+  # Kueue's setting of this name: a job that names no queue waits.
+  manageJobsWithoutQueueName: false
+  # Kueue's `managedJobsNamespaceSelector`, as in `kueue=true`. Empty means all but `kube-system` and `kueue-system`.
+  namespaceSelector: ""
   # Kueue's namespace. Its service account there may then read jobs.
   namespace: kueue-system
   # That service account.

@@ -72,6 +72,12 @@ spec:
             {{- end }}
             {{- if (.Values.kueue).enabled }}
             - --kueue
+            {{- if .Values.kueue.manageJobsWithoutQueueName }}
+            - --kueue-manage-jobs-without-queue-name
+            {{- end }}
+            {{- with .Values.kueue.namespaceSelector }}
+            - {{ printf "--kueue-namespace-selector=%s" . | quote }}
+            {{- end }}
             {{- end }}
             {{- with .Values.gangSchedulerName }}
             - {{ printf "--gang-scheduler-name=%s" . | quote }}

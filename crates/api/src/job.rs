@@ -33,9 +33,18 @@ pub struct JobMeta {
     pub labels: Vec<(String, String)>,
     #[serde(deserialize_with = "without_last_applied")]
     pub annotations: Vec<(String, String)>,
-    /// Whether Katib made the job for one of its Trials.
-    #[serde(rename = "ownerReferences", deserialize_with = "include_a_trial")]
-    pub is_of_trial: bool,
+    #[serde(rename = "ownerReferences", deserialize_with = "maker")]
+    pub maker: Maker,
+}
+
+/// The owners that change how a job is treated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Maker {
+    #[default]
+    Other,
+    KatibTrial,
+    /// Kueue queues the wrapper, and not the job in it.
+    AppWrapper,
 }
 
 impl JobMeta {
@@ -77,9 +86,14 @@ fn only_kueues<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<(String, Strin
         .collect())
 }
 
-fn include_a_trial<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+fn maker<'de, D: Deserializer<'de>>(input: D) -> Result<Maker, D::Error> {
     let owners: Vec<serde_json::Value> = null_as_default(input)?;
-    Ok(owners.iter().any(|owner| owner["kind"] == "Trial"))
+    let known = owners.iter().find_map(|owner| match owner["kind"].as_str()? {
+        "Trial" => Some(Maker::KatibTrial),
+        "AppWrapper" => Some(Maker::AppWrapper),
+        _ => None,
+    });
+    Ok(known.unwrap_or_default())
 }
 
 /// kubectl keeps a whole copy of the job in one annotation.

@@ -16,6 +16,8 @@ pub const TEMPLATE_HASH: &str = "training.kubeflow.org/template-hash";
 pub const SPEC_HASH: &str = "training.kubeflow.org/spec-hash";
 /// Pod annotation: the certificate by which the pod's supervisor knows the operator.
 pub const OPERATOR_CERTIFICATE: &str = "training.kubeflow.org/operator-certificate";
+/// Pod annotation: its supervisor stops the program when a later attempt leaves its mark.
+pub const FENCED: &str = "training.kubeflow.org/fenced";
 /// Job annotation: our additions to `runPolicy` as JSON, for clients that drop unknown fields.
 pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";
 /// Job annotation: a run policy as JSON, which applies only where nothing else is set and the job can have it.

@@ -20,7 +20,7 @@ mod tracking;
 mod trainer_status;
 
 pub use crd::{additions_schema, crd, run_policy_schema};
-pub use job::{Job, JobMeta};
+pub use job::{Job, JobMeta, Maker};
 pub use kind::{GROUP, Kind};
 pub use run_policy::*;
 pub use spec::{CommonSpec, PodTemplate, Quantity, ReplicaSpec};

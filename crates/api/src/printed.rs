@@ -25,6 +25,16 @@ pub fn uncoloured(log: &str) -> String {
     COLOUR.replace_all(log, "").into()
 }
 
+static EXCEPTION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(?:[\w.]*(?:Error|Exception|Interrupt)(?::|$)|ERROR: )"));
+
+/// The line of a failure's message that says most: its last exception or error, or else its last line.
+pub fn gist(message: &str) -> &str {
+    let lines = || message.lines().map(|line| &line[PREFIX.find(line).map_or(0, |prefix| prefix.end())..]);
+    let last = || lines().rfind(|line| !line.trim().is_empty());
+    lines().rfind(|line| EXCEPTION.is_match(line)).or_else(last).unwrap_or_default().trim()
+}
+
 /// A log without colours, split by who wrote it.
 pub struct Printed<'a> {
     /// The lines of each rank, and under `None` those that name no rank. torchrun's own are left out.

@@ -28,6 +28,10 @@ pub enum Resource {
     Workload,
     ResourceFlavor,
     WorkloadPriorityClass,
+    /// Only those named `default` are watched.
+    LocalQueue,
+    /// Only those that Kueue manages are watched.
+    Namespace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +70,8 @@ impl Resource {
             Self::Workload => (KUEUE, "v1beta2", "Workload", "workloads", Some(kueue::JOB_UID)),
             Self::ResourceFlavor => (KUEUE, "v1beta2", "ResourceFlavor", "resourceflavors", ALL),
             Self::WorkloadPriorityClass => (KUEUE, "v1beta2", "WorkloadPriorityClass", "workloadpriorityclasses", ALL),
+            Self::LocalQueue => (KUEUE, "v1beta2", "LocalQueue", "localqueues", ALL),
+            Self::Namespace => ("", "v1", "Namespace", "namespaces", ALL),
             Self::Event => ("", "v1", "Event", "events", None),
             Self::Node => ("", "v1", "Node", "nodes", None),
             Self::PriorityClass => ("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", ALL),
@@ -76,15 +82,22 @@ impl Resource {
                 ("admissionregistration.k8s.io", "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", None)
             }
         };
-        let is_namespaced =
-            !self.is_shared_by_jobs() && !matches!(self, Self::Node | Self::WebhookConfiguration | Self::TokenReview);
+        let is_namespaced = matches!(self, Self::LocalQueue)
+            || !(self.is_shared_by_jobs() || matches!(self, Self::Node | Self::WebhookConfiguration | Self::TokenReview));
         let lasts_only_while_running = self.is_pod_group() || matches!(self, Self::Autoscaler);
         Facts { group, version, kind, plural, is_namespaced, selector, lasts_only_while_running }
     }
 
     /// Jobs refer to these by name, and own none.
     pub const fn is_shared_by_jobs(self) -> bool {
-        matches!(self, Self::PriorityClass | Self::ResourceFlavor | Self::WorkloadPriorityClass)
+        matches!(
+            self,
+            Self::PriorityClass
+                | Self::ResourceFlavor
+                | Self::WorkloadPriorityClass
+                | Self::LocalQueue
+                | Self::Namespace
+        )
     }
 
     pub const fn is_pod_group(self) -> bool {
@@ -214,6 +227,8 @@ pub const PERMISSIONS: &[Permission] = {
         may(JobNamespaces, MANAGE, CoschedulingPodGroup).when(Gangs),
         may(JobNamespaces, MANAGE, Workload).when(Kueue),
         may(JobNamespaces, &["update"], Workload).on("/status").when(Kueue),
+        may(JobNamespaces, &["list", "watch"], LocalQueue).when(Kueue),
+        may(JobNamespaces, &["patch"], Job).when(Kueue),
         // The operator holds pods/exec only in order to grant it to launchers.
         may(JobNamespaces, &["create"], Pod).on("/exec").when(MPI),
         may(JobNamespaces, &["get"], Pod).on("/exec").when(MPI).only_for("MPIJobs with --agent-image"),
@@ -230,6 +245,7 @@ pub const PERMISSIONS: &[Permission] = {
         may(Cluster, &["list", "watch"], PriorityClass).when(Kueue),
         may(Cluster, &["list", "watch"], ResourceFlavor).when(Kueue),
         may(Cluster, &["list", "watch"], WorkloadPriorityClass).when(Kueue),
+        may(Cluster, &["list", "watch"], Namespace).when(Kueue).only_for("--kueue-namespace-selector"),
         may(Cluster, &["get"], Node).only_for("leaving lost nodes"),
         may(Cluster, &["create"], TokenReview).when(Supervisors).only_for("restarts in place"),
         may(OwnNamespace, &["get", "list", "watch"], Secret).own().when(Webhook),

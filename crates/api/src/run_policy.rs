@@ -166,10 +166,13 @@ pub struct FailurePolicy {
     /// The most replicas that the job goes on without under Ignore rules. One more fails it. Unlimited by default.
     #[schemars(range(min = 0))]
     pub max_ignored_failures: Option<i32>,
-    /// Removes a pod by force this long after its deletion was asked for, if its node is gone or not ready.
+    /// Fails a job that has not trained yet when the same mistake, such as a typo or a missing module, ends it twice.
+    pub fail_on_repeated_mistake: Option<bool>,
+    /// Removes a pod by force this long after its deletion was asked for, if its node is gone or not ready. Defaults
+    /// to 30 with supervisor.fenceFolders and restartScope Job, and otherwise to never.
     #[schemars(range(min = 0))]
     pub force_delete_after_seconds: Option<i64>,
-    /// Gives up a pod this long after Kubernetes has marked its node as not ready.
+    /// Gives up a pod this long after Kubernetes has marked its node as not ready, unless many nodes are.
     #[schemars(range(min = 0))]
     pub node_lost_after_seconds: Option<i64>,
     /// Whether new pods Prefer (default) or Require other nodes than those in status.avoidedNodes, or Never do.

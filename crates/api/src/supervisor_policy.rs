@@ -18,6 +18,9 @@ pub struct Supervisor {
     /// How long processes get between SIGTERM and SIGKILL when the supervisor ends an attempt. Defaults to 2.
     #[schemars(range(min = 0, max = 3600))]
     pub stop_grace_seconds: Option<i32>,
+    /// Folders on the volume with the checkpoints. A mark in the first writable one stops an attempt that was cut off.
+    #[schemars(length(max = 4), inner(length(max = 1000)))]
+    pub fence_folders: Option<Vec<String>>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -52,6 +52,13 @@ pub struct Tracking {
     /// The number of the Workload that the job has, or is to get. One with a lower number is removed.
     #[serde(skip_serializing_if = "is_default")]
     pub workload: i32,
+    /// How long the job's earlier Workloads were admitted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub admitted_seconds: i64,
+    /// For each node that was avoided and has left the cluster, when that was noticed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, Time>")]
+    pub gone_nodes: BTreeMap<String, Timestamp>,
     /// No pod is created before this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]

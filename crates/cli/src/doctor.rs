@@ -5,6 +5,7 @@ mod dial;
 mod dry_run;
 mod facts;
 mod gather;
+mod kueue;
 mod needs;
 mod setup;
 

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Preconditions, TypeMeta};
 use kube::{Api, ResourceExt};
-use serde_json::Value;
+use serde_json::{Value, json};
 use training_api::{GROUP, JobStatus, Kind, condition, label};
 use training_plan::{Outline, RoleOutline, outline};
 
@@ -84,8 +84,16 @@ impl Job {
     pub(crate) fn new(kind: Kind, mut object: DynamicObject) -> anyhow::Result<Job> {
         object.types = Some(TypeMeta { api_version: kind.api_version().into(), kind: kind.name().into() });
         object.metadata.managed_fields = None;
-        let stored: training_api::Job = serde_json::from_str(&serde_json::to_string(&object)?)
-            .with_context(|| format!("cannot read the status of {kind} {}", object.name_any()))?;
+        let read = |object: &DynamicObject| {
+            serde_json::from_str::<training_api::Job>(&serde_json::to_string(object)?)
+        };
+        // Such a job must not hide the others, and must still be shown and deleted.
+        let stored = read(&object).or_else(|error| {
+            let mut readable = object.clone();
+            let message = format!("the operator leaves the job alone until its status is corrected: {error}");
+            readable.data["status"] = json!({"blocked": {"reason": "UnreadableStatus", "message": message}});
+            read(&readable).with_context(|| format!("cannot read {kind} {}", object.name_any()))
+        })?;
         Ok(Job { kind, outline: outline(kind, &stored), object, status: stored.status })
     }
 

@@ -6,7 +6,7 @@ mod parse;
 mod schema;
 mod source;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -74,11 +74,20 @@ pub(crate) struct Checked {
     pub others: usize,
     pub remarks: Vec<Remark>,
     schemas: schema::Schemas,
+    is_of_templates: bool,
 }
 
 /// Fails only when a path cannot be read. Whatever is wrong inside a file is a remark.
 pub(crate) fn check(paths: &[PathBuf]) -> anyhow::Result<Checked> {
-    let mut checked = Checked::default();
+    check_files(paths, Checked::default())
+}
+
+/// A template may lack what flags supply, so admission's rules wait for the job that is made from it.
+pub(crate) fn check_template(path: &Path) -> anyhow::Result<Checked> {
+    check_files(&[path.into()], Checked { is_of_templates: true, ..Checked::default() })
+}
+
+fn check_files(paths: &[PathBuf], mut checked: Checked) -> anyhow::Result<Checked> {
     for path in source::expand(paths)? {
         let name = source::name(&path);
         match source::read(&path)? {
@@ -165,6 +174,9 @@ impl Checked {
     /// The API server's steps in its order: metadata, schema and defaults, then admission.
     fn judge(&mut self, kind: Kind, job: &mut Value) -> (Vec<Fault>, Vec<Fault>) {
         let mut errors = self.schemas.conform(kind, job);
+        if self.is_of_templates {
+            return (errors, Vec::new());
+        }
         errors.extend(metadata::complete(job));
         // Whether the operator has an agent image is for the cluster to say.
         let settings = Arc::new(Settings {

@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::{Target, object_name};
 use crate::job::JobName;
 use crate::submit::launch::{self, Launch};
-use crate::terminal::{self, BUSY, paint};
+use crate::submit::successor;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,15 +25,30 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let old = args.job.find(&cluster).await?;
-    if old.status.verdict().is_none() && !old.is_told_to_suspend() {
-        let text = "has not ended, and the new job will write to the same volumes";
-        terminal::remark(&format!("{}: {old} {text}\n", paint(BUSY, "warning")));
-    }
     let name =
         args.name.clone().unwrap_or_else(|| launch::fresh_name(launch::stem_of(&old.object.name_any())));
-    let (kind, spec) = (old.kind, old.spec());
-    let mut job = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
+    let (kind, mut job) = (old.kind, successor::of(old.kind, &json!(old.object), &name));
+    successor::undo_placement(&cluster, &old, &mut job).await;
     job["spec"]["runPolicy"]["suspend"] = false.into();
-    launch::copy_marks(&json!(old.object), &mut job);
+    if old.status.verdict().is_none()
+        && !old.is_told_to_suspend()
+        && writes_to_a_claim(&job["spec"][kind.replica_map()])
+    {
+        anyhow::bail!(
+            "{old} has not ended, and the new job would write to the same volumes; suspend or delete it first"
+        );
+    }
     Launch::new(kind, job, launch::code_of(&old, &cluster).await?).start(&cluster, args.detach).await
+}
+
+fn writes_to_a_claim(replicas: &Value) -> bool {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    replicas.as_object().into_iter().flatten().map(|(_, replica)| &replica["template"]["spec"]).any(|pod| {
+        let is_writable = |claim: &Value| !claim.is_null() && claim["readOnly"] != true;
+        let claims = Vec::from_iter(
+            list(&pod["volumes"]).into_iter().filter(|it| is_writable(&it["persistentVolumeClaim"])),
+        );
+        let mut mounts = list(&pod["containers"]).into_iter().flat_map(|it| list(&it["volumeMounts"]));
+        mounts.any(|mount| mount["readOnly"] != true && claims.iter().any(|it| it["name"] == mount["name"]))
+    })
 }

@@ -1,10 +1,17 @@
 //! `submit`: from the working folder to a running job.
 
+mod checkpoints;
 mod folder;
 mod job;
 pub(crate) mod launch;
+mod links;
 mod options;
 mod program;
+mod recovery;
+mod secrets;
+mod site;
+pub(crate) mod successor;
+mod tracked;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -46,31 +53,42 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let (usual, usual_namespace) = options::of_project(Path::new(options::FILE))?;
-    let options = args.options.clone().over(usual);
+    let mut options = args.options.clone().over(usual);
     let template = options.filename.as_deref().map(read_template).transpose()?;
     let of_template = template.as_ref().and_then(|(_, job)| job["metadata"]["namespace"].as_str());
     let namespace = target.namespace.clone().or(usual_namespace).or(of_template.map(String::from));
-    let stem = args.program.first().and_then(|word| Path::new(word).file_stem()?.to_str());
+    let stem = args
+        .program
+        .get(program::position_of_program(&args.program))
+        .and_then(|word| Path::new(word).file_stem()?.to_str());
     let stem = stem.or(template.as_ref().and_then(|(_, job)| job["metadata"]["name"].as_str()));
     let name = args.name.clone().unwrap_or_else(|| launch::fresh_name(stem.unwrap_or_default()));
+    // A name that the user chose may have been another job's.
+    if let Some((_, folder @ None)) = options.checkpoints.as_mut().filter(|_| args.name.is_some()) {
+        *folder = Some(format!("{name}-{}", launch::suffix()));
+    }
 
     let here = std::env::current_dir().context("cannot find the working folder")?;
     let words = program::relative_to(&here, &args.program);
-    let (kind, job) = job::build(&name, &options, &words, template)?;
-    let folder = folder::read(&here)?;
+    let (kind, mut job) = job::build(&name, &options, &words, template)?;
+    let folder = folder::read(&here, &job::mounts(kind, &mut job))?;
     program::check_is_sent(&words, &folder)?;
-    let launch = Launch::new(kind, job, folder.pack()?);
+    let mut launch = Launch::new(kind, job, folder.pack()?);
     report(&manifest::check_object("the job", launch.job.clone()))?;
     terminal::remark(&folder.summary());
 
     match (args.dry_run, args.output) {
         (false, _) => {
             let cluster = Target { namespace, ..target.clone() }.connect().await?;
+            if let Some(queue) = &options.queue {
+                site::name_queue(&cluster, &mut launch.job, queue).await?;
+            }
+            site::meet_pod_security(&cluster, kind, &mut launch.job).await?;
             return launch.start(&cluster, args.detach).await;
         }
         (true, Some(format)) => format.print_all(launch.objects(namespace.as_deref()))?,
         (true, None) => {
-            let line = |file: &folder::File| terminal::clean(&file.path.to_string_lossy()) + "\n";
+            let line = |file: &std::path::PathBuf| terminal::clean(&file.to_string_lossy()) + "\n";
             terminal::print(&folder.files().map(line).collect::<String>())?;
             terminal::remark(&(paint(FAINT, "Nothing was created. -o yaml prints the job.") + "\n"));
         }
@@ -86,8 +104,7 @@ fn report(checked: &Checked) -> anyhow::Result<()> {
 }
 
 fn read_template(path: &Path) -> anyhow::Result<(Kind, Value)> {
-    let mut checked = manifest::check(&[path.into()])?;
-    // The warnings come again for the job that is made from it.
+    let mut checked = manifest::check_template(path)?;
     checked.remarks.retain(|remark| remark.severity != Severity::Warning);
     report(&checked)?;
     if checked.valid.len() != 1 {

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use training_api::condition;
+use training_api::printed::gist;
+use training_api::{Failure, condition};
 
 use crate::cluster::Target;
 use crate::duration::duration;
@@ -84,6 +85,15 @@ pub(crate) async fn conclude(mut follower: Follower) -> anyhow::Result<ExitCode>
         None => (TIMED_OUT, paint(BUSY, format!("is still {}; gave up waiting", job.state().1))),
     };
     terminal::print(&format!("{job} {outcome}\n"))?;
+    let has_failed = job.status.verdict().is_some_and(|end| end.kind == condition::FAILED);
+    // The verdict names the pod whose failure it follows from.
+    let is_cause =
+        |it: &&Failure| has_failed && !it.survived && outcome.contains(&format!("pod {} failed", it.pod));
+    if let Some(cause) =
+        job.status.failures.last().filter(is_cause).map(|it| gist(&it.message)).filter(|it| !it.is_empty())
+    {
+        terminal::print(&format!("{}\n", terminal::clean(cause)))?;
+    }
     Ok(ExitCode::from(code))
 }
 

@@ -79,7 +79,12 @@ impl Api {
         accept: &str,
         body: Vec<u8>,
     ) -> Result<ReplyBody, ApiError> {
-        let content = if method == Method::PATCH { "application/strategic-merge-patch+json" } else { JSON };
+        let content = match method {
+            // A custom resource takes no strategic patch.
+            Method::PATCH if uri.starts_with("/apis/kubeflow.org/") => "application/merge-patch+json",
+            Method::PATCH => "application/strategic-merge-patch+json",
+            _ => JSON,
+        };
         let request = Request::builder().method(method).uri(uri);
         let request = request.header(ACCEPT, accept).header(CONTENT_TYPE, content);
         let request = request.body(Body::from(body)).map_err(ApiError::other)?;

@@ -219,6 +219,13 @@ impl Index {
         self.entries_mut().filter(|entry| entry.tracker.job().is_some_and(is_queued)).for_each(Entry::wake);
     }
 
+    pub(crate) fn wake_unfinished(&mut self) {
+        let is_unfinished = |job: &Job| job.status.verdict().is_none();
+        self.entries_mut()
+            .filter(|entry| entry.tracker.job().is_some_and(is_unfinished))
+            .for_each(Entry::wake);
+    }
+
     pub(crate) fn is_complete(&self, kind: Kind) -> bool {
         self.kinds.get(&kind).is_some_and(|kind| kind.is_complete)
     }

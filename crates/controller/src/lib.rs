@@ -12,6 +12,7 @@ mod events;
 mod feeds;
 mod index;
 mod job;
+mod kueue;
 mod logs;
 mod metrics;
 mod nodes;
@@ -38,10 +39,18 @@ use tokio::task::JoinSet;
 /// Runs on `runtime` until it is dropped, which ends all its work. Only the leader may call it.
 pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime: &Handle) -> anyhow::Error {
     let mut tasks = JoinSet::new();
-    let _ends_requests = {
+    let (context, queues) = {
         let _spawn_there = runtime.enter();
-        let (context, queues) = Context::new(client, config, metrics);
-        let context = Arc::new(context);
+        Context::new(client, config, metrics)
+    };
+    let context = Arc::new(context);
+    let _ends_requests = context.stop.clone().drop_guard();
+    if !context.config.settings.makes_workloads {
+        kueue::look(&context).await;
+        tasks.spawn_on(kueue::keep_looking(context.clone()), runtime);
+    }
+    {
+        let _spawn_there = runtime.enter();
         for queue in queues {
             tasks.spawn(reconcile::run(context.clone(), queue));
         }
@@ -51,8 +60,7 @@ pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime
         tasks.spawn(progress::follow(context.clone()));
         tasks.spawn(upkeep::update_gauges(context.clone()));
         tasks.spawn(upkeep::forget_deleted_namespaces(context.clone()));
-        context.stop.clone().drop_guard()
-    };
+    }
     match tasks.join_next().await {
         Some(Err(error)) => anyhow::Error::from(error).context("the controller ended"),
         _ => anyhow::anyhow!("a task of the controller ended"),

@@ -1,23 +1,25 @@
-//! Reads the nodes of pods that stay unready. A watch of all nodes would cost more memory and more rights.
+//! Reads the nodes of pods that stay unready, and those that jobs avoid. A watch of all nodes would cost more memory and more rights.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::time::sleep;
-use training_api::Kind;
 use training_api::resources::Resource;
-use training_plan::{NodeObject, NodeReading};
+use training_api::{AvoidedNode, Kind};
+use training_plan::{NodeObject, NodeReading, is_outage};
 
 use crate::api::{Api, ApiError};
 use crate::context::Context;
+use crate::index::Entry;
 use crate::job::escape;
 
-const PAUSE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_secs(5);
 /// For the whole cluster.
-const READS_A_ROUND: usize = 50;
+const READS_A_ROUND: usize = 25;
+const AVOIDED_READS_A_ROUND: usize = 5;
 const READS_AT_ONCE: usize = 4;
 
 pub(crate) async fn follow(context: Arc<Context>) {
@@ -25,20 +27,35 @@ pub(crate) async fn follow(context: Arc<Context>) {
         sleep(PAUSE).await;
         let due = {
             let (index, now) = (context.index.lock(), context.now());
-            choose(index.entries().flat_map(|entry| entry.tracker.observed.nodes_in_doubt(now)))
+            let in_doubt =
+                choose(index.entries().flat_map(|entry| entry.tracker.observed.nodes_in_doubt(now)));
+            let avoided =
+                HashSet::<&str>::from_iter(index.entries().flat_map(avoided_by).map(|node| &*node.name));
+            let avoided = fastrand::choose_multiple(avoided, AVOIDED_READS_A_ROUND);
+            HashSet::<Box<str>>::from_iter(in_doubt.into_iter().chain(avoided.into_iter().map(Box::from)))
         };
         let readings = futures::stream::iter(due).map(|node| take_reading(&context, node));
-        let readings: HashMap<_, _> =
+        let mut readings: HashMap<_, _> =
             readings.buffer_unordered(READS_AT_ONCE).filter_map(std::future::ready).collect().await;
         if readings.is_empty() {
             continue;
         }
-        for entry in context.index.lock().entries_mut() {
-            if entry.tracker.observe(|observed| observed.saw_nodes(&readings)) {
+        let mut index = context.index.lock();
+        if is_outage(index.entries().map(|entry| &entry.tracker.observed)) {
+            readings.values_mut().filter(|it| !it.is_gone).for_each(|it| it.abandoned_since = None);
+        }
+        for entry in index.entries_mut() {
+            let avoided = avoided_by(entry).to_vec();
+            if entry.tracker.observe(|it| it.saw_nodes(&readings) | it.saw_avoided_nodes(&avoided, &readings))
+            {
                 entry.wake();
             }
         }
     }
+}
+
+fn avoided_by(entry: &Entry) -> &[AvoidedNode] {
+    entry.tracker.job().map_or(&[], |job| &job.status.avoided_nodes)
 }
 
 /// The nodes that were read longest ago. New pods do not move a node ahead, or they could starve the others.
@@ -55,13 +72,15 @@ fn choose<'a>(in_doubt: impl Iterator<Item = (&'a str, Option<Timestamp>)>) -> V
 
 async fn take_reading(context: &Context, name: Box<str>) -> Option<(Box<str>, NodeReading)> {
     let asked_at = context.now();
-    let node = match read(&context.api, &name).await {
-        Ok(node) => node,
-        // Kubernetes itself deletes the pods of a node that is gone, and not every installation may read nodes.
-        Err(error) if matches!(error.code, 403 | 404) => NodeObject::default(),
+    let reading = match read(&context.api, &name).await {
+        Ok(node) => node.reading(asked_at),
+        // Not every installation may read nodes.
+        Err(error) if matches!(error.code, 403 | 404) => {
+            NodeReading::of_unknown_node(error.code == 404, asked_at)
+        }
         Err(_) => return None,
     };
-    Some((name, node.reading(asked_at)))
+    Some((name, reading))
 }
 
 pub(crate) async fn read(api: &Api, name: &str) -> Result<NodeObject, ApiError> {

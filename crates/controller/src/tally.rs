@@ -49,6 +49,7 @@ impl Tally {
             Verb::Update(_) | Verb::UpdateStatus(_) => ("Update", "Updated"),
             Verb::Repair(_) => ("Update", "Gave the labels and the owner back to"),
             Verb::Annotate(_) => ("Update", "Gave the operator's certificate to"),
+            Verb::Label(_) => ("Update", "Gave the label of its queue to"),
             Verb::Delete { .. } => ("Delete", "Deleted"),
             Verb::Dissolve => ("Delete", "Deleted"),
             Verb::ForceDelete { .. } => ("Delete", "Removed from a lost node"),

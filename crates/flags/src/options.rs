@@ -84,6 +84,14 @@ pub struct Jobs {
     #[arg(long = "kueue", value_name = "BOOL", value_parser = value::boolean)]
     #[arg(default_value = "false", action = Set)]
     pub kueue: bool,
+    /// With `--kueue`, hold a job that names no queue. It must match Kueue's `manageJobsWithoutQueueName`.
+    #[arg(long = "kueue-manage-jobs-without-queue-name", value_name = "BOOL", value_parser = value::boolean)]
+    #[arg(default_value = "false", action = Set)]
+    pub kueue_manages_all_jobs: bool,
+    /// Kueue's `managedJobsNamespaceSelector`, as in `kueue=true`. By default it is all namespaces but `kube-system` and
+    /// `kueue-system`.
+    #[arg(long = "kueue-namespace-selector", value_name = "SELECTOR", value_parser = value::text)]
+    pub kueue_namespace_selector: Option<String>,
     /// `volcano`, `kai-scheduler`, or the name of a scheduler that runs scheduler-plugins' coscheduling. The operator exits
     /// if the matching PodGroup CRD is missing.
     #[arg(long = "gang-scheduler-name", value_name = "NAME", value_parser = value::text)]

@@ -100,6 +100,8 @@ pub(crate) async fn resolve(
     Ok(Settings {
         gang,
         makes_workloads: options.kueue,
+        requires_queue: options.kueue_manages_all_jobs,
+        kueue_namespace_selector: options.kueue_namespace_selector.clone().filter(|it| !it.is_empty()),
         agent_image,
         supervisor_address,
         pytorch_init_image: options.init_image.clone(),

@@ -29,6 +29,8 @@ pub enum Verb {
     Repair(Box<Value>),
     /// Gives a pod the certificate that its supervisor is to trust, by this strategic merge patch.
     Annotate(Box<Value>),
+    /// Gives the job itself a label, by this merge patch.
+    Label(Box<Value>),
     /// Only the object with this UID, and this resource version if one is given.
     Delete {
         uid: Box<str>,

@@ -35,7 +35,7 @@ pub use model::Event;
 pub use observed::{
     Container, ContainerRole, Exit, Metadata, NodeObject, NodeReading, Object, Observed, Outcome, OwnerId,
     OwnerReference, Phase, Pod, PodCondition, PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble,
-    pod_object,
+    is_outage, pod_object,
 };
 pub use outline::{Outline, RoleOutline, outline};
 pub use plan::{LogRequest, Plan, StatusChange, plan};

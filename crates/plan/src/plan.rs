@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use training_api::supervision::{Order, Symptom};
-use training_api::{Job as StoredJob, JobStatus, Kind, condition};
+use training_api::{Job as StoredJob, JobStatus, Kind, condition, kueue};
 
 use crate::action::Actions;
 use crate::admission::defaults::{self, Applied};
@@ -122,7 +122,7 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
         decision.notices.extend(v1::override_warnings(&job, &cluster.settings));
         // Kueue's admission would have been an edit.
         let unqueued = admission::why_unqueued(&job, &cluster.settings).filter(|_| job.generation == 1);
-        decision.notices.extend(unqueued.map(|why| Event::warning("NotQueued", why)));
+        decision.notices.extend(unqueued.map(|why| Event::warning(kueue::NOT_QUEUED, why)));
     }
     let change = (status != stored.status).then(|| StatusChange {
         must_precede_actions: decision.must_record || !history(&status).eq(history(&stored.status)),

@@ -140,6 +140,10 @@ impl Conduct {
         }
     }
 
+    pub fn has_processes(&self) -> bool {
+        !matches!(self.processes, Processes::Gone { .. })
+    }
+
     pub fn is_undisturbed(&self) -> bool {
         self.processes == Processes::Running && self.terminated_at.is_none() && self.save == Save::NotAsked
     }

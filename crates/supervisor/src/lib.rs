@@ -16,6 +16,7 @@ mod census;
 mod conduct;
 mod examination;
 mod exception;
+mod fence;
 mod install;
 mod last_words;
 mod link;
@@ -103,6 +104,9 @@ pub struct Args {
     /// The time between SIGTERM and SIGKILL when an attempt is ended
     #[arg(long, value_name = "SECONDS", default_value_t = STOP_GRACE_SECONDS)]
     stop_grace: u32,
+    /// A folder that all pods share. The first writable one gets the mark of the latest attempt
+    #[arg(long, value_name = "FOLDER")]
+    fence: Vec<PathBuf>,
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     termination_message: PathBuf,
     /// The folder with the pod's token and the operator's certificate

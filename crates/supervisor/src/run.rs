@@ -15,12 +15,13 @@ use training_api::supervision::{ATTEMPT_MARK, Order, PULSE_SECONDS, Report, Save
 
 use crate::attempt::Attempt;
 use crate::causes::Circumstances;
+use crate::fence::{Fence, Standing};
 use crate::link::{Dated, Link};
 use crate::output::Output;
 use crate::program::{self, Surroundings, remark};
 use crate::signals::{self, Arrival};
 use crate::watch::Watch;
-use crate::{Args, Conduct, Next, lookup, notes, port, processes, trainer};
+use crate::{Args, Conduct, Next, TERMINATED, lookup, notes, port, processes, trainer};
 
 /// How often the signs of progress are looked at.
 const TICK: Duration = Duration::from_secs(1);
@@ -34,6 +35,7 @@ const LAST_REPORT: Duration = Duration::from_millis(50);
 const AFTER_FAILED_SAVE: Duration = Duration::from_secs(2);
 /// A short program may have ended before its supervisor has connected.
 const LAST_CONNECT: Duration = Duration::from_secs(2);
+const SUPERSEDED: &str = "a later attempt has begun in other pods, so this one ends";
 const MAX_REMARKS: usize = 32;
 
 struct Supervisor {
@@ -42,6 +44,9 @@ struct Supervisor {
     watch: Arc<Watch>,
     conduct: Conduct,
     attempt: Attempt,
+    fence: Option<Fence>,
+    /// The program has had SIGSTOP, since neither the operator nor the fence can say that it may go on.
+    is_paused: bool,
     /// Why there is no connection to the operator, if there is none.
     link_trouble: Option<String>,
     last_order: Order,
@@ -55,6 +60,15 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
     processes::adopt_orphans().context("cannot adopt orphans")?;
     let mut signals = signals::catch().context("cannot catch signals")?;
     let mut notes = notes::listen(&home).with_context(|| format!("cannot listen in {}", home.display()))?;
+    let fence = OptionFuture::from(
+        (!args.fence.is_empty())
+            .then(|| Fence::raise(&args.fence, &args.job_uid, (args.epoch, args.attempt))),
+    );
+    let fence = fence.await.transpose().context("cannot watch the fence")?;
+    if fence.as_ref().is_some_and(|fence| fence.standing() == Standing::Superseded) {
+        remark(SUPERSEDED).await;
+        return Ok(ExitCode::from(TERMINATED as u8));
+    }
     let watch =
         Watch::start(pattern(&args).await, args.hide_exceptions).context("cannot watch for progress")?;
     let save_timeout = args.save_timeout.map(|seconds| Duration::from_secs(seconds.into()));
@@ -64,6 +78,8 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
         attempt: Attempt::new(args.clone(), watch.clone(), None),
         args,
         watch,
+        fence,
+        is_paused: false,
         link_trouble: Some("it has not answered yet".into()),
         last_order: Order::default(),
         last_sent: Duration::ZERO,
@@ -76,6 +92,7 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
     tokio::spawn(Link::new(supervisor.args.clone(), unsent, heard).keep_up());
     let mut starting: Option<(i32, LocalBoxFuture<()>)> = None;
     loop {
+        supervisor.heed_fence();
         let next_look = supervisor.act();
         supervisor.publish(&reports);
         supervisor.make_remarks().await;
@@ -138,6 +155,7 @@ impl Supervisor {
 
     fn start(&mut self, attempt: i32) {
         self.conduct.started(attempt);
+        self.fence.iter().for_each(|fence| fence.move_to((self.args.epoch, attempt)));
         self.watch.begin_attempt(attempt > 0 || self.args.epoch > 0);
         let started = program::start(&self.args, &self.surroundings, attempt);
         self.attempt = Attempt::new(self.args.clone(), self.watch.clone(), started.as_ref().ok().copied());
@@ -171,6 +189,27 @@ impl Supervisor {
             self.last_order = order.clone();
         }
         self.link_trouble = order.err();
+    }
+
+    /// A program that was superseded gets no SIGTERM, on which it would save.
+    fn heed_fence(&mut self) {
+        let Some(fence) = &self.fence else { return };
+        let (attempt, standing) = (&mut self.attempt, fence.standing());
+        attempt.remarks.extend(
+            fence.trouble().map(|why| format!("an attempt that is cut off cannot be stopped: {why}")),
+        );
+        let must_pause = standing == Standing::Blind && self.link_trouble.is_some();
+        if standing == Standing::Superseded && self.conduct.has_processes() {
+            self.conduct.terminate(self.watch.now());
+            attempt.signal_all(Signal::Kill, &mut self.conduct);
+            attempt.remarks.push(SUPERSEDED.into());
+        } else if must_pause || self.is_paused {
+            attempt.signal_all(if must_pause { Signal::Stop } else { Signal::Cont }, &mut self.conduct);
+            attempt
+                .remarks
+                .push("the program is paused while neither the operator nor its volume answers".into());
+        }
+        self.is_paused = must_pause;
     }
 
     /// Moves the processes on as `Conduct` says. Returns the time until they should be looked at again.

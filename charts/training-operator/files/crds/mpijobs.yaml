@@ -4194,10 +4194,16 @@ spec:
                         - Require
                         - Never
                         type: string
+                      failOnRepeatedMistake:
+                        description: >-
+                          Fails a job that has not trained yet when the same mistake, such as a typo or a
+                          missing module, ends it twice.
+                        type: boolean
                       forceDeleteAfterSeconds:
                         description: >-
                           Removes a pod by force this long after its deletion was asked for, if its node
-                          is gone or not ready.
+                          is gone or not ready. Defaults to 30 with supervisor.fenceFolders and
+                          restartScope Job, and otherwise to never.
                         format: int64
                         minimum: 0
                         type: integer
@@ -4209,7 +4215,9 @@ spec:
                         minimum: 0
                         type: integer
                       nodeLostAfterSeconds:
-                        description: Gives up a pod this long after Kubernetes has marked its node as not ready.
+                        description: >-
+                          Gives up a pod this long after Kubernetes has marked its node as not ready,
+                          unless many nodes are.
                         format: int64
                         minimum: 0
                         type: integer
@@ -4463,6 +4471,15 @@ spec:
                             minimum: 1
                             type: integer
                         type: object
+                      fenceFolders:
+                        description: >-
+                          Folders on the volume with the checkpoints. A mark in the first writable one
+                          stops an attempt that was cut off.
+                        items:
+                          maxLength: 1000
+                          type: string
+                        maxItems: 4
+                        type: array
                       preload:
                         description: >-
                           Python modules that stay imported for the next attempt, as in torch and
@@ -4815,6 +4832,10 @@ spec:
                   The operator's own notes, which let it carry on after a restart. Not for
                   clients.
                 properties:
+                  admittedSeconds:
+                    description: How long the job's earlier Workloads were admitted.
+                    format: int64
+                    type: integer
                   allStarted:
                     description: Whether every replica of this epoch has started.
                     type: boolean
@@ -4883,6 +4904,16 @@ spec:
                         description: When it happened.
                         format: date-time
                         type: string
+                    type: object
+                  goneNodes:
+                    additionalProperties:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                    description: For each node that was avoided and has left the cluster, when that was noticed.
                     type: object
                   ignored:
                     additionalProperties:

@@ -30,6 +30,7 @@ pub(super) struct Facts {
     pub mpi_operator: Seen<Vec<Lease>>,
     /// Whether the API server has Workloads in the version that the operator makes.
     pub has_kueue: Seen<bool>,
+    pub kueue_settings: Seen<super::kueue::Settings>,
     /// The kinds of which a job with a queue label is admitted, and not suspended by Kueue.
     pub unqueued: Vec<Kind>,
     /// Dry-run creates of a job of each kind and of a pod.

@@ -72,6 +72,11 @@ pub(super) async fn gather(
     let unqueued =
         if has_kueue == Ok(true) { unqueued_kinds(client, &job_namespaces[0]).await } else { Vec::new() };
     Ok(Facts {
+        kueue_settings: if has_kueue == Ok(true) {
+            super::kueue::settings(client).await
+        } else {
+            Ok(Default::default())
+        },
         has_kueue,
         unqueued,
         now: Timestamp::now(),

@@ -19,6 +19,8 @@ pub(super) struct Setup {
     pub lease: Option<String>,
     pub gang: Option<GangScheduler>,
     pub makes_workloads: bool,
+    pub requires_queue: bool,
+    pub kueue_namespace_selector: Option<String>,
     /// False with `--webhook=off`, and for upstream before v1.8.
     pub serves_webhook: bool,
     pub issues_certificate: bool,
@@ -54,6 +56,8 @@ impl Setup {
             lease: process.leader_elect.then_some(process.election_id),
             gang: jobs.gang_scheduler.as_deref().and_then(GangScheduler::from_flag),
             makes_workloads: jobs.kueue,
+            requires_queue: jobs.kueue_manages_all_jobs,
+            kueue_namespace_selector: jobs.kueue_namespace_selector.filter(|it| !it.is_empty()),
             serves_webhook: has_port && webhook.is_on,
             issues_certificate: webhook.cert_source == CertSource::Own,
             port,

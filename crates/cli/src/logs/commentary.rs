@@ -64,7 +64,9 @@ fn news(job: &Job) -> [Option<String>; 4] {
         }
     };
     let failure = status.failures.last().map(|last| {
-        let cause = last.message.lines().next_back().filter(|line| !line.is_empty()).unwrap_or(&last.reason);
+        let cause = Some(training_api::printed::gist(&last.message))
+            .filter(|line| !line.is_empty())
+            .unwrap_or(&last.reason);
         let what = match last.exit_code {
             _ if last.survived => "went on after a failure",
             None if last.reason != "Stalled" => "was interrupted",

@@ -1,14 +1,16 @@
 //! Which files of the working folder go to the job, and their archive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use ignore::WalkBuilder;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::{Walk, WalkBuilder};
 
+use super::secrets::Secrets;
+use super::{links, tracked};
 use crate::terminal::{BUSY, count, paint};
 
 pub(super) const IGNORE_FILE: &str = ".trainignore";
@@ -18,61 +20,85 @@ const MAX_FILES: usize = 10_000;
 const NAMES_SHOWN: usize = 5;
 /// They are left out in silence.
 const NEVER_SENT: [&str; 2] = [".git", "__pycache__"];
-const USUALLY_SECRET: &str = "\
-    .env .env.* *.env !.env.example .envrc .netrc .pypirc .npmrc .pgpass .git-credentials .s3cfg .boto \
-    .ssh .aws .azure .gnupg .kube .docker kubeconfig *.kubeconfig id_rsa* id_dsa* id_ecdsa* id_ed25519* \
-    *.pem *.key *.p12 *.pfx credentials credentials.json kaggle.json *service-account*.json \
-    secrets.json secrets.toml secrets.yaml secrets.yml";
 
-pub(super) struct File {
-    /// Below the folder.
-    pub path: PathBuf,
-    bytes: u64,
-    is_folder: bool,
+enum Content {
+    Folder,
+    File { bytes: u64 },
+    Link { target: PathBuf },
 }
 
 pub(super) struct Folder {
     root: PathBuf,
-    entries: Vec<File>,
-    secrets: Vec<PathBuf>,
+    /// By their paths below the root.
+    entries: BTreeMap<PathBuf, Content>,
+    secrets_left_out: BTreeSet<PathBuf>,
+    secrets_sent: BTreeSet<PathBuf>,
+    links_left_out: BTreeSet<PathBuf>,
 }
 
-/// A line such as `!tokenizer.key` in the folder's own ignore file overrules the guess.
-fn secret_matcher(root: &Path) -> anyhow::Result<Gitignore> {
-    let mut builder = GitignoreBuilder::new(root);
-    for pattern in USUALLY_SECRET.split_whitespace() {
-        builder.add_line(None, pattern)?;
-    }
-    let own = Some(root.join(IGNORE_FILE)).filter(|file| file.exists());
-    own.and_then(|file| builder.add(file)).map_or(Ok(()), Err)?;
-    Ok(builder.build()?)
-}
-
-pub(super) fn read(root: &Path) -> anyhow::Result<Folder> {
-    let is_secret = secret_matcher(root)?;
-    let mut walk = WalkBuilder::new(root);
-    walk.hidden(false).ignore(false).add_custom_ignore_filename(IGNORE_FILE);
-    walk.sort_by_file_name(Ord::cmp)
-        .filter_entry(|entry| !NEVER_SENT.iter().any(|name| entry.file_name() == *name));
+/// One over what Git does not ignore, and one over what it tracks.
+fn walks(root: &Path) -> anyhow::Result<Vec<Walk>> {
+    let builder = || {
+        let mut walk = WalkBuilder::new(root);
+        walk.standard_filters(false).add_custom_ignore_filename(IGNORE_FILE).sort_by_file_name(Ord::cmp);
+        walk
+    };
     // Outside a repository, the ignore file of a folder further up is not about this one.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    walk.require_git(is_in_repository).parents(is_in_repository);
+    let mut unignored = builder();
+    unignored
+        .git_ignore(true)
+        .git_global(true)
+        .git_exclude(true)
+        .require_git(is_in_repository)
+        .parents(is_in_repository);
+    unignored.filter_entry(|entry| !NEVER_SENT.iter().any(|name| entry.file_name() == *name));
+    let mut walks = vec![unignored.build()];
+    if is_in_repository {
+        let tracked = tracked::below(root)?;
+        walks.push(builder().parents(true).filter_entry(move |entry| tracked.contains(entry.path())).build());
+    }
+    Ok(walks)
+}
 
-    let mut folder = Folder { root: root.into(), entries: Vec::new(), secrets: Vec::new() };
-    for entry in walk.build().skip(1) {
+/// `mounts` are the paths at which the job has volumes of the user's.
+pub(super) fn read(root: &Path, mounts: &[PathBuf]) -> anyhow::Result<Folder> {
+    let secrets = Secrets::new(root, &root.join(IGNORE_FILE))?;
+    let mut folder = Folder {
+        root: root.into(),
+        entries: BTreeMap::new(),
+        secrets_left_out: BTreeSet::new(),
+        secrets_sent: BTreeSet::new(),
+        links_left_out: BTreeSet::new(),
+    };
+    let mut links = BTreeSet::new();
+    for entry in walks(root)?.into_iter().flat_map(|walk| walk.skip(1)) {
         let entry =
             entry.with_context(|| format!("cannot read the folder; {IGNORE_FILE} can leave a part out"))?;
         let (path, facts) = (entry.path().strip_prefix(root)?.to_path_buf(), entry.metadata()?);
-        if is_secret.matched_path_or_any_parents(&path, facts.is_dir()).is_ignore() {
-            if !facts.is_dir() {
-                folder.secrets.push(path);
+        if secrets.looks_like_one(&path, facts.is_dir()) {
+            if facts.is_dir() || !secrets.is_wanted(&path) {
+                folder.secrets_left_out.extend((!facts.is_dir()).then_some(path));
+                continue;
             }
-        } else if facts.is_dir() || facts.is_file() || facts.is_symlink() {
-            let bytes = if facts.is_file() { facts.len() } else { 0 };
-            folder.entries.push(File { path, bytes, is_folder: facts.is_dir() });
+            folder.secrets_sent.insert(path.clone());
         }
-        if folder.entries.len() > MAX_FILES {
+        if facts.is_symlink() {
+            links.insert(path);
+        } else if facts.is_dir() {
+            folder.entries.insert(path, Content::Folder);
+        } else if facts.is_file() {
+            folder.entries.insert(path, Content::File { bytes: facts.len() });
+        }
+        if folder.entries.len() + links.len() > MAX_FILES {
             return Err(folder.too_many());
+        }
+    }
+    for link in links {
+        let is_sent = |path: &Path| path.as_os_str().is_empty() || folder.entries.contains_key(path);
+        match links::target_in_pod(root, &link, mounts, is_sent)? {
+            Some(target) => _ = folder.entries.insert(link, Content::Link { target }),
+            None => _ = folder.links_left_out.insert(link),
         }
     }
     match folder.bytes() > MAX_BYTES {
@@ -89,22 +115,26 @@ fn size(bytes: u64) -> String {
 }
 
 impl Folder {
-    pub(super) fn files(&self) -> impl Iterator<Item = &File> {
-        self.entries.iter().filter(|entry| !entry.is_folder)
+    /// Links count as files.
+    pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.entries.iter().filter(|(_, content)| !matches!(content, Content::Folder)).map(|(path, _)| path)
+    }
+
+    fn sizes(&self) -> impl Iterator<Item = (&PathBuf, u64)> {
+        self.entries.iter().filter_map(|(path, it)| {
+            if let Content::File { bytes } = it { Some((path, *bytes)) } else { None }
+        })
     }
 
     fn bytes(&self) -> u64 {
-        self.files().map(|file| file.bytes).sum()
+        self.sizes().map(|(_, bytes)| bytes).sum()
     }
 
-    /// A tar archive in gzip. A link stays a link.
+    /// A tar archive in gzip.
     pub(super) fn pack(&self) -> anyhow::Result<Vec<u8>> {
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
-        archive.follow_symlinks(false);
-        // BusyBox's tar cannot read the entry of a sparse file.
-        archive.sparse(false);
-        for File { path, .. } in &self.entries {
-            let added = archive.append_path_with_name(self.root.join(path), path);
+        for (path, content) in &self.entries {
+            let added = append(&mut archive, &self.root, path, content);
             added
                 .with_context(|| format!("cannot read {}; {IGNORE_FILE} can leave it out", path.display()))?;
             if archive.get_ref().get_ref().len() as u64 > MAX_PACKED_BYTES {
@@ -116,10 +146,12 @@ impl Folder {
     }
 
     fn too_large(&self) -> anyhow::Error {
-        let mut files = Vec::from_iter(self.files());
-        files.sort_by_key(|file| std::cmp::Reverse(file.bytes));
-        let largest =
-            files.iter().take(NAMES_SHOWN).map(|it| format!("{} ({})", it.path.display(), size(it.bytes)));
+        let mut files = Vec::from_iter(self.sizes());
+        files.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+        let largest = files
+            .iter()
+            .take(NAMES_SHOWN)
+            .map(|(path, bytes)| format!("{} ({})", path.display(), size(*bytes)));
         anyhow!(
             "the folder holds {}, and a job takes {} MiB, or {} MiB once compressed. The largest files are {}. \
              List what the job does not need in {IGNORE_FILE}, and give it data with --volume",
@@ -132,8 +164,8 @@ impl Folder {
 
     fn too_many(&self) -> anyhow::Error {
         let mut counts = BTreeMap::<_, usize>::new();
-        for entry in &self.entries {
-            *counts.entry(entry.path.iter().next().unwrap_or_default()).or_default() += 1;
+        for path in self.entries.keys() {
+            *counts.entry(path.iter().next().unwrap_or_default()).or_default() += 1;
         }
         let fullest = counts.into_iter().filter(|(_, count)| *count > 1).max_by_key(|(_, count)| *count);
         let place = fullest.map(|(name, count)| format!(", at least {count} of them in {}", name.display()));
@@ -149,18 +181,52 @@ impl Folder {
             count(self.files().count(), "file"),
             size(self.bytes())
         );
-        if !self.secrets.is_empty() {
-            let mut names =
-                Vec::from_iter(self.secrets.iter().take(NAMES_SHOWN).map(|it| it.display().to_string()));
-            names.extend(
-                self.secrets.len().checked_sub(NAMES_SHOWN + 1).map(|more| format!("and {} more", more + 1)),
-            );
-            let note = format!(
-                "Left out, since such files usually hold secrets: {}. Use --secret for those.",
-                names.join(", ")
-            );
-            text += &(paint(BUSY, note) + "\n");
+        for (paths, shown, before, after) in [
+            (
+                &self.secrets_left_out,
+                NAMES_SHOWN,
+                "Left out, since such files usually hold secrets",
+                "Use --secret for those",
+            ),
+            (
+                &self.links_left_out,
+                NAMES_SHOWN,
+                "Left out, since the targets of these links are not sent",
+                "They would dangle",
+            ),
+            (
+                &self.secrets_sent,
+                usize::MAX,
+                "Sent as .trainignore says, although such files usually hold secrets",
+                "Whoever may read ConfigMaps can read them",
+            ),
+        ] {
+            let mut names = Vec::from_iter(paths.iter().take(shown).map(|it| it.display().to_string()));
+            names.extend((paths.len() > shown).then(|| format!("and {} more", paths.len() - shown)));
+            if !names.is_empty() {
+                text += &(paint(BUSY, format!("{before}: {}. {after}.", names.join(", "))) + "\n");
+            }
         }
         text
+    }
+}
+
+/// A file's size is that of what was read, since a log may grow or be cut meanwhile.
+fn append(
+    archive: &mut tar::Builder<impl std::io::Write>,
+    root: &Path,
+    path: &Path,
+    content: &Content,
+) -> std::io::Result<()> {
+    let (mut header, mut data) = (tar::Header::new_gnu(), Vec::new());
+    header.set_metadata(&root.join(path).symlink_metadata()?);
+    if let Content::File { .. } = content {
+        header.set_entry_type(tar::EntryType::Regular);
+        std::fs::File::open(root.join(path))?.take(MAX_BYTES).read_to_end(&mut data)?;
+    }
+    header.set_size(data.len() as u64);
+    match content {
+        Content::Link { target } => archive.append_link(&mut header, path, target),
+        Content::Folder | Content::File { .. } => archive.append_data(&mut header, path, &data[..]),
     }
 }

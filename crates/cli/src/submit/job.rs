@@ -1,16 +1,17 @@
 //! The job that the flags describe, made from a template or from nothing.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
-use training_api::{Kind, kueue, label};
+use training_api::{Kind, kueue};
 
 use super::options::Options;
-use super::program::{self, PACKAGES, escape};
+use super::program::{self, EXPORTED, Needs, PACKAGES, escape};
+use super::{checkpoints, recovery, successor};
 
 /// Where the pods have the folder.
 pub(super) const PROJECT: &str = "/project";
-const CHECKPOINTS: &str = "/checkpoints";
-const CHECKPOINT_VARIABLE: &str = "CHECKPOINT_DIR";
 const SHARED_MEMORY: &str = "/dev/shm";
 
 pub(super) fn build(
@@ -27,37 +28,47 @@ pub(super) fn build(
         "--pip cannot reach the Workers of an MPIJob; put the packages into the image"
     );
     ensure!(options.pip.is_empty() || !words.is_empty(), "--pip needs a program to run after it; name one");
-    let mut job = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": name}, "spec": old["spec"]});
-    super::launch::copy_marks(&old, &mut job);
+    let mut job = successor::of(kind, &old, name);
     if let Some(queue) = &options.queue {
         job["metadata"]["labels"][kueue::QUEUE] = queue.as_str().into();
     }
-    let preferred = &mut job["metadata"]["annotations"][label::DEFAULT_RUN_POLICY];
-    if preferred.is_null() {
-        *preferred = best_recovery(kind, options).to_string().into();
-    }
+    recovery::add(kind, &mut job, options);
 
     let spec = &mut job["spec"];
-    if let Some(limit) = options.max_restarts {
-        spec["runPolicy"]["backoffLimit"] = limit.into();
-    }
     size(kind, spec, options, is_new)?;
-    let exported = variables_to_export(kind, spec, options);
+    let is_open_mpi_over_ssh =
+        kind == Kind::MpiV2 && spec["mpiImplementation"].as_str().is_none_or(|it| it == "OpenMPI");
+    let replicas = spec[kind.replica_map()].as_object().into_iter().flatten();
+    let pods: u64 = replicas.map(|(_, it)| it["replicas"].as_u64().unwrap_or(1)).sum();
+    let needs = Needs {
+        has_one_rank: pods == 1 && spec["nprocPerNode"] == "1" && spec["elasticPolicy"].is_null(),
+        installs_packages: !options.pip.is_empty(),
+        exported: &if is_open_mpi_over_ssh { variables_to_export(options) } else { Vec::new() },
+        exports_secrets: is_open_mpi_over_ssh && options.secret.iter().any(|(_, path)| path.is_none()),
+    };
     for (role, mut pod) in Pod::of_each_role(kind, spec) {
-        pod.furnish(name, options);
         if ["Master", "Chief", "Worker"].contains(&role.as_str()) {
             pod.give_resources(options);
         }
+        pod.furnish(name, options);
         if !words.is_empty() || pod.main()["workingDir"].is_null() {
             pod.main()["workingDir"] = PROJECT.into();
         }
         if !(words.is_empty() || (kind.is_mpi() && role == "Worker")) {
-            pod.main()["command"] = program::command(kind, words, &exported, !options.pip.is_empty()).into();
+            pod.main()["command"] = program::command(kind, words, &needs).into();
             pod.main().as_object_mut().and_then(|fields| fields.remove("args"));
         }
         if kind.is_mpi() && role == "Launcher" {
             pod.set_variable("OMPI_ALLOW_RUN_AS_ROOT", "1");
             pod.set_variable("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
+            if let Some(sources) =
+                pod.main().get_mut("envFrom").and_then(Value::as_array_mut).filter(|_| needs.exports_secrets)
+            {
+                let secrets = options.secret.iter().filter(|(_, path)| path.is_none());
+                sources.extend(
+                    secrets.map(|(name, _)| json!({"prefix": EXPORTED, "secretRef": {"name": name}})),
+                );
+            }
         }
     }
     Ok((kind, job))
@@ -80,34 +91,37 @@ fn skeleton(options: &Options, words: &[String]) -> anyhow::Result<(Kind, Value)
 }
 
 /// A rank that SSH starts has none of its container's variables, and Open MPI passes on only those it is told to.
-fn variables_to_export<'a>(kind: Kind, spec: &Value, options: &'a Options) -> Vec<&'a str> {
-    if kind != Kind::MpiV2 || spec["mpiImplementation"].as_str().is_some_and(|it| it != "OpenMPI") {
-        return Vec::new();
-    }
+fn variables_to_export(options: &Options) -> Vec<&str> {
     let names = options.env.iter().map(|(name, _)| name.as_str());
-    names.chain(options.checkpoints.is_some().then_some(CHECKPOINT_VARIABLE)).collect()
+    names.chain(options.checkpoints.is_some().then_some(checkpoints::VARIABLE)).collect()
 }
 
-/// As defaults, so that the operator leaves out what the cluster does not offer.
-fn best_recovery(kind: Kind, options: &Options) -> Value {
-    let disruption = json!({"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]});
-    let mut policy = json!({
-        "backoffLimit": 3,
-        "stopPodsAfterSeconds": 30,
-        "failurePolicy": {"restartScope": "Job", "nodeLostAfterSeconds": 20, "forceDeleteAfterSeconds": 30, "rules": [disruption]},
-        "supervisor": {},
-    });
-    if !kind.is_mpi() {
-        policy["failurePolicy"]["restartStrategy"] = "InPlace".into();
-    }
-    if options.checkpoints.is_some() {
-        policy["supervisor"]["checkpoint"] = json!({});
-    }
-    policy
+/// The paths at which some pod has a volume, apart from the folder itself.
+pub(super) fn mounts(kind: Kind, job: &mut Value) -> Vec<PathBuf> {
+    let of_pod = |(_, mut pod): (_, Pod)| pod.main()["volumeMounts"].as_array().cloned().unwrap_or_default();
+    let mounts = Pod::of_each_role(kind, &mut job["spec"]).flat_map(of_pod);
+    mounts
+        .filter_map(|it| it["mountPath"].as_str().filter(|path| *path != PROJECT).map(PathBuf::from))
+        .collect()
+}
+
+/// torchrun's `auto` would start a rank for each CPU of the node.
+fn leaves_ranks_to_cpus(kind: Kind, spec: &mut Value) -> bool {
+    let is_auto = spec["nprocPerNode"].as_str().is_none_or(|it| it == "auto")
+        && spec["elasticPolicy"]["nProcPerNode"].is_null();
+    let has_device = |(_, mut pod): (_, Pod)| {
+        let resources = pod.main().get("resources").cloned().unwrap_or_default();
+        let mut names =
+            ["limits", "requests"].into_iter().filter_map(|side| resources[side].as_object()).flatten();
+        !resources["claims"].is_null()
+            || names.any(|(name, amount)| name.contains('/') && amount != 0 && amount != "0")
+    };
+    kind == Kind::PyTorch && is_auto && !Pod::of_each_role(kind, spec).any(has_device)
 }
 
 fn size(kind: Kind, spec: &mut Value, options: &Options, is_new: bool) -> anyhow::Result<()> {
-    let processes = options.procs_per_node.or(options.gpus.map(|gpus| gpus.max(1))).or(is_new.then_some(1));
+    let usual = (is_new || leaves_ranks_to_cpus(kind, spec)).then_some(1);
+    let processes = options.procs_per_node.or(options.gpus.map(|gpus| gpus.max(1))).or(usual);
     match (kind, processes) {
         (Kind::PyTorch, Some(count)) => spec["nprocPerNode"] = count.to_string().into(),
         (Kind::Mpi | Kind::MpiV2, Some(count)) => spec["slotsPerWorker"] = count.into(),
@@ -160,7 +174,7 @@ impl<'a> Pod<'a> {
         &mut self.spec["containers"][self.main]
     }
 
-    fn set_variable(&mut self, name: &str, value: &str) {
+    pub(super) fn set_variable(&mut self, name: &str, value: &str) {
         put(&mut self.main()["env"], "name", json!({"name": name, "value": escape(value)}));
     }
 
@@ -170,12 +184,29 @@ impl<'a> Pod<'a> {
         put(&mut self.main()["volumeMounts"], "mountPath", mount);
     }
 
-    /// One volume for each claim: a kubelet waits for ever for a claim that a pod names twice.
-    fn mount_claim(&mut self, claim: &str, mount: Value) {
+    /// One volume for each claim: a kubelet waits for ever for a claim that a pod names twice. Returns its name.
+    pub(super) fn mount_claim(&mut self, claim: &str, mount: Value) -> Value {
         let volumes = self.spec["volumes"].as_array().map_or(&[][..], Vec::as_slice);
         let known = volumes.iter().find(|it| it["persistentVolumeClaim"]["claimName"] == claim).cloned();
         let new = json!({"name": format!("training-claim-{}", volumes.len()), "persistentVolumeClaim": {"claimName": claim}});
-        self.mount(known.unwrap_or(new), mount);
+        let volume = known.unwrap_or(new);
+        self.mount(volume.clone(), mount);
+        volume["name"].clone()
+    }
+
+    /// An init container in the job's own image and as its user, so it is admitted wherever the job is. It comes
+    /// first, since a template's own may need what it prepares.
+    pub(super) fn add_first_step(&mut self, mut step: Value) {
+        step["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+        for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
+            self.main().get(field).inspect(|value| step[field] = (*value).clone());
+        }
+        let others = self.spec["initContainers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|it| it["name"] != step["name"]);
+        self.spec["initContainers"] = Value::from_iter([&step].into_iter().chain(others).cloned());
     }
 
     fn furnish(&mut self, job: &str, options: &Options) {
@@ -205,11 +236,7 @@ impl<'a> Pod<'a> {
             );
         }
         if let Some((claim, folder)) = &options.checkpoints {
-            self.mount_claim(
-                claim,
-                json!({"mountPath": CHECKPOINTS, "subPath": folder.as_deref().unwrap_or(job)}),
-            );
-            self.set_variable(CHECKPOINT_VARIABLE, CHECKPOINTS);
+            checkpoints::mount(self, claim, folder.as_deref().unwrap_or(job));
         }
         for (position, (name, path)) in options.secret.iter().enumerate() {
             let volume =
@@ -291,6 +318,26 @@ mod tests {
             ("", "a.py '$(A) $b'", json!(["torchrun", "--", "a.py", "$$$$(A) $$$$b"])),
             ("--kind jax", "a.py '$(A)'", json!(["python3", "-u", "a.py", "$$(A)"])),
             ("", "./run.sh 'a b'", json!(["./run.sh", "a b"])),
+            ("", "python a.py", json!(["python", "a.py"])),
+            (
+                "--gpus 2",
+                "python3.12 -u a.py",
+                json!(["torchrun", "--no-python", "--", "python3.12", "-u", "a.py"]),
+            ),
+            ("--nodes 2", "python -m owl", json!(["torchrun", "--no-python", "--", "python", "-m", "owl"])),
+            (
+                "--gpus 2",
+                "python -m torch.distributed.run a.py",
+                json!(["python", "-m", "torch.distributed.run", "a.py"]),
+            ),
+            ("--gpus 2", "env python a.py", json!(["env", "python", "a.py"])),
+            ("--gpus 2", "python -c pass", json!(["python", "-c", "pass"])),
+            ("--kind jax --nodes 2", "python a.py", json!(["python", "a.py"])),
+            (
+                "--kind paddle",
+                "python -X dev a.py",
+                json!(["python3", "-m", "paddle.distributed.launch", "a.py"]),
+            ),
         ] {
             assert_eq!(
                 main(&built(&format!("--image i {flags}"), program, None).unwrap(), "Worker")["command"],

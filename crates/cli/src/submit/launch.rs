@@ -9,8 +9,9 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
-use training_api::{Kind, label};
+use training_api::Kind;
 
+use super::checkpoints;
 use super::job::{PROJECT, Pod, put};
 use crate::cluster::{self, Cluster, refusal_code};
 use crate::job::Job;
@@ -33,7 +34,7 @@ pub(crate) struct Launch {
 }
 
 /// As in Kubernetes' own, it has no vowels and so spells nothing.
-fn suffix() -> String {
+pub(super) fn suffix() -> String {
     (0..SUFFIX_LENGTH)
         .filter_map(|_| fastrand::choice(*b"bcdfghjklmnpqrstvwxz2456789").map(char::from))
         .collect()
@@ -44,19 +45,6 @@ pub(crate) fn fresh_name(stem: &str) -> String {
     let stem = stem.trim_start_matches(|c: char| !c.is_ascii_alphabetic());
     let stem = stem[..stem.len().min(LONGEST_STEM)].trim_end_matches('-');
     format!("{}-{}", if stem.is_empty() { "job" } else { stem }, suffix())
-}
-
-/// Gives a new job the labels and annotations of another, less those that are about that one alone.
-pub(crate) fn copy_marks(from: &Value, to: &mut Value) {
-    let is_lasting =
-        |key: &str| ![label::RESTART, "kubectl.kubernetes.io/last-applied-configuration"].contains(&key);
-    for map in ["labels", "annotations"] {
-        for (key, value) in
-            from["metadata"][map].as_object().into_iter().flatten().filter(|(key, _)| is_lasting(key))
-        {
-            to["metadata"][map][key] = value.clone();
-        }
-    }
 }
 
 /// The archive that a job was submitted with; empty if it was not made that way.
@@ -74,21 +62,12 @@ pub(crate) async fn code_of(job: &Job, cluster: &Cluster) -> anyhow::Result<Vec<
     Ok(archive)
 }
 
-/// It runs in the job's own image and as its user, so it needs no other image and is admitted wherever the job is.
 fn add_unpacking(mut pod: Pod, sources: &Value) {
-    let mut unpack = json!({
+    pod.add_first_step(json!({
         "name": CODE,
         "command": ["sh", "-c", format!("cat /{CODE}/* | tar -xzp -o -f - -C {PROJECT}")],
         "volumeMounts": [{"name": CODE, "mountPath": format!("/{CODE}")}, {"name": "training-project", "mountPath": PROJECT}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    });
-    for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
-        pod.main().get(field).inspect(|value| unpack[field] = (*value).clone());
-    }
-    // First, since a template's own init containers may need the code.
-    let others =
-        pod.spec["initContainers"].as_array().into_iter().flatten().filter(|it| it["name"] != CODE).cloned();
-    pod.spec["initContainers"] = Value::from_iter([unpack].into_iter().chain(others));
+    }));
     put(&mut pod.spec["volumes"], "name", json!({"name": CODE, "projected": {"sources": sources}}));
 }
 
@@ -154,6 +133,10 @@ impl Launch {
     }
 
     pub(crate) async fn start(self, cluster: &Cluster, detach: bool) -> anyhow::Result<ExitCode> {
+        if let Some(place) = checkpoints::place(self.kind, &self.job["spec"]) {
+            checkpoints::refuse_if_in_use(cluster, &place).await?;
+            terminal::remark(&format!("Its checkpoints are in {}.\n", terminal::clean(&place)));
+        }
         // From here on Ctrl-C waits for the upload, without which the job could never start.
         let mut interrupts = signal(SignalKind::interrupt())?;
         let job = self.create(cluster).await?;

@@ -48,13 +48,13 @@ pub(super) struct Options {
     /// Mount a PersistentVolumeClaim
     #[arg(short, long, value_name = "CLAIM:PATH[:ro]", value_parser = volume)]
     pub volume: Vec<Volume>,
-    /// Mount a folder of this claim at /checkpoints, and have the ranks save before a stop [default folder: the job's name]
+    /// Mount a folder of this claim at /checkpoints, and have the ranks save before a stop [default folder: a new one]
     #[arg(long, value_name = "CLAIM[/FOLDER]", value_parser = checkpoints)]
     pub checkpoints: Option<(String, Option<String>)>,
     /// Install a package first. It is a line of a requirements file, as in 'transformers>=5' or '-r requirements.txt'
     #[arg(long, value_name = "PACKAGE", allow_hyphen_values = true)]
     pub pip: Vec<String>,
-    /// Wait in this LocalQueue of Kueue's
+    /// Wait in this queue: Kueue's, or without Kueue that of Volcano or KAI
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub queue: Option<String>,
     /// How often the job may restart after a failure of its own [default: 3]

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use training_api::Kind;
+use kube::runtime::watcher;
 use training_api::resources::{PERMISSIONS, Resource, UsedBy};
+use training_api::{Kind, kueue};
 
 use crate::context::Config;
 
@@ -23,6 +24,11 @@ impl Feed {
             let resource = permission.resource;
             let readers = match permission.used_by {
                 _ if resource == Resource::Job => config.kinds.iter().copied().map(Some).collect(),
+                _ if resource == Resource::Namespace
+                    && config.settings.kueue_namespace_selector.is_none() =>
+                {
+                    Vec::new()
+                }
                 UsedBy::Always => vec![None],
                 UsedBy::Kind(kind) if config.kinds.contains(&kind) => vec![Some(kind)],
                 UsedBy::Gangs if gang.is_some_and(|used| used == resource || !resource.is_pod_group()) => {
@@ -45,13 +51,24 @@ impl Feed {
         self.resource.collection(self.only_for.unwrap_or(Kind::PyTorch), namespace)
     }
 
+    pub(super) fn selection(self, config: &Config) -> watcher::Config {
+        let all = watcher::Config::default();
+        match self.resource {
+            Resource::LocalQueue => all.fields(&format!("metadata.name={}", kueue::DEFAULT)),
+            Resource::Namespace => {
+                all.labels(config.settings.kueue_namespace_selector.as_deref().unwrap_or_default())
+            }
+            other => all.labels(other.facts().selector.unwrap_or_default()),
+        }
+    }
+
     pub(super) fn name(self) -> &'static str {
         self.job_kind().map_or(self.resource.kind(), Kind::name)
     }
 
     /// Whether jobs go on without the feed while it cannot be read.
     pub(super) fn is_optional(self) -> bool {
-        !matches!(self.resource, Resource::Job | Resource::Pod | Resource::Service)
+        !matches!(self.resource, Resource::Job | Resource::Pod | Resource::Service | Resource::Namespace)
     }
 }
 

@@ -120,7 +120,7 @@ fn lose_job(entry: &mut Entry) {
 
 /// What a list is compared by: the UID, except where only the name is kept.
 pub(super) fn identity(feed: Feed, metadata: &Metadata) -> &str {
-    if feed.resource.is_shared_by_jobs() { &metadata.name } else { &metadata.uid }
+    if feed.resource.is_shared_by_jobs() { shared::key(feed.resource, metadata) } else { &metadata.uid }
 }
 
 /// Forgets what a complete list did not show, for it went while no watch ran.

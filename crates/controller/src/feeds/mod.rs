@@ -73,9 +73,8 @@ impl Feeds {
             self.client.clone(),
             &feed.path(context.config.namespace.as_deref()),
         );
-        let selector = feed.resource.facts().selector.unwrap_or_default();
         let new_watcher =
-            || watcher(api.clone(), watcher::Config::default().labels(selector).page_size(PAGE_SIZE)).boxed();
+            || watcher(api.clone(), feed.selection(&context.config).page_size(PAGE_SIZE)).boxed();
         let (mut events, mut restores) = (new_watcher(), self.restore.rings.subscribe());
         // Hashes, since a list may show a hundred thousand UIDs.
         let (mut listed, hasher) = (HashSet::new(), RandomState::new());

@@ -78,7 +78,7 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
         Verb::Update(body) => write(Method::PUT, (**body).clone()).await,
         Verb::UpdateStatus(body) => api.write(Method::PUT, &format!("{path}/status"), (**body).clone()).await,
         Verb::Repair(patch) => Box::pin(repair_pod(api, job, &action.name, patch)).await,
-        Verb::Annotate(patch) => write(Method::PATCH, (**patch).clone()).await,
+        Verb::Annotate(patch) | Verb::Label(patch) => write(Method::PATCH, (**patch).clone()).await,
         Verb::Stop { uid } => {
             write(Method::PATCH, json!({"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": 1}}))
                 .await

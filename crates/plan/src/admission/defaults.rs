@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
+use training_api::limits::MAX_RULES;
 use training_api::{Job as StoredJob, Kind, label};
 
 use super::{check, check_operator};
@@ -69,7 +70,13 @@ pub(crate) fn offered(stored: &StoredJob, settings: &Settings, review: &mut Revi
         let (path, errors) =
             (format!("metadata.annotations[{}]", label::DEFAULT_RUN_POLICY), review.errors.len());
         let own = review.decode(&path, text).map(|own| conform(own, &path, review));
-        json::fill(&mut defaults, &own.filter(|_| review.errors.len() == errors).unwrap_or_default());
+        let own = own.filter(|_| review.errors.len() == errors).unwrap_or_default();
+        json::fill(&mut defaults, &own);
+        // The first rule that matches decides, so the cluster's still win.
+        for rule in json::items(&own["failurePolicy"]["rules"]) {
+            let rules = json::list(&mut defaults, &["failurePolicy", "rules"]);
+            rules.extend((!rules.contains(rule) && rules.len() < MAX_RULES).then(|| rule.clone()));
+        }
     }
     defaults
 }

@@ -31,7 +31,12 @@ pub(super) fn check(job: &Job, settings: &Settings, review: &mut Review) {
     if settings.gang != Some(GangScheduler::Kai) {
         return;
     }
-    if job.kind == Kind::Paddle {
+    if let Some(master) = job.role("Master").filter(|it| job.kind == Kind::PyTorch && !it.sets_replicas) {
+        let path = format!("{}.replicas", job.path_of(master));
+        review
+            .required(path, "the KAI scheduler never starts a Master without it; write 1")
+            .only_for_admission();
+    } else if job.kind == Kind::Paddle {
         review.warn("kind", "the KAI scheduler does not know PaddleJob, so its pods may not start together");
     } else if policy.is_none_or(|it| it.min_available.is_none()) {
         for role in job.roles.iter().filter(|role| !role.sets_replicas || role.replicas == 0) {
@@ -48,7 +53,7 @@ pub(crate) fn why_unqueued(job: &Job, settings: &Settings) -> Option<String> {
         .label(kueue::QUEUE)
         .filter(|_| is_ours && !settings.makes_workloads && !job.policy.is_suspended())?;
     Some(format!(
-        "nothing queues this kind, so the job starts at once, outside queue {queue}; {}",
+        "nothing queues this kind, so the job cannot join queue {queue}: it waits if the cluster has Kueue, and otherwise starts at once; {}",
         kueue::HOW_TO_TURN_ON
     ))
 }

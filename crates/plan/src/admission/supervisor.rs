@@ -1,5 +1,7 @@
 //! Rules on jobs that ask for the supervisor.
 
+use std::path::Path;
+
 use regex::bytes::RegexBuilder;
 use regex_syntax::ast::parse::Parser;
 use training_api::limits::{MAX_PATTERN_BYTES, MAX_PATTERN_LENGTH};
@@ -57,6 +59,7 @@ pub(super) fn check(job: &Job, review: &mut Review) {
         Err(error) => Some(error.to_string()),
     });
     check_checkpoint(job, review);
+    check_fence(job, review);
     for (_, role) in job.roles.iter().enumerate().filter(|(position, _)| job.supervises(*position)) {
         check_command(job, role, review);
         check_injected_container(job, role, NAME, review);
@@ -84,6 +87,26 @@ fn check_pattern(job: &Job, review: &mut Review, find_fault: impl Fn(&str) -> Op
     if let Some(error) = find_fault(pattern) {
         let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
         review.invalid(path, pattern, format!("{why}; write a regular expression, as in 'step \\d+'"));
+    }
+}
+
+fn check_fence(job: &Job, review: &mut Review) {
+    for (position, folder) in job.policy.fence_folders().iter().enumerate() {
+        let path = format!("{}.fenceFolders[{position}]", job.policy.path_of("supervisor"));
+        let has_it = |role: &Role| {
+            let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
+            mounts.any(|mount| Path::new(folder).starts_with(&mount.mount_path))
+        };
+        if job.description.is_started_by_leader {
+            review
+                .forbidden(path, "the workers' processes have no supervisor that could stop them; remove it");
+        } else if let Some(role) = job.roles.iter().find(|role| !has_it(role) && !role.is_unreadable) {
+            review.invalid(
+                path,
+                folder,
+                format!("is on no volume of the {}; name a folder on one that all pods share", role.name),
+            );
+        }
     }
 }
 

@@ -5,10 +5,10 @@ use training_api::AvoidNodes;
 
 use super::Builder;
 use crate::json;
-use crate::model::Role;
 
 impl Builder {
-    pub(super) fn avoid_nodes(&self, spec: &mut Value, role: &Role) {
+    pub(super) fn avoid_nodes(&self, spec: &mut Value, position: usize) {
+        let role = &self.job.roles[position];
         // A kubelet would turn away a pod that is bound to it against its affinity.
         if self.avoided_nodes.is_empty() || !role.pod.node_name.is_empty() {
             return;
@@ -17,7 +17,8 @@ impl Builder {
         let elsewhere = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
         let selectors = || self.avoided_nodes.iter().map(elsewhere);
         let affinity = json::at(spec, &["affinity", "nodeAffinity"]);
-        if self.job.policy.avoid_nodes() != AvoidNodes::Require {
+        // Kueue may tie the pod to the very node, and the pod would then never start.
+        if self.job.policy.avoid_nodes() != AvoidNodes::Require || self.placement.chooses_nodes(position) {
             let preference =
                 json!({"weight": 100, "preference": {"matchFields": Value::from_iter(selectors())}});
             return json::list(affinity, &["preferredDuringSchedulingIgnoredDuringExecution"])

@@ -86,10 +86,21 @@ impl Maker {
     }
 
     /// One that runs in the main container's image, as its user and with its variables and mounts.
+    /// It may use that one's CPU and memory, which the pod holds anyway.
     pub(crate) fn like(&self, name: &str, main: &Value) -> Value {
         let mut container = self.container(name, main["image"].as_str().unwrap_or_default(), SMALL);
         for field in ["imagePullPolicy", "env", "envFrom", "volumeMounts"] {
             json::set(&mut container, &[field], main[field].clone());
+        }
+        let amounts = |side| {
+            Value::from_iter(
+                ["cpu", "memory"].map(|name| (name, json::get(main, &["resources", side, name]).clone())),
+            )
+        };
+        let mut resources = json!({"requests": amounts("requests"), "limits": amounts("limits")});
+        json::drop_nulls(&mut resources);
+        if ["requests", "limits"].iter().any(|side| !resources[side]["cpu"].is_null()) {
+            container["resources"] = resources;
         }
         container
     }

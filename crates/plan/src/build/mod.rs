@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use env::EnvVar;
 pub use gang::GangScheduler;
+pub(crate) use gang::preempts_unmarked;
 pub use init_template::InitTemplate;
 use serde_json::Value;
 pub(crate) use service::shared_service_name;

@@ -5,7 +5,7 @@ use training_api::resources::Resource;
 use training_api::{ServiceMode, label};
 
 use super::identity::{owned_object, pod_labels};
-use super::{Builder, EnvVar, env, init, shared_service_name};
+use super::{Builder, EnvVar, env, gang, init, shared_service_name};
 use crate::model::{Port, Replica, RestartPolicy, Role};
 use crate::{fingerprint, json};
 
@@ -30,10 +30,14 @@ impl Builder {
         if self.job.needs_cluster_dns_on_host(role) && matches!(&*role.pod.dns_policy, "" | "ClusterFirst") {
             json::set(&mut spec, &["dnsPolicy"], "ClusterFirstWithHostNet".into());
         }
-        if let Some(gang) = self.settings.gang.as_ref().filter(|_| role.pod.scheduler_name.is_empty()) {
-            json::set(&mut spec, &["schedulerName"], gang.scheduler_name().into());
+        if self.settings.gang.is_some() {
+            json::set(
+                &mut spec,
+                &["schedulerName"],
+                gang::scheduler_of(&self.job, role, &self.settings).into(),
+            );
         }
-        self.avoid_nodes(&mut spec, role);
+        self.avoid_nodes(&mut spec, replica.role);
         self.leave_time_to_save(&mut spec, role);
         self.contents.finish_pod(self, replica, &mut spec);
         pod["spec"] = spec;
@@ -63,6 +67,8 @@ impl Builder {
                 json::set(metadata, &[map, key], value.into());
             }
         }
+        // Karpenter would otherwise empty the node of a running job to save money.
+        json::fill(metadata, &json!({"annotations": {"karpenter.sh/do-not-disrupt": "true"}}));
         if let Some(gang) = &self.settings.gang {
             gang.scheduler().mark_pod(&self.job, role, metadata);
         }

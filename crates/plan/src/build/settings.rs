@@ -14,6 +14,10 @@ pub struct Settings {
     pub gang: Option<GangScheduler>,
     /// Whether jobs with a queue label get a Workload from the operator.
     pub makes_workloads: bool,
+    /// Whether a job without that label waits, in the namespaces that Kueue manages.
+    pub requires_queue: bool,
+    /// A label selector for those namespaces, if they are not the usual ones.
+    pub kueue_namespace_selector: Option<String>,
     /// An image with this binary at `/manager`, for the injected init containers.
     pub agent_image: Option<String>,
     /// The host and port at which supervisors reach the operator.
@@ -39,6 +43,8 @@ impl Default for Settings {
         Settings {
             gang: None,
             makes_workloads: false,
+            requires_queue: false,
+            kueue_namespace_selector: None,
             agent_image: None,
             supervisor_address: format!("{}.kubeflow.svc:{}", installation::SERVICE, supervision::PORT),
             pytorch_init_image: "alpine:3.22".into(),

@@ -1,10 +1,10 @@
 //! Puts the supervisor into a pod, in front of the main container's command.
 
 use serde_json::{Value, json};
-use training_api::label;
 use training_api::supervision::{
     AUDIENCE, CERTIFICATE_FILE, HOME, IDENTITY, SAVE_MARGIN_SECONDS, TOKEN_FILE,
 };
+use training_api::{Maker, label};
 
 use super::{Builder, init, katib};
 use crate::json;
@@ -20,6 +20,9 @@ impl Builder {
         let Some(image) = &self.settings.agent_image else { return };
         let annotation = ["metadata", "annotations", label::OPERATOR_CERTIFICATE];
         json::set(pod, &annotation, (*self.operator_certificate).into());
+        if !self.job.policy.fence_folders().is_empty() {
+            json::set(pod, &["metadata", "annotations", label::FENCED], "true".into());
+        }
 
         let spec = &mut pod["spec"];
         let home = json!({"name": NAME, "mountPath": HOME});
@@ -46,8 +49,8 @@ impl Builder {
         json::list(main, &["volumeMounts"])
             .extend([home, json!({"name": IDENTITY_VOLUME, "mountPath": IDENTITY, "readOnly": true})]);
         let own = self.supervisor_command(role);
-        let needs_script =
-            self.job.is_of_trial && (katib::is_script(main) || self.job.policy.progress_pattern().is_some());
+        let needs_script = self.job.maker == Maker::KatibTrial
+            && (katib::is_script(main) || self.job.policy.progress_pattern().is_some());
         json::list(main, &["command"]).splice(0..0, own.into_iter().map(Value::from));
         if needs_script {
             katib::make_script(main);
@@ -93,6 +96,9 @@ impl Builder {
             command.extend(checkpoint.signal.map(|signal| format!("--save-signal={signal:?}")));
         }
         command.extend(job.policy.stop_grace_seconds().map(|seconds| format!("--stop-grace={seconds}")));
+        command.extend(
+            job.policy.fence_folders().iter().map(|folder| format!("--fence={}", folder.replace('$', "$$"))),
+        );
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
         command.extend(path.map(|path| format!("--termination-message={path}")));
         command.push("--".into());

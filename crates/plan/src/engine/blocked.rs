@@ -173,7 +173,10 @@ fn stuck_terminating(pass: &mut Pass, replicas: &ReplicaTable) -> Option<Obstacl
     };
     let pod = in_the_way.collect::<Vec<_>>().into_iter().find(|pod| is_overdue(pass, pod))?;
     let why = match pod.is_node_silent {
-        true => "that node does not answer; failurePolicy.forceDeleteAfterSeconds removes such pods",
+        true => {
+            "that node does not answer, and may still run it; if the node is down, delete it or taint it \
+                 node.kubernetes.io/out-of-service, or see failurePolicy.forceDeleteAfterSeconds"
+        }
         false => "look at its finalizers and at that node",
     };
     Some((

@@ -41,7 +41,7 @@ pub(super) fn remove_pod(pass: &mut Pass, pod: &Pod, version: Option<Box<str>>) 
         }
         return;
     };
-    let limit = pass.job.policy.on_failure().and_then(|policy| policy.force_delete_after_seconds);
+    let limit = pass.job.policy.force_delete_after_seconds(pod.is_fenced);
     if !pod.node.is_empty() && limit.is_some_and(|seconds| pass.is_past(asked, seconds)) {
         pass.act_on_pod(pod, Verb::ForceDelete { uid, node: pod.node.clone() });
     }

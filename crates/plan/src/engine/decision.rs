@@ -86,6 +86,9 @@ pub(crate) enum Limit {
     IgnoredFailures(i32),
     LeastReplicas(u32),
     NoneLeftToDecide,
+    RepeatedMistake,
+    /// The launcher exited 0 only because it lost this host.
+    LostHost,
 }
 
 /// A log that says more than the kubelet's excerpt of it.

@@ -6,7 +6,7 @@ use super::incident::{self, Incident};
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, Restart, react};
-use super::{News, Verdict, backoff, ignoring};
+use super::{Limit, News, Verdict, backoff, ignoring, lost_hosts, mistakes};
 use crate::model::{Failure, Stage};
 
 const FAILURES_KEPT: usize = 10;
@@ -21,6 +21,11 @@ pub(super) fn assess(pass: &Pass, incidents: &[Incident]) -> Vec<Reaction> {
         let victims = pass.state.failures.iter().filter(|earlier| is_victim(pass, earlier, incident));
         let refund = victims.filter(|victim| victim.has_spent_a_restart).count() as i32;
         let reaction = match react(pass.job, incident, restarts - refund) {
+            Reaction::Restart(Restart { spends_budget: true, .. })
+                if mistakes::is_repeated(pass, incident) =>
+            {
+                Reaction::Fail(Some(Limit::RepeatedMistake))
+            }
             whole @ Reaction::Restart(Restart { scope: RestartScope::Job, .. }) => whole,
             Reaction::Ignore => {
                 ignored.insert(&pass.job.roles[incident.replica.role].name, incident.replica.index);
@@ -78,7 +83,13 @@ pub(super) fn handle<'a>(
             // A tolerated failure stays for its logs, until someone deletes it.
             _ if matches!(replicas.standing(incident.replica), Standing::Failed(Some(pod)) if pod.deletion.is_none()) =>
                 {}
-            _ => replicas.replace(pass, incident),
+            _ => {
+                // Its pod will have gone by the time that the launcher's exit is judged.
+                if lost_hosts::is_launcher_doubted(pass.job) {
+                    record(pass, incident.failure.clone());
+                }
+                replicas.replace(pass, incident)
+            }
         }
     }
     None

@@ -6,6 +6,7 @@ use training_api::supervision::{Cause, ProcessFailure};
 use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::{LogPlace, WantedLog};
+use crate::build::preempts_unmarked;
 use crate::model::{Failure, Replica, Role};
 use crate::observed::{Container, ContainerRole, Exit, KUBELET_DISRUPTIONS, Pod, PodCondition};
 use crate::{excerpt, fingerprint, text};
@@ -134,7 +135,7 @@ impl Incident {
             is_launchers_to_restart: false,
             signature: 0,
             exits: Vec::new(),
-            conditions: Vec::new(),
+            conditions: possible_preemption(pass, replica).collect(),
             failure: failure(pass, name, DELETED),
             log: None,
         }
@@ -150,6 +151,7 @@ impl Incident {
             is_disruption: false,
             is_pod_alive: true,
             stops_all_ranks: true,
+            conditions: Vec::new(),
             cause: Some(Cause::Error),
             log: container.map(|container| Log { container, last_words: String::new(), preface: None }),
             failure,
@@ -165,6 +167,11 @@ impl Incident {
                 pod.report().filter(|report| report.attempt == pass.state.attempt)?.failure.as_ref()?;
             Incident::of_process(pass, replica, pod, process, pod.supervision.as_ref()?.failed_at)
         })
+    }
+
+    /// Whether its message is yet to be taken from the log.
+    pub(super) fn awaits_last_words(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| log.preface.is_some())
     }
 
     pub(super) fn may_be_symptom(&self) -> bool {
@@ -185,6 +192,7 @@ impl Incident {
             pod_uid: Some(pod.uid.clone()),
             is_disruption: false,
             is_pod_alive: true,
+            conditions: Vec::new(),
             is_launchers_to_restart: pass.state.launcher_restarts < process.launcher_restarts,
             exits: vec![FailedContainer {
                 name: container.clone(),
@@ -266,6 +274,8 @@ impl Incident {
             culprit.map(|(container, _)| &container.name).or(role.main_container().map(|main| &main.name));
         let has_log = is_present && !pod.is_node_silent && (pod.started || culprit.is_some());
         let own_exit = exit.filter(|_| outside.is_none());
+        let preemption = possible_preemption(pass, replica).filter(|_| failure.reason == DELETED);
+        let preemption = Vec::from_iter(preemption);
         let is_out_of_memory = failure.reason == OUT_OF_MEMORY;
         let mut incident = Incident {
             replica,
@@ -279,7 +289,7 @@ impl Incident {
             is_launchers_to_restart: false,
             signature: 0,
             exits: exits.collect(),
-            conditions: pod.conditions().iter().filter(is_to_blame).cloned().collect(),
+            conditions: pod.conditions().iter().filter(is_to_blame).cloned().chain(preemption).collect(),
             failure,
             log: speaker.filter(|name| has_log && role.shares_log_of(name)).map(|name| Log {
                 container: name.clone(),
@@ -343,6 +353,17 @@ impl Incident {
             last_words,
         })
     }
+}
+
+pub(super) fn disruption_target() -> PodCondition {
+    PodCondition { kind: "DisruptionTarget".into(), status: "True".into(), ..PodCondition::default() }
+}
+
+/// What rules see of a plain deletion, where that cannot be told from a preemption.
+fn possible_preemption(pass: &Pass, replica: Replica) -> impl Iterator<Item = PodCondition> + use<> {
+    preempts_unmarked(pass.job, &pass.job.roles[replica.role], &pass.cluster.settings)
+        .then(disruption_target)
+        .into_iter()
 }
 
 /// A failure of `pod`, now and in this attempt.

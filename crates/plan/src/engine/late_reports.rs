@@ -11,8 +11,8 @@ use super::pass::Pass;
 use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, Restart, react};
 use super::success::{completion, has_succeeded};
-use super::{Verdict, failures};
-use crate::model::{Failure, Job, PreviousEpoch, ReplicaSet, Stage};
+use super::{Verdict, failures, lost_hosts};
+use crate::model::{Failure, PreviousEpoch, ReplicaSet, Stage};
 use crate::observed::Pod;
 
 /// A kubelet looks at its containers every second, and needs a few more to give a pod its last phase.
@@ -51,7 +51,7 @@ fn wait_if(pass: &mut Pass, could_change: bool) -> bool {
 }
 
 /// When the last of the pods that decide the job finished.
-fn time_of_success(pass: &Pass) -> Option<Timestamp> {
+pub(super) fn time_of_success(pass: &Pass) -> Option<Timestamp> {
     let decides = |pod: &&&Pod| {
         let replica = pass.job.wanted_replica(&pod.name);
         has_succeeded(pass.job, pod)
@@ -65,19 +65,16 @@ pub(super) fn is_success_too_late(pass: &Pass, fatal: &Incident) -> bool {
     pass.state.epoch.awaiting_reports_since.is_some() && time_of_success(pass) > fatal.failure.time
 }
 
-/// Open MPI 5's `mpirun` exits 0 when it loses a host.
-fn doubts_launcher(job: &Job) -> bool {
-    job.description.is_started_by_leader && job.policy.restart_scope() == RestartScope::Job
-}
-
 /// Whether the launcher may have exited 0 only because of this failure, which ends the attempt.
 pub(super) fn explains_success(pass: &Pass, failure: &Failure) -> bool {
-    doubts_launcher(pass.job) && time_of_success(pass).is_none_or(|done| failure.time <= Some(done))
+    pass.job.description.is_started_by_leader
+        && pass.job.policy.restart_scope() == RestartScope::Job
+        && time_of_success(pass).is_none_or(|done| failure.time <= Some(done))
 }
 
 /// Whether to put off a success, since the report of a lost worker may be on its way.
 pub(super) fn is_success_in_doubt(pass: &mut Pass, replicas: &ReplicaTable) -> bool {
-    doubts_launcher(pass.job) && wait_if(pass, replicas.live().next().is_some())
+    lost_hosts::is_launcher_doubted(pass.job) && wait_if(pass, replicas.live().next().is_some())
 }
 
 /// A pod that is replaced for its eviction or deletion may yet report that it had finished before that.

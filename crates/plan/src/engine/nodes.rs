@@ -6,23 +6,18 @@
 use jiff::{SignedDuration, Timestamp};
 use training_api::{AvoidNodes, AvoidedNode};
 
-use super::News;
-use super::incident::{DELETED, Incident, NODE_LOST, OPERATOR_UNREACHABLE, OUT_OF_MEMORY};
+use super::incident::{Incident, NODE_LOST, disruption_target};
 use super::pass::Pass;
 use super::replicas::ReplicaTable;
+use super::{News, diagnosis};
 use crate::model::{Event, Failure, Replica};
-use crate::observed::{Pod, PodCondition};
+use crate::observed::Pod;
 
 const LOST: [&str; 3] = [NODE_LOST, "DeletionByTaintManager", "DeletionByPodGC"];
-/// A person, a scheduler, a limit or the operator's absence caused these.
-const NO_FAULT_OF_THE_NODE: [&str; 6] = [
-    DELETED,
-    "EvictionByEvictionAPI",
-    "PreemptionByScheduler",
-    "Preempting",
-    OUT_OF_MEMORY,
-    OPERATOR_UNREACHABLE,
-];
+/// When an outage of the control plane ends, Kubernetes may taint a node a moment before that is back too.
+const SECONDS_AFTER_TAINT: i64 = 10;
+/// A pod that has made progress within this time is not lost, whatever has become of its kubelet.
+const TRAINS_ON: SignedDuration = SignedDuration::from_secs(120);
 /// Two failures on one node count together if they are no further apart.
 const REPEAT_WITHIN: SignedDuration = SignedDuration::from_hours(24);
 const AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(6);
@@ -30,14 +25,15 @@ const AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(6);
 const LOST_NODE_AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 /// If the pod's node has been silent for longer than the job allows: since when, and a message that says so.
-fn loss(pass: &mut Pass, pod: &Pod) -> Option<(Timestamp, String)> {
+fn loss(pass: &Pass, pod: &Pod) -> Option<(Timestamp, String)> {
     let seconds = pass.job.policy.on_failure()?.node_lost_after_seconds?;
     let since = pod.node_silent_since?;
-    let is_over = match pod.history.node_read_at {
-        // The node may have come back since it was read.
-        Some(read_at) => read_at.duration_since(since).as_secs() >= seconds,
-        None => pass.is_past(since, seconds),
-    };
+    // The node may have come back since it was read.
+    let (read_at, abandoned) = pod.history.node_read_at.zip(pod.history.node_abandoned_since)?;
+    let last_progress = pod.pulse().map(|(_, times)| times.silent_since).filter(|time| *time > since);
+    let is_over = read_at.duration_since(since).as_secs() >= seconds
+        && read_at.duration_since(abandoned).as_secs() >= seconds.min(SECONDS_AFTER_TAINT)
+        && last_progress.is_none_or(|time| pass.now.duration_since(time) > TRAINS_ON);
     is_over.then(|| (since, format!("node {} has not been ready for {seconds} s", pod.node)))
 }
 
@@ -56,8 +52,7 @@ pub(super) fn give_up(pass: &mut Pass, replica: Replica, pod: &Pod) -> Option<In
     let (since, message) = loss(pass, pod)?;
     let mut incident = Incident::lost(pass, replica, &pod.name);
     incident.pod_uid = Some(pod.uid.clone());
-    let (kind, status) = ("DisruptionTarget".into(), "True".into());
-    incident.conditions = vec![PodCondition { kind, status, ..PodCondition::default() }];
+    incident.conditions = vec![disruption_target()];
     incident.failure = Failure {
         time: Some(since),
         node: pod.node.to_string(),
@@ -69,13 +64,20 @@ pub(super) fn give_up(pass: &mut Pass, replica: Replica, pod: &Pod) -> Option<In
 }
 
 pub(super) fn follow(pass: &mut Pass, replicas: &ReplicaTable) {
+    let state = &mut pass.state;
+    state.gone_nodes.extend(pass.observed.gone_nodes.iter().cloned());
+    state.gone_nodes.retain(|node, _| state.failures.iter().any(|failure| failure.node == *node));
     let avoided = avoided(pass);
     let newly = Vec::from_iter(avoided.iter().filter(|node| is_new(pass, node)).cloned());
     pass.news.extend(newly.into_iter().map(News::Avoiding));
     avoided.iter().for_each(|node| pass.wake_by(node.until));
     let is_freed = |old: &AvoidedNode| !avoided.iter().any(|node| node.name == old.name);
-    // A pod's affinity cannot change, and the freed node may be the only one with room.
-    if pass.job.policy.avoid_nodes() == AvoidNodes::Require && pass.state.avoided_nodes.iter().any(is_freed) {
+    // A pod's affinity cannot change. The freed node may be the only one with room, and Karpenter launches no node for
+    // a pod that names one.
+    let held_back = |old: &&AvoidedNode| {
+        pass.job.policy.avoid_nodes() == AvoidNodes::Require || pass.state.gone_nodes.contains_key(&old.name)
+    };
+    if pass.state.avoided_nodes.iter().filter(held_back).any(is_freed) {
         let waiting = replicas.live().filter(|(_, pod)| pod.node.is_empty());
         pass.state.epoch.outdated.extend(waiting.map(|(_, pod)| pod.uid.to_string()));
     }
@@ -96,7 +98,10 @@ fn avoided(pass: &Pass) -> Vec<AvoidedNode> {
         return Vec::new();
     }
     let may_blame = |failure: &&Failure| {
-        !failure.node.is_empty() && !failure.is_survived && !NO_FAULT_OF_THE_NODE.contains(&&*failure.reason)
+        let has_gone_since =
+            pass.state.gone_nodes.get(&failure.node).is_some_and(|gone| failure.time <= Some(*gone));
+        !(failure.node.is_empty() || failure.is_survived || has_gone_since)
+            && (LOST.contains(&&*failure.reason) || diagnosis::points_at_node(failure))
     };
     let (lost, strikes): (Vec<_>, Vec<_>) =
         pass.state.failures.iter().filter(may_blame).partition(|failure| LOST.contains(&&*failure.reason));

@@ -8,7 +8,7 @@ use super::replicas::{ReplicaTable, Standing};
 use super::rules::{Reaction, is_tolerated};
 use super::{
     News, Validity, Verdict, backoff, checkpoint, counts, crash_loop, deadline, edits, failures, in_place,
-    late_reports, queue, restart_request, stall, suspend,
+    late_reports, lost_hosts, queue, restart_request, stall, suspend,
 };
 use crate::model::{Ending, Epoch, Needs, Stage, State, Timing};
 
@@ -42,7 +42,8 @@ pub(super) fn judge<'a>(
     }
     deadline::follow_clock(pass, replicas);
     if has_succeeded {
-        return (!late_reports::is_success_in_doubt(pass, replicas)).then_some(Verdict::Succeeded);
+        return lost_hosts::overrule_success(pass, replicas)
+            .or_else(|| (!late_reports::is_success_in_doubt(pass, replicas)).then_some(Verdict::Succeeded));
     }
     for (replica, _) in replicas.false_starts.clone() {
         backoff::delay_pod(pass, replicas, replica);

@@ -1,7 +1,7 @@
 //! A job, which may still be invalid: enough to follow its pods, not to build any.
 
 use jiff::Timestamp;
-use training_api::{Kind, label};
+use training_api::{Kind, Maker, label};
 
 use super::{Policy, RestartPolicy, Role, SuccessRule};
 use crate::fingerprint;
@@ -32,6 +32,8 @@ pub(crate) struct Description {
     /// Whether its leader is treated as the pod of a batch Job, which it was under the operator that defined the
     /// kind: it is retried whatever its restart policy, only its restarts count, and clean-up keeps it.
     pub(crate) has_batch_leader: bool,
+    /// Whether its gang takes a queue from an annotation and a priority from its pods, and overrules their scheduler.
+    pub(crate) has_mpi_operators_gangs: bool,
 }
 
 impl Description {
@@ -49,6 +51,7 @@ impl Description {
         has_host_names: false,
         labels_role_only: false,
         has_batch_leader: false,
+        has_mpi_operators_gangs: false,
     };
 }
 
@@ -64,7 +67,7 @@ pub(crate) struct Job {
     /// Only Kueue's.
     pub(crate) labels: Vec<(String, String)>,
     pub(crate) annotations: Vec<(String, String)>,
-    pub(crate) is_of_trial: bool,
+    pub(crate) maker: Maker,
     pub(crate) policy: Policy,
     /// Known types first, in the kind's order.
     pub(crate) roles: Vec<Role>,
@@ -75,6 +78,8 @@ pub(crate) struct Job {
     pub(crate) least_replicas: Option<u32>,
     /// It is elastic in form only, since its least and its most replicas are the same.
     pub(crate) has_fixed_size: bool,
+    /// Its launcher may be Open MPI's.
+    pub(crate) may_hide_lost_host: bool,
 }
 
 /// One replica: a position in [`Job::roles`] and an index.

@@ -6,6 +6,7 @@ use training_api::{
 };
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
+const DEFAULT_FORCE_DELETE_SECONDS: i64 = 30;
 const DEFAULT_STARTUP_SECONDS: i32 = 1800;
 
 /// Whatever cannot be read is left at its default, so that even an invalid job suspends and expires.
@@ -94,6 +95,16 @@ impl Policy {
 
     pub(crate) fn stop_grace_seconds(&self) -> Option<i32> {
         self.additions.supervisor.as_ref()?.stop_grace_seconds
+    }
+
+    pub(crate) fn fence_folders(&self) -> &[String] {
+        self.additions.supervisor.as_ref().and_then(|it| it.fence_folders.as_deref()).unwrap_or_default()
+    }
+
+    /// A fence stops the old program only if a new attempt begins.
+    pub(crate) fn force_delete_after_seconds(&self, is_pod_fenced: bool) -> Option<i64> {
+        let is_safe = is_pod_fenced && self.restart_scope() == RestartScope::Job;
+        self.on_failure()?.force_delete_after_seconds.or(is_safe.then_some(DEFAULT_FORCE_DELETE_SECONDS))
     }
 
     pub(crate) fn stall(&self) -> Option<&StallPolicy> {

@@ -33,6 +33,8 @@ pub(crate) struct State {
     pub(crate) service_mode: Option<ServiceMode>,
     /// The number of the Workload that the job has, or is to get; 0 while the operator does not queue it.
     pub(crate) workload_number: i32,
+    /// How long its earlier Workloads were admitted.
+    pub(crate) admitted_seconds: i64,
     /// A hash of the last request for a restart that has been dealt with.
     pub(crate) restart_request: Option<u64>,
     pub(crate) unapplied_edit: Option<String>,
@@ -49,6 +51,8 @@ pub(crate) struct State {
     pub(crate) leftover_failure: Option<u64>,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) avoided_nodes: Vec<AvoidedNode>,
+    /// When each was found to have left the cluster. Earlier failures say nothing of a new node of that name.
+    pub(crate) gone_nodes: BTreeMap<String, Timestamp>,
     pub(crate) trainer_status: Option<Box<TrainerStatus>>,
     pub(crate) time_spent: Option<Box<TimeSpent>>,
 }

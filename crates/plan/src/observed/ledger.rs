@@ -62,7 +62,11 @@ impl Intent {
         match &action.verb {
             Verb::Create(_) => Intent::Create { epoch: action.epoch() },
             Verb::Stop { .. } => Intent::Stop,
-            Verb::Update(body) | Verb::UpdateStatus(body) | Verb::Repair(body) | Verb::Annotate(body) => {
+            Verb::Update(body)
+            | Verb::UpdateStatus(body)
+            | Verb::Repair(body)
+            | Verb::Annotate(body)
+            | Verb::Label(body) => {
                 Intent::Update(hasher.hash_one(body["metadata"]["resourceVersion"].as_str()))
             }
             Verb::Delete { uid, version } => Intent::Delete(hasher.hash_one((uid, version))),

@@ -1,6 +1,7 @@
 //! The metadata that says whose an object is.
 
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use training_api::Kind;
 
@@ -52,6 +53,8 @@ pub struct Annotations {
     pub spec_hash: String,
     #[serde(rename = "training.kubeflow.org/operator-certificate")]
     pub operator_certificate: Option<String>,
+    #[serde(rename = "training.kubeflow.org/fenced")]
+    pub fenced: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 pub(crate) use ledger::Ledger;
 pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
 pub use metadata::{Metadata, OwnerId, OwnerReference};
-pub use node::{NodeObject, NodeReading};
+pub use node::{NodeObject, NodeReading, is_outage};
 pub(crate) use pod::KUBELET_DISRUPTIONS;
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
 pub(crate) use supervision::PulseTimes;
@@ -60,6 +60,8 @@ pub struct PodEvent {
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
+    /// The avoided nodes that were found to be gone, and when.
+    pub(crate) gone_nodes: Box<[(String, jiff::Timestamp)]>,
     /// Sorted by name.
     pods: Vec<Pod>,
     /// The last state of pods that are gone, until status has taken account of them.

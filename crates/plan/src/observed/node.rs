@@ -1,24 +1,46 @@
 //! What is known of the nodes of pods that are not ready.
 //!
 //! Kubernetes marks a silent node's pods by making them unready. One that was unready before, such as a pod that
-//! has yet to start, shows no change. So the nodes of those pods are read.
+//! has yet to start, shows no change. So the nodes of those pods are read, and also the marked ones: only a taint on
+//! the node says that Kubernetes blames the node, and not its own control plane.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
+use training_api::AvoidedNode;
 
+use super::metadata::time_or_none;
 use super::pod_object::Condition;
 use super::{Observed, Pod};
 
 /// Most pods are ready sooner, and cost no request.
 const DOUBT_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
+const TAINTS_OF_LOSS: [&str; 3] =
+    ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready", "node.kubernetes.io/out-of-service"];
+
 /// A node as the API server sends it, with only the fields that we read.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeObject {
+    spec: Spec,
     status: Status,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Taint {
+    key: String,
+    effect: String,
+    #[serde(deserialize_with = "time_or_none")]
+    time_added: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -30,7 +52,28 @@ struct Status {
 #[derive(Clone, Copy, Debug)]
 pub struct NodeReading {
     pub silent_since: Option<Timestamp>,
+    /// Since when Kubernetes has meant to evict its pods. It holds that back while many nodes are silent.
+    pub abandoned_since: Option<Timestamp>,
+    pub is_gone: bool,
     pub read_at: Timestamp,
+}
+
+impl NodeReading {
+    /// For a node that is gone or may not be read. Only the marks on its pods are left to go by.
+    pub fn of_unknown_node(is_gone: bool, read_at: Timestamp) -> NodeReading {
+        NodeReading { silent_since: None, abandoned_since: Some(Timestamp::UNIX_EPOCH), is_gone, read_at }
+    }
+}
+
+/// Whether so many of the nodes with jobs' pods are silent that the control plane is the likelier cause. These are
+/// Kubernetes' thresholds, past which it still abandons a node now and then in a large cluster.
+pub fn is_outage<'a>(jobs: impl Iterator<Item = &'a Observed>) -> bool {
+    let (mut all, mut silent) = (HashSet::new(), HashSet::new());
+    for pod in jobs.flat_map(Observed::pods).filter(|pod| !pod.is_finished() && !pod.node.is_empty()) {
+        all.insert(&pod.node);
+        silent.extend(pod.is_node_silent.then_some(&pod.node));
+    }
+    silent.len() >= 3 && silent.len() * 100 >= all.len() * 55
 }
 
 impl NodeObject {
@@ -44,13 +87,25 @@ impl NodeObject {
 
     pub fn reading(&self, read_at: Timestamp) -> NodeReading {
         let silence = self.readiness().filter(|_| !self.is_ready());
-        NodeReading { silent_since: silence.and_then(|ready| ready.last_transition_time), read_at }
+        let taints = self
+            .spec
+            .taints
+            .iter()
+            .filter(|it| it.effect == "NoExecute" && TAINTS_OF_LOSS.contains(&&*it.key));
+        NodeReading {
+            silent_since: silence.and_then(|ready| ready.last_transition_time),
+            abandoned_since: silence
+                .and(taints.map(|it| it.time_added.unwrap_or(Timestamp::UNIX_EPOCH)).min()),
+            is_gone: false,
+            read_at,
+        }
     }
 }
 
 impl Pod {
     fn is_node_in_doubt(&self, now: Timestamp) -> bool {
-        self.unready_since.is_some_and(|since| now.duration_since(since) >= DOUBT_AFTER)
+        (self.is_node_silent && !self.is_finished())
+            || self.unready_since.is_some_and(|since| now.duration_since(since) >= DOUBT_AFTER)
     }
 
     /// Its node may be silent without our knowing.
@@ -74,10 +129,26 @@ impl Observed {
                 continue;
             };
             matters |= pod.is_node_unread() || pod.is_node_silent || reading.silent_since.is_some();
-            pod.is_node_silent = reading.silent_since.is_some();
-            pod.node_silent_since = reading.silent_since;
-            pod.history.node_read_at = Some(reading.read_at);
+            if pod.unready_since.is_some() {
+                (pod.is_node_silent, pod.node_silent_since) =
+                    (reading.silent_since.is_some(), reading.silent_since);
+            }
+            (pod.history.node_read_at, pod.history.node_abandoned_since) =
+                (Some(reading.read_at), reading.abandoned_since);
         }
         matters
+    }
+
+    /// For the nodes that the job avoids. Returns whether a plan could now come out differently.
+    pub fn saw_avoided_nodes(
+        &mut self,
+        avoided: &[AvoidedNode],
+        readings: &HashMap<Box<str>, NodeReading>,
+    ) -> bool {
+        let gone = avoided.iter().filter_map(|node| {
+            Some((node.name.clone(), readings.get(&*node.name).filter(|it| it.is_gone)?.read_at))
+        });
+        self.gone_nodes = gone.collect();
+        !self.gone_nodes.is_empty()
     }
 }

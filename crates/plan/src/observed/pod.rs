@@ -39,6 +39,10 @@ pub struct Pod {
     pub grace_seconds: i64,
     pub phase: Phase,
     pub ready: bool,
+    /// Its containers are ready, apart from those that have exited 0. Kubernetes calls such a pod unready.
+    pub are_running_containers_ready: bool,
+    /// Its supervisor stops the program when a later attempt leaves its mark.
+    pub is_fenced: bool,
     /// A regular container has started.
     pub started: bool,
     /// It was deleted before it was reported as finished.
@@ -56,6 +60,8 @@ pub struct Pod {
     pub creating_since: Option<Timestamp>,
     /// When the last of its regular containers exited, if all did so with 0.
     pub completed: Option<Timestamp>,
+    /// When the first of those had last been started.
+    pub completed_run_began: Option<Timestamp>,
     /// Absent on a healthy pod.
     pub trouble: Option<Box<Trouble>>,
     /// Absent on a pod without a supervisor.
@@ -74,6 +80,8 @@ pub struct History {
     pub(crate) former_owner: Option<OwnerId>,
     /// When its node was last read, if the pod has stayed unready since.
     pub(crate) node_read_at: Option<Timestamp>,
+    /// What that reading said.
+    pub(crate) node_abandoned_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -223,8 +231,11 @@ impl Pod {
         }
         self.epoch = self.epoch.or(earlier.epoch);
         self.history = earlier.history;
-        self.history.node_read_at.take_if(|_| self.unready_since.is_none());
-        if self.history.node_read_at.is_some() {
+        self.history.node_read_at.take_if(|_| self.unready_since.is_none() && !self.is_node_silent);
+        if self.history.node_read_at.is_some()
+            && self.unready_since.is_some()
+            && earlier.unready_since.is_some()
+        {
             (self.is_node_silent, self.node_silent_since) =
                 (earlier.is_node_silent, earlier.node_silent_since);
         }

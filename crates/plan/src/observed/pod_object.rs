@@ -68,6 +68,7 @@ pub struct ContainerStatus {
     pub state: ContainerState,
     pub last_state: ContainerState,
     pub restart_count: i32,
+    pub ready: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -133,6 +134,12 @@ impl PodObject {
             grace_seconds: grace,
             phase,
             ready: self.condition("Ready", "True").is_some(),
+            are_running_containers_ready: !status.container_statuses.is_empty()
+                && status
+                    .container_statuses
+                    .iter()
+                    .all(|it| it.ready || it.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0)),
+            is_fenced: metadata.annotations.fenced.is_some(),
             started: matches!(phase, Phase::Running | Phase::Succeeded)
                 || status.container_statuses.iter().any(ContainerStatus::has_started),
             stopping: spec.active_deadline_seconds == Some(1),
@@ -141,6 +148,9 @@ impl PodObject {
             node_silent_since: silence.and_then(|ready| ready.last_transition_time),
             creating_since: self.creating_since().filter(|_| phase == Phase::Pending),
             completed: self.completed(),
+            completed_run_began: self.corrected(
+                status.container_statuses.first().and_then(|it| it.state.terminated.as_ref()?.started_at),
+            ),
             supervision: (metadata.annotations.operator_certificate.as_deref()).map(|certificate| {
                 Box::new(Supervision::new(certificate, status.pod_ip.parse().ok(), self.running_since()))
             }),

@@ -25,7 +25,7 @@ impl<'a> Workload<'a> {
         Workload { object, body: body.unwrap_or_default() }
     }
 
-    fn annotation(&self, key: &str) -> &str {
+    pub(crate) fn annotation(&self, key: &str) -> &str {
         text(&self.body["metadata"]["annotations"][key])
     }
 
@@ -51,8 +51,12 @@ impl<'a> Workload<'a> {
         self.condition(kind)["status"] == "True"
     }
 
-    pub(crate) fn admitted_since(&self) -> Option<Timestamp> {
-        text(&self.condition(ADMITTED)["lastTransitionTime"]).parse().ok().filter(|_| self.is(ADMITTED))
+    /// Over all its admissions.
+    pub(crate) fn admitted_seconds(&self, now: Timestamp) -> i64 {
+        let since =
+            text(&self.condition(ADMITTED)["lastTransitionTime"]).parse().ok().filter(|_| self.is(ADMITTED));
+        let past = self.body["status"]["accumulatedPastExecutionTimeSeconds"].as_i64().unwrap_or(0);
+        past.saturating_add(since.map_or(0, |since| now.duration_since(since).as_secs().max(0)))
     }
 
     pub(crate) fn lets_pods_run(&self) -> bool {

@@ -134,3 +134,16 @@ fn a_bad_default_is_refused_with_its_path() {
     let annotated = jax(1).with("metadata.annotations", json!({label::DEFAULT_RUN_POLICY: r#"{"a": 1}"#}));
     assert!(annotated.review().message().contains("default-run-policy].a: unknown field"));
 }
+
+#[test]
+fn the_rules_of_a_jobs_own_defaults_follow_the_clusters() {
+    let rule = |action: &str, code: i32| json!({"action": action, "onExitCodes": {"operator": "In", "values": [code]}});
+    let policy = |rules| json!({"failurePolicy": {"rules": rules}}).to_string();
+    let own = policy(json!([rule("RestartJob", 3), rule("FailJob", 42)]));
+    let spec = jax(1).with("metadata.annotations", json!({training_api::label::DEFAULT_RUN_POLICY: own}));
+    let scene = spec.submit(defaults(&policy(json!([rule("FailJob", 42)]))));
+    assert_eq!(
+        scene.status.defaults.unwrap()["failurePolicy"]["rules"],
+        json!([rule("FailJob", 42), rule("RestartJob", 3)])
+    );
+}

@@ -170,3 +170,43 @@ fn kai_gets_marked_pods_and_no_group() {
         format!("{:?}", warnings(torch().with("R.Master.replicas", Value::Null))).contains("minAvailable")
     );
 }
+
+#[test]
+fn a_plain_deletion_is_a_disruption_where_the_scheduler_preempts_that_way() {
+    let free = json!([{"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]}]);
+    for (scheduler, restarts) in [("kai-scheduler", 0), ("volcano", 0), ("", 1)] {
+        let spec = jax(2)
+            .with("run.failurePolicy.rules", free.clone())
+            .with("run.failurePolicy.restartScope", "Job");
+        let mut scene = spec.with("R.Worker.pod.schedulerName", scheduler).start();
+        scene.delete("j-worker-0");
+        scene.decide();
+        assert_eq!((scene.status.attempt, scene.status.restarts), (Some(1), Some(restarts)), "{scheduler}");
+    }
+}
+
+#[test]
+fn neither_kai_nor_karpenter_may_take_a_running_jobs_pods_for_tidiness() {
+    let marks = |spec: Spec| {
+        spec.rendered_with(&gang("kai-scheduler"), "Pod", "j-worker-0")["metadata"]["annotations"].take()
+    };
+    let (stale, disrupt) = ("kai.scheduler/staleness-grace-period", "karpenter.sh/do-not-disrupt");
+    assert_eq!((&marks(jax(2))[stale], &marks(jax(2))[disrupt]), (&Value::Null, &json!("true")));
+    assert_eq!(
+        marks(
+            jax(2).with("run.failurePolicy.rules", json!([{"action": "Ignore", "replicaTypes": ["Worker"]}]))
+        )[stale],
+        "-1s"
+    );
+    assert_eq!(
+        marks(jax(2).with("R.Worker.template.metadata.annotations", json!({disrupt: "false"})))[disrupt],
+        "false"
+    );
+}
+
+#[test]
+fn kai_needs_the_number_of_masters() {
+    let spec = torch().with("R.Master.replicas", Value::Null).with("run.schedulingPolicy.minAvailable", 3);
+    let review = training_plan::review(spec.kind, &spec.object, None, &gang("kai-scheduler").into());
+    assert!(review.message().contains("[Master].replicas: Required value"), "{}", review.message());
+}

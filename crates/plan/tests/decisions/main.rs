@@ -14,6 +14,7 @@ mod injected;
 mod late_reports;
 mod launchers;
 mod leftovers;
+mod mistakes;
 mod mpi;
 mod mpi_ssh;
 mod nodes;

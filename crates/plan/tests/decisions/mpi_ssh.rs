@@ -207,3 +207,85 @@ fn a_launcher_that_exits_0_for_a_lost_worker_has_not_succeeded_whoever_reports_f
         }
     }
 }
+
+#[test]
+fn without_a_policy_a_lost_worker_fails_the_job_however_it_was_lost() {
+    let losses: [fn(&mut Scene); 4] = [
+        |scene| scene.exit(WORKER, 137),
+        |scene| {
+            scene.delete(WORKER);
+            scene.settle();
+            scene.reap();
+            scene.run_all();
+        },
+        |scene| {
+            let previous_exit = Some(scene.exit_with(137));
+            scene.report(WORKER, vec![Container { restarts: 1, previous_exit, ..scene.main() }]);
+        },
+        |scene| {
+            let now = scene.now;
+            scene.change(WORKER, |pod| (pod.is_node_silent, pod.node_silent_since) = (true, Some(now)));
+        },
+    ];
+    for (case, lose) in losses.into_iter().enumerate() {
+        for (spec, is_launcher_first) in
+            [over_ssh(2), mpi(2)].into_iter().flat_map(|it| [(it.clone(), false), (it, true)])
+        {
+            let mut scene = spec.start();
+            if is_launcher_first {
+                scene.exit(LAUNCHER, 0);
+                scene.settle();
+            }
+            lose(&mut scene);
+            scene.settle();
+            scene.fail(LAUNCHER, 0);
+            assert_eq!(scene.state(), "Failed", "{case} {is_launcher_first} {}", scene.spec.kind);
+            assert!(scene.message().contains(WORKER), "{}", scene.message());
+        }
+    }
+}
+
+#[test]
+fn a_launcher_that_did_without_the_worker_has_succeeded() {
+    let elastic =
+        over_ssh(2).with("R.Launcher.main.command", json!(["horovodrun", "/etc/mpi/discover_hosts.sh"]));
+    for (spec, seconds, is_retried) in [
+        (elastic, 1, false),
+        (over_ssh(2).with("spec.mpiImplementation", "Intel"), 1, false),
+        (over_ssh(2), 601, false),
+        (over_ssh(2), 30, true),
+    ] {
+        let mut scene = spec.start();
+        scene.fail(WORKER, 137);
+        scene.wait(seconds);
+        let now = scene.now;
+        scene.change(LAUNCHER, |pod| pod.completed_run_began = is_retried.then_some(now));
+        scene.fail(LAUNCHER, 0);
+        assert_eq!(scene.state(), "Succeeded", "{seconds}");
+    }
+}
+
+#[test]
+fn a_gang_takes_its_queue_its_priority_and_its_scheduler_as_under_the_mpi_operator() {
+    let volcano = Settings { gang: Some(GangScheduler::Volcano), ..Settings::default() };
+    let spec = over_ssh(1).with("metadata.annotations", json!({"scheduling.volcano.sh/queue-name": "team"}));
+    let spec = spec.with("R.Worker.pod.priorityClassName", "low").with("R.Worker.pod.schedulerName", "other");
+    assert_eq!(spec.rendered_with(&volcano, "Pod", WORKER)["spec"]["schedulerName"], "volcano");
+    let stated = json!({"queue": "own", "priorityClass": "own"});
+    for (spec, queue, priority) in [
+        (spec.clone(), "team", "low"),
+        (spec.clone().with("R.Launcher.pod.priorityClassName", "high"), "team", "high"),
+        (spec.with("run.schedulingPolicy", stated), "own", "own"),
+    ] {
+        let group = spec.rendered_with(&volcano, "PodGroup", "j")["spec"].take();
+        assert_eq!((text(&group["queue"]), text(&group["priorityClassName"])), (queue, priority));
+    }
+}
+
+#[test]
+fn the_wait_may_use_the_launchers_cpus_and_none_of_its_gpus() {
+    let spec = over_ssh(1)
+        .with("R.Launcher.main.resources.limits", json!({"cpu": 2, "memory": "1Gi", "nvidia.com/gpu": 1}));
+    let wait = spec.rendered("Pod", LAUNCHER)["spec"]["initContainers"][0].take();
+    assert_eq!(wait["resources"]["limits"], json!({"cpu": 2, "memory": "1Gi"}));
+}

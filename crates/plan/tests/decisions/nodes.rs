@@ -26,15 +26,17 @@ impl Scene {
 }
 
 #[test]
-fn two_failures_blame_a_node_and_one_that_follows_the_rank_clears_it() {
+fn two_crashes_blame_a_node_and_one_that_follows_the_rank_clears_it() {
     for (failures, expected) in [
-        (&[("a", 1)][..], ""),
-        (&[("a", 1), ("b", 1)], ""),
-        (&[("a", 1), ("a", 139)], "a"),
-        (&[("b", 1), ("a", 1), ("a", 1)], "a"),
-        (&[("a", 1), ("a", 1), ("b", 1)], ""),
-        (&[("a", 1), ("a", 1), ("b", 1), ("b", 1), ("a", 1)], ""),
-        (&[("a", 1), ("a", 1), ("b", 139), ("b", 139)], "a b"),
+        (&[("a", 137)][..], ""),
+        (&[("a", 137), ("b", 137)], ""),
+        (&[("a", 137), ("a", 139)], "a"),
+        (&[("a", 137), ("a", 1)], ""),
+        (&[("a", 1), ("a", 1), ("a", 42), ("a", 143)], ""),
+        (&[("b", 137), ("a", 137), ("a", 137)], "a"),
+        (&[("a", 137), ("a", 137), ("b", 137)], ""),
+        (&[("a", 137), ("a", 137), ("b", 137), ("b", 137), ("a", 137)], ""),
+        (&[("a", 137), ("a", 137), ("b", 139), ("b", 139)], "a b"),
     ] {
         let mut scene = whole_job().start();
         for (node, code) in failures {
@@ -76,10 +78,10 @@ fn new_pods_keep_away_and_keep_their_own_affinity() {
     ] {
         let spec = whole_job().with("run.failurePolicy.avoidNodes", mode);
         let mut scene = spec.with("R.Master.pod.affinity.nodeAffinity", template.clone()).start();
-        scene.fail_on("a", 1);
+        scene.fail_on("a", 139);
         scene.run_all();
         scene.refusals.push(("create Pod", training_plan::RefusalCause::Quota));
-        scene.fail_on("a", 1);
+        scene.fail_on("a", 139);
         scene.now += jiff::SignedDuration::from_mins(10);
         let action = scene.plan().actions.find(|action| action.name == MASTER).unwrap();
         let Verb::Create(recipe) = &action.verb else { panic!("{action:?}") };
@@ -90,23 +92,44 @@ fn new_pods_keep_away_and_keep_their_own_affinity() {
 #[test]
 fn when_the_blame_expires_pods_that_it_stranded_are_replaced() {
     let mut scene = whole_job().with("run.failurePolicy.avoidNodes", "Require").start();
-    scene.fail_on("a", 1);
+    scene.fail_on("a", 139);
     scene.run_all();
-    scene.fail_on("a", 1);
+    scene.fail_on("a", 139);
     scene.writes();
     scene.wait(scene.seconds_to_wake().unwrap());
     assert_eq!((&*scene.avoided(), scene.deleted().len()), ("", 3));
 }
 
 #[test]
-fn a_restart_in_place_replaces_the_pods_of_a_blamed_node() {
-    let mut scene = start(in_place());
-    scene.change(FIRST, |pod| pod.node = "a".into());
-    let replaced = [(); 2].map(|()| {
-        scene.fail_and_stop(&[(FIRST, failure(Cause::Error, 1, 1)), (MASTER, None), (SECOND, None)]);
-        scene.deleted()
-    });
-    assert_eq!(replaced, [vec![], vec![FIRST]]);
+fn a_restart_in_place_replaces_the_pods_of_a_blamed_node_and_of_no_other() {
+    let (kill, error) = (failure(Cause::Signal, 1, 137), failure(Cause::Error, 1, 1));
+    for (causes, expected) in
+        [([&kill, &kill], vec![FIRST]), ([&kill, &error], vec![]), ([&error, &error], vec![])]
+    {
+        let mut scene = start(in_place());
+        scene.change(FIRST, |pod| pod.node = "a".into());
+        let replaced = causes.map(|cause| {
+            scene.fail_and_stop(&[(FIRST, cause.clone()), (MASTER, None), (SECOND, None)]);
+            scene.deleted()
+        });
+        assert_eq!(replaced, [vec![], expected]);
+    }
+}
+
+#[test]
+fn a_node_that_has_gone_is_avoided_no_longer_also_by_the_next_operator() {
+    let mut scene = whole_job().start();
+    scene.fail_on("a", 139);
+    scene.run_all();
+    scene.fail_on("a", 139);
+    scene.writes();
+    let readings = [("a".into(), NodeReading::of_unknown_node(true, scene.now))].into();
+    assert!(scene.tracker.observed.saw_avoided_nodes(&scene.status.avoided_nodes, &readings));
+    scene.settle();
+    assert_eq!((&*scene.avoided(), scene.deleted().len()), ("", 3));
+    scene.tracker.observed.saw_avoided_nodes(&[], &Default::default());
+    scene.wait(1);
+    assert_eq!(scene.avoided(), "");
 }
 
 #[test]
@@ -116,11 +139,13 @@ fn a_silent_node_is_given_up_in_time_and_as_a_disruption() {
         whole_job().with("run.failurePolicy.nodeLostAfterSeconds", 20).with("run.failurePolicy.rules", rule);
     let mut scene = spec.start();
     let now = scene.now;
-    scene.change(FIRST, |pod| (pod.is_node_silent, pod.node_silent_since) = (true, Some(now)));
+    scene.silence(FIRST);
     scene.wait(19);
-    assert_eq!((scene.blocked(), scene.seconds_to_wake()), ("NodeSilent", Some(1)));
+    scene.read_node(Some(now));
+    assert_eq!(scene.blocked(), "NodeSilent");
     scene.wait(1);
-    assert_eq!((scene.blamed(), &*scene.avoided()), ((FIRST, None, "NodeLost"), "n1"));
+    scene.read_node(Some(now));
+    assert_eq!((scene.blamed(), &*scene.avoided()), ((FIRST, None, "NodeLost"), "a"));
     assert_eq!((scene.status.restarts, scene.deleted().len()), (Some(0), 3));
 }
 
@@ -132,7 +157,19 @@ impl Scene {
     }
 
     fn read_node(&mut self, silent_since: Option<Timestamp>) {
-        let reading = NodeReading { silent_since, read_at: self.now };
+        self.read_abandoned_node(silent_since, silent_since);
+    }
+
+    /// As Kubernetes marks a running pod.
+    fn silence(&mut self, name: &str) {
+        let now = self.now;
+        self.change(name, |pod| {
+            (pod.node, pod.is_node_silent, pod.node_silent_since) = ("a".into(), true, Some(now))
+        });
+    }
+
+    fn read_abandoned_node(&mut self, silent_since: Option<Timestamp>, abandoned_since: Option<Timestamp>) {
+        let reading = NodeReading { silent_since, abandoned_since, is_gone: false, read_at: self.now };
         self.tracker.observed.saw_nodes(&[("a".into(), reading)].into());
         self.settle();
     }
@@ -199,4 +236,68 @@ fn a_new_operator_calls_the_node_silent_until_it_has_read_it() {
     assert_eq!(scene.blocked(), "NodeSilent");
     scene.read_node(None);
     assert_eq!(scene.blocked(), "");
+}
+
+#[test]
+fn a_node_that_kubernetes_has_not_abandoned_keeps_its_pods() {
+    let mut scene = giving_up().start();
+    let since = scene.now;
+    scene.silence(FIRST);
+    scene.wait(3600);
+    scene.read_abandoned_node(Some(since), None);
+    let tainted = scene.now;
+    for (seconds, has_failed) in [(9, false), (1, true)] {
+        scene.wait(seconds);
+        scene.read_abandoned_node(Some(since), Some(tainted));
+        assert_eq!(!scene.status.failures.is_empty(), has_failed);
+    }
+}
+
+#[test]
+fn a_pod_that_trains_on_without_its_kubelet_is_not_lost() {
+    let mut scene = start(in_place().with("run.failurePolicy.nodeLostAfterSeconds", 20));
+    let since = scene.now;
+    scene.silence(FIRST);
+    scene.wait(100);
+    scene.hear_pulse(FIRST, steps(100, 0));
+    for (seconds, is_lost) in [(100, false), (21, true)] {
+        scene.wait(seconds);
+        scene.read_node(Some(since));
+        assert_eq!(scene.order().1 > 0, is_lost);
+    }
+}
+
+#[test]
+fn most_nodes_falling_silent_is_an_outage() {
+    for (silent, all, expected) in
+        [(1, 1, false), (2, 2, false), (3, 3, true), (3, 6, false), (55, 100, true)]
+    {
+        let mut observed = training_plan::Observed::default();
+        for node in 0..all {
+            let name = node.to_string();
+            observed.saw_pod(training_plan::Pod {
+                node: (*name).into(),
+                is_node_silent: node < silent,
+                ..own_pod(&name, &name)
+            });
+        }
+        assert_eq!(training_plan::is_outage([&observed].into_iter()), expected, "{silent} of {all}");
+    }
+}
+
+#[test]
+fn by_default_only_a_fenced_pod_is_deleted_by_force() {
+    for (folders, expected) in [(json!(["/saves/marks"]), true), (Value::Null, false)] {
+        let mut spec = with_command(jax(1)).with("run.supervisor.fenceFolders", folders);
+        spec = spec.with("R.Worker.main.volumeMounts", json!([{"name": "saves", "mountPath": "/saves"}]));
+        let mut scene = start(spec.with("run.failurePolicy.restartScope", "Job"));
+        scene.delete(FIRST);
+        scene.settle();
+        scene.wait(30);
+        assert_eq!(scene.writes().contains(&format!("forcedelete Pod {FIRST}")), expected);
+    }
+    let unmounted = with_command(jax(1)).with("run.supervisor.fenceFolders", json!(["/saves"]));
+    assert!(
+        unmounted.review().message().contains("fenceFolders[0]: Invalid value: \"/saves\": is on no volume")
+    );
 }

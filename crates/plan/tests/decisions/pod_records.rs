@@ -113,7 +113,7 @@ fn only_a_pod_that_would_not_show_its_nodes_silence_has_the_node_read() {
         ("a", "Running", json!([placed, ready("False", "ContainersNotReady", 10)]), true),
         ("a", "Running", json!([placed, ready("False", "ContainersNotReady", 11)]), false),
         ("a", "Running", json!([placed, ready("True", "", 1)]), false),
-        ("a", "Running", json!([placed, ready("False", "", 1), containers_ready]), false),
+        ("a", "Running", json!([placed, ready("False", "", 1), containers_ready]), true),
         ("a", "Failed", json!([placed, ready("False", "PodFailed", 1)]), false),
         ("", "Pending", json!([]), false),
     ] {
@@ -148,4 +148,36 @@ fn a_reading_of_the_node_holds_until_the_pod_is_ready() {
         observed.pod("p").unwrap().node_silent_since
     });
     assert_eq!(silence, [at(5).parse().ok(), None, None]);
+}
+
+#[test]
+fn only_a_silent_node_with_kubernetes_taint_is_abandoned() {
+    for (ready, key, effect, expected) in [
+        ("Unknown", "node.kubernetes.io/unreachable", "NoExecute", true),
+        ("False", "node.kubernetes.io/not-ready", "NoExecute", true),
+        ("Unknown", "node.kubernetes.io/unreachable", "NoSchedule", false),
+        ("Unknown", "gpu", "NoExecute", false),
+        ("True", "node.kubernetes.io/unreachable", "NoExecute", false),
+    ] {
+        let spec = json!({"taints": [{"key": key, "effect": effect, "timeAdded": at(9)}]});
+        let node = json!({"spec": spec, "status": {"conditions": [{"type": "Ready", "status": ready}]}});
+        let reading = serde_json::from_value::<NodeObject>(node).unwrap().reading(at(30).parse().unwrap());
+        assert_eq!(
+            reading.abandoned_since,
+            at(9).parse().ok().filter(|_| expected),
+            "{ready} {key} {effect}"
+        );
+    }
+}
+
+#[test]
+fn a_helper_that_has_exited_0_leaves_the_other_containers_ready() {
+    for (helper, expected) in [
+        (json!({"state": {"terminated": {"exitCode": 0}}}), true),
+        (json!({"state": {"terminated": {"exitCode": 1}}}), false),
+        (json!({"state": {"running": {}}}), false),
+    ] {
+        let pod = record(json!({"status": {"containerStatuses": [{"ready": true}, helper]}}));
+        assert_eq!(pod.are_running_containers_ready, expected, "{helper}");
+    }
 }

@@ -41,8 +41,8 @@ fn holds(scene: &Scene, kind: &str) -> bool {
 fn kueue_says(scene: &mut Scene, kinds: &[&str]) {
     let mut body = workload(scene);
     let assignments = json!([{"name": "worker", "flavors": {"cpu": "pool"}}]);
-    let condition =
-        |kind| json!({"type": kind, "status": "True", "reason": "Preempted", "message": "a rival"});
+    let now = scene.now;
+    let condition = |kind| json!({"type": kind, "status": "True", "reason": "Preempted", "message": "a rival", "lastTransitionTime": now});
     body["status"] = json!({
         "admission": {"clusterQueue": "all", "podSetAssignments": assignments},
         "conditions": Value::from_iter(kinds.iter().map(condition)),
@@ -192,8 +192,102 @@ fn a_workload_asks_for_nothing_that_the_user_did_not() {
     let scene = queue(labelled(torch().with("R.Worker.main.resources.limits.gpu", 1)));
     let pod = workload(&scene)["spec"]["podSets"][1]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"], json!({"limits": {"gpu": 1}}));
-    assert_eq!(
-        (text(&pod["initContainers"][0]["name"]), &pod["initContainers"][0]["resources"]),
-        ("init-pytorch", &Value::Null)
-    );
+    assert_eq!(pod["initContainers"], json!([]));
+}
+
+#[test]
+fn a_job_without_a_label_is_treated_as_kueue_treats_its_own_kinds() {
+    let (labelled, waits, runs) = ((true, "Queued", 0), (false, "Queued", 0), (false, "", 1));
+    for (has_default, requires_queue, selected, owner, expected) in [
+        (false, false, None, "", runs),
+        (true, false, None, "", labelled),
+        (true, true, Some("lab"), "", labelled),
+        (false, true, None, "", waits),
+        (true, true, Some("other"), "", runs),
+        (true, true, None, "AppWrapper", runs),
+    ] {
+        let kueue_namespace_selector = selected.map(String::from);
+        let settings = Settings {
+            makes_workloads: true,
+            requires_queue,
+            kueue_namespace_selector,
+            ..Settings::default()
+        };
+        let mut scene = jax(1).with("metadata.ownerReferences", json!([{"kind": owner}])).stored(settings);
+        scene.cluster.queues.with_default_queue.extend(has_default.then(|| "lab".into()));
+        scene.cluster.queues.selected_namespaces.extend(selected.map(String::from));
+        scene.settle();
+        let was_labelled = scene.writes().contains(&"label Job j".into());
+        assert_eq!(
+            (was_labelled, scene.blocked(), scene.pods().len()),
+            expected,
+            "{has_default} {requires_queue} {selected:?}"
+        );
+    }
+}
+
+#[test]
+fn a_running_job_gets_its_label_back_and_does_not_escape_at_an_eviction() {
+    let mut scene = admitted(jax(1));
+    scene.edit("metadata.labels", json!({}));
+    assert!(scene.writes().contains(&"label Job j".into()));
+    kueue_says(&mut scene, &["QuotaReserved", "Admitted", "Evicted"]);
+    scene.reap();
+    scene.wait(60);
+    assert_eq!((scene.pods().len(), holds(&scene, "QuotaReserved")), (0, true), "it waits for its label");
+    scene.edit("metadata.labels", json!({kueue::QUEUE: "team"}));
+    assert_eq!((scene.pods().len(), holds(&scene, "QuotaReserved")), (0, false));
+}
+
+#[test]
+fn where_nothing_queues_its_kind_a_labelled_job_waits_if_the_cluster_has_kueue() {
+    for (has_kueue, was_suspended, pods) in [(true, false, 0), (true, true, 1), (false, false, 1)] {
+        let mut scene = labelled(jax(1)).with("run.suspend", was_suspended).stored(Settings::default());
+        scene.cluster.queues.is_installed = has_kueue;
+        scene.settle();
+        scene.edit("run.suspend", false);
+        assert_eq!((scene.pods().len(), scene.blocked()), (pods, if pods == 0 { "NotQueued" } else { "" }));
+        scene.edit("metadata.labels", json!({}));
+        assert_eq!(scene.pods().len(), 1);
+    }
+}
+
+#[test]
+fn a_gate_that_is_lifted_from_the_job_is_lifted_from_its_workload() {
+    let mut scene =
+        queue(labelled(jax(1)).with("metadata.annotations", json!({kueue::GATED_BY: "a.io/x, b.io/y"})));
+    for (wanted, expected) in [(json!("b.io/y,c.io/z"), json!("b.io/y")), (json!(""), Value::Null)] {
+        scene.edit("metadata.annotations", json!({kueue::GATED_BY: wanted}));
+        assert_eq!(workload(&scene)["metadata"]["annotations"][kueue::GATED_BY], expected);
+    }
+}
+
+#[test]
+fn a_helper_that_has_finished_does_not_make_the_workload_unready() {
+    let mut scene = admitted(jax(1));
+    scene.change(WORKER, |pod| (pod.ready, pod.are_running_containers_ready) = (false, true));
+    scene.settle();
+    assert!(holds(&scene, "PodsReady"));
+}
+
+#[test]
+fn a_priority_class_named_default_is_the_default() {
+    let mut scene = queue(labelled(jax(1)));
+    scene.cluster.queues.priorities.insert("default".into(), 7);
+    scene.settle();
+    assert_eq!(workload(&scene)["spec"]["priority"], 7);
+}
+
+#[test]
+fn a_suspension_does_not_reset_the_time_that_a_job_may_be_admitted() {
+    let mut scene =
+        queue(jax(1).with("metadata.labels", json!({kueue::QUEUE: "team", kueue::MAX_SECONDS: "100"})));
+    for left in [70, 40] {
+        kueue_says(&mut scene, &["QuotaReserved", "Admitted"]);
+        scene.wait(30);
+        scene.edit("run.suspend", true);
+        scene.reap();
+        scene.edit("run.suspend", false);
+        assert_eq!(workload(&scene)["spec"]["maximumExecutionTimeSeconds"], left);
+    }
 }

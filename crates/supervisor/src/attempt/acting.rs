@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use rustix::process::Signal;
 use training_api::supervision::ProcessFailure;
 
 use super::Attempt;
-use crate::Conduct;
 use crate::causes::{Circumstances, Sequel};
 use crate::save::Savers;
 use crate::sweep::Sweep;
+use crate::{Conduct, processes};
 
 /// Processes with hooks announce themselves. Others are looked for: often while they start, and then now and again.
 const CENSUS_WHILE_STARTING: Duration = Duration::from_millis(100);
@@ -60,6 +61,11 @@ impl Attempt {
             self.causes.launcher_was_told();
         }
         awaits_cause.map_or(next_look, |until| next_look.min(until - now))
+    }
+
+    pub(crate) fn signal_all(&mut self, signal: Signal, conduct: &mut Conduct) {
+        self.take_census(conduct);
+        self.tree.living().for_each(|(process, _)| processes::signal(process.pid, signal));
     }
 
     pub(crate) fn ask_to_save(&mut self, conduct: &mut Conduct) {

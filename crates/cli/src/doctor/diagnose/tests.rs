@@ -69,6 +69,7 @@ fn operator(args: &[&str]) -> Operator {
 
 fn healthy() -> Facts {
     Facts {
+        kueue_settings: Ok(Default::default()),
         now: NOW.parse().unwrap(),
         saw_every_operator: true,
         search: Ok(()),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use training_api::SchedulingPolicy;
 use training_api::resources::Resource;
 
-use super::{Builder, Cluster, WantedObject};
+use super::{Builder, Cluster, Settings, WantedObject};
 use crate::model::{Job, Replica, Role};
 use crate::quantity::Amount;
 
@@ -36,6 +36,18 @@ pub(crate) trait Scheduler {
     fn why_queued(&self, _job: &Job, _group: &Value) -> Option<String> {
         None
     }
+}
+
+/// Whether this role's scheduler may preempt a pod by just deleting it, with no `DisruptionTarget`.
+pub(crate) fn preempts_unmarked(job: &Job, role: &Role, settings: &Settings) -> bool {
+    ["volcano", kai::NAME].contains(&scheduler_of(job, role, settings))
+}
+
+/// Empty for the default one.
+pub(super) fn scheduler_of<'a>(job: &Job, role: &'a Role, settings: &'a Settings) -> &'a str {
+    let own = role.pod.scheduler_name.as_str();
+    let gangs = settings.gang.as_ref().filter(|_| own.is_empty() || job.description.has_mpi_operators_gangs);
+    gangs.map_or(own, GangScheduler::scheduler_name)
 }
 
 impl GangScheduler {

@@ -21,9 +21,16 @@ impl Scheduler for Volcano {
         let unset = SchedulingPolicy::default();
         let policy = job.policy.run.scheduling_policy.as_ref().unwrap_or(&unset);
         let text = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
+        let (mut queue, mut priority) = (text(&policy.queue), text(&policy.priority_class));
+        if job.description.has_mpi_operators_gangs {
+            let of_pods =
+                job.roles.iter().map(|role| &role.pod.priority_class_name).find(|it| !it.is_empty());
+            queue = queue.or(text(&job.annotation("scheduling.volcano.sh/queue-name").map(String::from)));
+            priority = priority.or(of_pods.cloned());
+        }
         let mut group = group
-            .initially(&["spec", "queue"], text(&policy.queue).unwrap_or("default".into()))
-            .field(&["spec", "priorityClassName"], text(&policy.priority_class));
+            .initially(&["spec", "queue"], queue.unwrap_or("default".into()))
+            .field(&["spec", "priorityClassName"], priority);
         if let Some(topology) = &policy.network_topology {
             let mut wanted = json!(topology);
             wanted["mode"] = json!(topology.mode.unwrap_or_default());

@@ -5,7 +5,7 @@ mod priority;
 pub(crate) mod reports;
 mod workload;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub(crate) use placement::Placement;
 pub(crate) use priority::Priority;
@@ -17,6 +17,12 @@ pub(crate) use workload::{demand_hash, workload_name};
 pub struct Queues {
     /// Without a complete list, a Workload that is not there may exist all the same.
     pub are_workloads_listed: bool,
+    /// Whether the cluster has Kueue. It is looked up only while the operator makes no Workloads.
+    pub is_installed: bool,
+    /// The namespaces with a LocalQueue named `default`.
+    pub with_default_queue: HashSet<String>,
+    /// The namespaces that match the operator's selector, if it has one.
+    pub selected_namespaces: HashSet<String>,
     /// The `spec` of each ResourceFlavor.
     pub flavors: HashMap<String, Value>,
     /// The value of each WorkloadPriorityClass.

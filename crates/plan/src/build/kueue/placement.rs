@@ -44,7 +44,7 @@ impl Placement {
                     "kueue.x-k8s.io/local-queue-name": workload.queue(),
                     "kueue.x-k8s.io/cluster-queue-name": cluster_queue.filter(|it| it.len() <= MAX_NAME_LENGTH),
                 },
-                "annotations": {"kueue.x-k8s.io/workload": workload.object.name},
+                "annotations": {training_api::kueue::WORKLOAD: workload.object.name},
             });
             if !assigned["topologyAssignment"].is_null() {
                 // Kueue gives each pod its node, and then removes the gate.
@@ -67,6 +67,11 @@ impl Placement {
             roles.push(additions);
         }
         Ok(Placement(roles))
+    }
+
+    /// Whether Kueue chooses the node of each of this role's pods.
+    pub(crate) fn chooses_nodes(&self, role: usize) -> bool {
+        self.0.get(role).into_iter().flatten().any(|addition| !addition["schedulingGates"].is_null())
     }
 
     /// Returns the first entry that it had to overwrite, described for the user.

@@ -14,14 +14,15 @@ pub(crate) struct Priority {
 }
 
 impl Priority {
-    /// From the job's label, or else from the class of its gang or of its first pod that has one.
+    /// From the job's label or Kueue's default class, or else from the class of its gang or of its first pod that has one.
     pub(crate) fn of(job: &Job, cluster: &Cluster) -> Result<Priority, String> {
         let of_gang = job.policy.run.scheduling_policy.as_ref().and_then(|it| it.priority_class.as_deref());
         let of_pods = job.roles.iter().map(|role| role.pod.priority_class_name.as_str());
         let defaults = cluster.queues.default_priorities.iter();
         let default = defaults.min_by_key(|(name, value)| (*value, *name)).map(|(name, _)| name.as_str());
         let mut for_pods = of_gang.into_iter().chain(of_pods).chain(default);
-        let (resource, values, name) = match job.label(kueue::PRIORITY_CLASS) {
+        let usual = cluster.queues.priorities.contains_key(kueue::DEFAULT).then_some(kueue::DEFAULT);
+        let (resource, values, name) = match job.label(kueue::PRIORITY_CLASS).or(usual) {
             Some(name) => (Resource::WorkloadPriorityClass, &cluster.queues.priorities, name),
             None => match for_pods.find(|name| !name.is_empty()) {
                 Some(name) => (Resource::PriorityClass, &cluster.priorities, name),

@@ -48,10 +48,12 @@ pub(crate) fn release(workload: &Workload, now: Timestamp) -> Value {
     // After any other eviction, Kueue decides when the Workload may queue again.
     set(&mut body, "Requeued", matches!(reason, "Preempted" | "NodeFailures"), reason, message, now);
     set(&mut body, PODS_READY, false, "WaitForStart", NOT_READY, now);
-    if let Some(since) = workload.admitted_since() {
-        let total = json::at(&mut body, &["status", "accumulatedPastExecutionTimeSeconds"]);
-        *total =
-            total.as_i64().unwrap_or(0).saturating_add(now.duration_since(since).as_secs().max(0)).into();
+    if workload.is(ADMITTED) {
+        json::set(
+            &mut body,
+            &["status", "accumulatedPastExecutionTimeSeconds"],
+            workload.admitted_seconds(now).into(),
+        );
     }
     body
 }

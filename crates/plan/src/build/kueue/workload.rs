@@ -44,12 +44,16 @@ pub(crate) fn demand_hash(job: &Job) -> u64 {
 
 impl Builder {
     /// It has no finalizer, which would outlast the operator.
-    pub(crate) fn workload(&self, queue: &str, priority: Priority, number: i32) -> Value {
+    pub(crate) fn workload(
+        &self,
+        queue: &str,
+        priority: Priority,
+        number: i32,
+        admitted_seconds: i64,
+    ) -> Value {
         let job = &self.job;
         let mut workload = owned_object(job, Resource::Workload, &workload_name(job));
-        let is_for_kueue = |key: &str| {
-            key.starts_with("provreq.kueue.x-k8s.io/") || key == "kueue.x-k8s.io/admission-gated-by"
-        };
+        let is_for_kueue = |key: &str| key.starts_with("provreq.kueue.x-k8s.io/") || key == kueue::GATED_BY;
         let own = [
             (label::WORKLOAD_NUMBER, number.to_string()),
             (label::DEMAND_HASH, fingerprint::write(demand_hash(job))),
@@ -61,12 +65,13 @@ impl Builder {
             kueue::JOB_UID: job.uid, label::JOB_NAME: job.name, label::OPERATOR_NAME: job.kind.operator_name(),
         });
         let roles = (0..job.roles.len()).filter(|role| job.roles[*role].replicas > 0);
+        let most_seconds = job.label(kueue::MAX_SECONDS).and_then(|it| it.parse::<i32>().ok());
         workload["spec"] = json!({
             "queueName": queue,
             "podSets": Value::from_iter(roles.map(|role| self.pod_set(role))),
             "priorityClassRef": priority.class,
             "priority": priority.value,
-            "maximumExecutionTimeSeconds": job.label(kueue::MAX_SECONDS).and_then(|it| it.parse::<i32>().ok()),
+            "maximumExecutionTimeSeconds": most_seconds.map(|most| (i64::from(most) - admitted_seconds).max(1)),
         });
         json::drop_nulls(&mut workload);
         workload
@@ -81,10 +86,8 @@ impl Builder {
             json::list(&mut spec, &[list]).iter_mut().for_each(|it| json::set(it, &["env"], Value::Null));
         }
         // The little that our own ask for would keep the job out of a queue that covers only what the user asks for.
-        let added = json::list(&mut spec, &["initContainers"]).iter_mut();
-        for container in added.filter(|it| role.container(text(&it["name"])).is_none()) {
-            json::set(container, &["resources"], Value::Null);
-        }
+        // If they asked for nothing, Kueue would charge them the defaults of a LimitRange.
+        json::list(&mut spec, &["initContainers"]).retain(|it| role.container(text(&it["name"])).is_some());
         quote_fractions(&mut spec);
         let [labels, annotations] =
             ["labels", "annotations"].map(|map| json::at(&mut template, &["metadata", map]).take());

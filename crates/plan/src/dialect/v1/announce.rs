@@ -189,6 +189,12 @@ impl Announcer<'_> {
                     Some(Limit::NoneLeftToDecide) => {
                         ", and no replica is left that could make the job succeed".into()
                     }
+                    Some(Limit::RepeatedMistake) => {
+                        ", and a restart cannot cure a mistake that has come twice".into()
+                    }
+                    Some(Limit::LostHost) => {
+                        ", and the launcher exited 0 only because it lost that host".into()
+                    }
                     None => String::new(),
                 };
                 format!("{} {}{limit}", role.name, summary(&failure))

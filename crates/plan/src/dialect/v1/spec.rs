@@ -60,13 +60,14 @@ pub(crate) fn read_with(kind: Kind, stored: &StoredJob, defaults: &Value) -> Rea
         created: metadata.creation_timestamp,
         labels: metadata.labels.clone(),
         annotations: metadata.annotations.clone(),
-        is_of_trial: metadata.is_of_trial,
+        maker: metadata.maker,
         policy,
         roles,
         leader_position,
         success: SuccessRule { roles: leader_position.into_iter().collect(), needs: Needs::Every },
         least_replicas: None,
         has_fixed_size: false,
+        may_hide_lost_host: false,
     };
     framework.complete(&mut job);
     choose_deciders(&mut job);

@@ -81,6 +81,7 @@ impl Framework for Mpi {
     }
 
     fn complete(&self, job: &mut Job) {
+        job.may_hide_lost_host = true;
         let workers = worker_count(job);
         let workers = stated_minimum(job).map_or(workers, |least| least.min(workers));
         for launcher in job.roles.iter_mut().filter(|role| is_launcher(role)) {

@@ -58,6 +58,7 @@ impl Framework for MpiOverSsh {
             has_host_names: true,
             labels_role_only: true,
             has_batch_leader: true,
+            has_mpi_operators_gangs: true,
             ..WITH_LAUNCHER
         }
     }
@@ -84,6 +85,7 @@ impl Framework for MpiOverSsh {
                 role.restart_policy = RestartPolicy::OnFailure;
             }
         }
+        job.may_hide_lost_host = self.implementation() == MpiImplementation::OpenMPI;
         job.policy.run.backoff_limit.get_or_insert(DEFAULT_BACKOFF_LIMIT);
         job.policy.additions.running_when.get_or_insert(RunningWhen::AllReplicas);
     }

@@ -4,6 +4,7 @@ use serde_json::json;
 use training_api::limits::MAX_REPLICAS;
 
 use super::*;
+use crate::build::init;
 use crate::framework::mpi::{HOSTFILE, config_volume};
 use crate::json;
 
@@ -64,7 +65,11 @@ pub(super) fn finish(mpi: &MpiOverSsh, builder: &Builder, replica: Replica, spec
     }
 
     let mut mounts = vec![json!({"name": KEYS_VOLUME, "mountPath": mpi.keys_folder()})];
-    json::list(spec, &["volumes"]).push(keys_volume(mpi, builder));
+    let mut keys = keys_volume(mpi, builder);
+    if mpi.keys_folder() == ROOTS_SSH_FOLDER && !json::get(spec, &["securityContext", "fsGroup"]).is_null() {
+        keys = copy_keys(role, keys, spec);
+    }
+    json::list(spec, &["volumes"]).push(keys);
     if is_launcher(role) {
         json::list(spec, &["volumes"]).push(config_volume(job, &["hostfile", DISCOVERY_SCRIPT]));
         mounts.push(json!({"name": CONFIG_VOLUME, "mountPath": CONFIG_DIR}));
@@ -76,6 +81,20 @@ pub(super) fn finish(mpi: &MpiOverSsh, builder: &Builder, replica: Replica, spec
     } else if ["command", "args"].iter().all(|field| main[field].as_array().is_none_or(Vec::is_empty)) {
         json::set(main, &["command"], json!(["/usr/sbin/sshd", "-De"]));
     }
+}
+
+/// With an `fsGroup`, the kubelet lets the group read every file of a Secret, and ssh refuses such a key of its own
+/// user. Returns the volume with a private copy.
+fn copy_keys(role: &Role, mut secret: Value, spec: &mut Value) -> Value {
+    const NAME: &str = "copy-ssh-keys";
+    let mut copier = init::Maker::new(role, spec).like(NAME, &spec["containers"][role.main_position]);
+    copier["command"] = json!(["sh", "-c", "cp -L /ssh-secret/* /ssh-copy && chmod 600 /ssh-copy/*"]);
+    copier["volumeMounts"] =
+        json!([{"name": NAME, "mountPath": "/ssh-secret"}, {"name": KEYS_VOLUME, "mountPath": "/ssh-copy"}]);
+    init::add(spec, copier);
+    secret["name"] = NAME.into();
+    json::list(spec, &["volumes"]).push(secret);
+    json!({"name": KEYS_VOLUME, "emptyDir": {"medium": "Memory"}})
 }
 
 fn keys_volume(mpi: &MpiOverSsh, builder: &Builder) -> Value {

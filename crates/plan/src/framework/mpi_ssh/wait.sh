@@ -4,11 +4,13 @@
 self=$1 needs_self=$2 enough=$3 ports=$4
 trap 'exit 143' TERM
 command -v ssh >/dev/null || exit 0
+# OpenSSH's default key exchange takes several times as much CPU. A server that lacks this one says so, which is an answer.
+exchange=$(ssh -Q kex 2>/dev/null | grep -m 1 '^curve25519-sha256')
 
 # Gives 0 if a server answers, 1 if none does, and 2 if the name does not resolve. Any other trouble is for mpirun to report.
 probe() {
   for port in "" $ports; do
-    case $(ssh ${port:+-p "$port"} -n -o BatchMode=yes -o ConnectTimeout=3 -o ConnectionAttempts=1 \
+    case $(ssh ${port:+-p "$port"} ${exchange:+-o "KexAlgorithms=$exchange"} -n -o BatchMode=yes -o ConnectTimeout=3 -o ConnectionAttempts=1 \
       -o PreferredAuthentications=none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null "$1" true 2>&1) in
       *"ould not resolve"*) return 2 ;;
       *"onnection refused"* | *"timed out"* | *"o route to host"* | *unreachable* | *exchange_identification*) ;;

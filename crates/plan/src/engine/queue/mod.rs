@@ -3,9 +3,11 @@
 //! Until Kueue admits that, and from when it evicts it, the job is held as if it were suspended. Kueue never takes
 //! quota away by itself, so pods that were made under an admission have their quota until this gives it back.
 
+mod coverage;
+
 use std::sync::Arc;
 
-use training_api::kueue::{self, QUEUED};
+use training_api::kueue::{self, NOT_QUEUED, QUEUED};
 use training_api::resources::Resource;
 
 use super::cleanup::SECONDS_TO_FINISH;
@@ -29,6 +31,8 @@ pub(super) enum Turn<'a> {
     /// Kueue made its Workload, and holds it back through `suspend`.
     LeftToKueue(Workload<'a>),
     Unknown,
+    /// It may not run outside a queue, and has none. These are the reason and the message for its status.
+    Barred(&'static str, String),
     /// It needs a Workload.
     Missing,
     /// It has one that it no longer wants.
@@ -57,14 +61,14 @@ fn delete(pass: &mut Pass, workload: &Workload) {
 
 /// Also says in `pass` whether the job is held, and where its pods go.
 pub(super) fn review<'a>(pass: &mut Pass<'a>, is_valid: bool) -> Turn<'a> {
-    if !pass.cluster.settings.makes_workloads {
-        return Turn::Unqueued;
-    }
-    let turn = find_turn(pass, is_valid);
+    let turn = match pass.cluster.settings.makes_workloads {
+        true => find_turn(pass, is_valid),
+        false => coverage::without_workloads(pass),
+    };
     let is_stopped = pass.state.stage == Stage::Suspended;
     let lacks = match &turn {
         Turn::Unqueued | Turn::LeftToKueue(_) => return turn,
-        Turn::Missing | Turn::GivenUp(_) | Turn::Waiting(_) => {
+        Turn::Barred(..) | Turn::Missing | Turn::GivenUp(_) | Turn::Waiting(_) => {
             pass.is_held = true;
             return turn;
         }
@@ -92,7 +96,7 @@ fn find_turn<'a>(pass: &mut Pass<'a>, is_valid: bool) -> Turn<'a> {
         return Turn::LeftToKueue(theirs);
     }
     let is_stopped = pass.state.stage == Stage::Suspended;
-    let has_begun = pass.state.timing.start.is_some() || !pass.pods.is_empty();
+    let has_begun = has_begun(pass);
     let Some(workload) = ours.pop() else {
         let was_queued = pass.state.workload_number > 0;
         return match queue {
@@ -100,13 +104,13 @@ fn find_turn<'a>(pass: &mut Pass<'a>, is_valid: bool) -> Turn<'a> {
             _ if was_queued && !pass.cluster.queues.are_workloads_listed => Turn::Unknown,
             None => {
                 pass.state.workload_number = 0;
-                Turn::Unqueued
+                coverage::without_label(pass)
             }
             Some(queue) if !was_queued && has_begun && !is_stopped => {
                 let message =
                     format!("the job started outside queue {queue}; suspend and resume it to queue it");
                 pass.notices.extend(
-                    pass.cluster.queues.are_workloads_listed.then(|| Event::warning("NotQueued", message)),
+                    pass.cluster.queues.are_workloads_listed.then(|| Event::warning(NOT_QUEUED, message)),
                 );
                 Turn::Unqueued
             }
@@ -116,20 +120,31 @@ fn find_turn<'a>(pass: &mut Pass<'a>, is_valid: bool) -> Turn<'a> {
     };
     let number = workload.number().unwrap_or(0);
     let has_lapsed = workload.object.is_terminating || workload.is(FINISHED);
-    // An edit of the label waits for the next time that the job queues.
+    // An edit of the label waits for the next time that the job queues, and its removal is undone.
+    if queue.is_none() && workload.is(QUOTA_RESERVED) && !job.policy.is_suspended() {
+        coverage::give_label(pass, workload.queue());
+    }
     let is_wanted = !job.policy.is_suspended()
-        && (queue.is_some() || (workload.is(QUOTA_RESERVED) && !is_stopped))
+        && (queue.is_some() || workload.is(QUOTA_RESERVED))
         && if is_valid { workload.demand_hash() == Some(demand_hash(job)) } else { !is_stopped };
     // A higher number is stored first, so that no late watch can show a Workload as good that is being deleted.
     let current = number.saturating_add((has_lapsed || !is_wanted).into());
     if current > pass.state.workload_number {
         (pass.state.workload_number, pass.must_record) = (current, true);
+        if current > number && job.label(kueue::MAX_SECONDS).is_some() {
+            pass.state.admitted_seconds =
+                pass.state.admitted_seconds.saturating_add(workload.admitted_seconds(pass.stamp));
+        }
     }
     match () {
         () if number < pass.state.workload_number => Turn::GivenUp(workload),
         () if workload.lets_pods_run() => Turn::Admitted(workload),
         () => Turn::Waiting(workload),
     }
+}
+
+fn has_begun(pass: &Pass) -> bool {
+    pass.state.timing.start.is_some() || !pass.pods.is_empty()
 }
 
 /// A job that has just been admitted fails if its pods cannot be placed as Kueue says.
@@ -156,6 +171,7 @@ pub(super) fn wait(pass: &mut Pass, turn: Turn, validity: &Validity, was_stopped
     let queue = pass.job.label(kueue::QUEUE).unwrap_or_default();
     let why = match turn {
         Turn::Unqueued => None,
+        Turn::Barred(reason, why) => return blocked::record(pass, Some((reason, why))),
         Turn::LeftToKueue(workload) => (!workload.lets_pods_run()).then(|| workload.why_waiting()),
         Turn::Unknown | Turn::Admitted(_) => {
             pass.placement.as_ref().err().map(|why| format!("for queue {queue}: {why}"))
@@ -176,7 +192,8 @@ pub(super) fn wait(pass: &mut Pass, turn: Turn, validity: &Validity, was_stopped
         Turn::Waiting(workload) => {
             if !(workload.is(EVICTED) && workload.is(QUOTA_RESERVED)) {
                 follow_labels(pass, &workload);
-            } else if may_let_go(pass) {
+            } else if !queue.is_empty() && may_let_go(pass) {
+                // A job that has lost its label gets that back first, or it would then run outside its queue.
                 write(pass, &workload, Verb::UpdateStatus(Box::new(reports::release(&workload, pass.stamp))));
             }
             let refusal = pass.actions.last().and_then(|last| pass.observed.ledger.refusal(last));
@@ -198,7 +215,7 @@ fn create(pass: &mut Pass, queue: &str, validity: &Validity) -> String {
         return "its Workload has gone, and it gets another when its pods have stopped".into();
     }
     let builder = Builder::of_new_job(pass.job.clone(), contents, pass.cluster.settings.clone());
-    let workload = builder.workload(queue, priority, pass.state.workload_number);
+    let workload = builder.workload(queue, priority, pass.state.workload_number, pass.state.admitted_seconds);
     let action =
         Action::create(Resource::Workload, workload_name(pass.job), Source::Ready(Box::new(workload)));
     let refused =
@@ -207,7 +224,7 @@ fn create(pass: &mut Pass, queue: &str, validity: &Validity) -> String {
     refused.unwrap_or_else(|| "its Workload is being made".into())
 }
 
-/// Passes on a new queue or priority, as far as Kueue allows while the Workload has quota. Returns whether it does.
+/// Passes on a new queue, priority or list of gates, as far as Kueue allows while the Workload has quota. Returns whether it does.
 fn follow_labels(pass: &mut Pass, workload: &Workload) -> bool {
     let (old, is_free) = (&workload.body["spec"], !workload.is(QUOTA_RESERVED));
     let queue = pass.job.label(kueue::QUEUE).filter(|queue| is_free && *queue != workload.queue());
@@ -217,10 +234,17 @@ fn follow_labels(pass: &mut Pass, workload: &Workload) -> bool {
             is_free || [&new.class, &old["priorityClassRef"]].iter().all(|it| it["kind"] == own_kind);
         may_change && new.class != old["priorityClassRef"]
     });
-    if queue.is_none() && priority.is_none() {
+    // Kueue lets gates be removed, and none be added.
+    let wanted_gates =
+        Vec::from_iter(pass.job.annotation(kueue::GATED_BY).unwrap_or_default().split(',').map(str::trim));
+    let gates = workload.annotation(kueue::GATED_BY).split(',').map(str::trim).filter(|it| !it.is_empty());
+    let (kept_gates, lifted_gates): (Vec<_>, Vec<_>) = gates.partition(|gate| wanted_gates.contains(gate));
+    if queue.is_none() && priority.is_none() && lifted_gates.is_empty() {
         return false;
     }
     let mut body = workload.body.clone();
+    let gates = (!kept_gates.is_empty()).then(|| kept_gates.join(","));
+    json::set(&mut body, &["metadata", "annotations", kueue::GATED_BY], gates.into());
     json::set(&mut body, &["spec", "queueName"], queue.unwrap_or(workload.queue()).into());
     if let Some(Priority { class, value }) = priority {
         json::set(&mut body, &["spec", "priorityClassRef"], class);
@@ -234,7 +258,7 @@ fn follow_labels(pass: &mut Pass, workload: &Workload) -> bool {
 pub(super) fn report(pass: &mut Pass, turn: Turn, replicas: &ReplicaTable) {
     let Turn::Admitted(workload) = turn else { return };
     let is_ready = replicas.all().all(|standing| match standing {
-        Standing::Live(pod) => pod.is_running() && pod.ready,
+        Standing::Live(pod) => pod.is_running() && (pod.ready || pod.are_running_containers_ready),
         Standing::Succeeded | Standing::Ignored => true,
         Standing::Failed(_) => replicas.incidents.iter().all(|incident| is_tolerated(pass.job, incident)),
         Standing::NoPod | Standing::Leaving(_) => false,

@@ -1,0 +1,40 @@
+//! How a submitted job recovers.
+
+use serde_json::{Value, json};
+use training_api::limits::MAX_RULES;
+use training_api::{Kind, label};
+
+use super::checkpoints::FENCE_FOLDERS;
+use super::options::Options;
+
+/// As defaults, so that the operator leaves out what the cluster does not offer.
+pub(super) fn add(kind: Kind, job: &mut Value, options: &Options) {
+    if let Some(limit) = options.max_restarts {
+        job["spec"]["runPolicy"]["backoffLimit"] = limit.into();
+    }
+    if !job["metadata"]["annotations"][label::DEFAULT_RUN_POLICY].is_null() {
+        return;
+    }
+    let free_disruptions = json!({"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]});
+    let mut policy = json!({
+        "backoffLimit": 3,
+        "stopPodsAfterSeconds": 30,
+        "failurePolicy": {"restartScope": "Job", "nodeLostAfterSeconds": 20, "failOnRepeatedMistake": true, "rules": [free_disruptions]},
+        "supervisor": {},
+    });
+    if !kind.is_mpi() {
+        policy["failurePolicy"]["restartStrategy"] = "InPlace".into();
+    }
+    if options.checkpoints.is_some() {
+        policy["supervisor"]["checkpoint"] = json!({});
+        if !kind.is_mpi() {
+            policy["supervisor"]["fenceFolders"] = json!(FENCE_FOLDERS);
+        }
+    }
+    job["metadata"]["annotations"][label::DEFAULT_RUN_POLICY] = policy.to_string().into();
+    // A template's own rules take the place of all default ones.
+    let own = job.pointer_mut("/spec/runPolicy/failurePolicy/rules").and_then(Value::as_array_mut);
+    if let Some(rules) = own.filter(|rules| rules.len() < MAX_RULES && !rules.contains(&free_disruptions)) {
+        rules.push(free_disruptions);
+    }
+}
