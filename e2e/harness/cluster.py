@@ -132,6 +132,17 @@ class Cluster(ControlPlane):
             _configure(self.network, f"link set {node} up")
             until(f"{node} is back", lambda: self._is_usable(node), 180)
 
+    @contextmanager
+    def kubelets_frozen(self) -> Iterator[None]:
+        """Meanwhile no node reports, as when all lose the API server. Their pods run on."""
+        kubelets = f"^{tool('kubelet')} .*{self.folder}/"
+        run("pkill", "-STOP", "--full", kubelets)
+        try:
+            yield
+        finally:
+            run("pkill", "-CONT", "--full", kubelets)
+            until("the nodes are back", lambda: all(map(self._is_usable, self.nodes)), 180)
+
     def _is_usable(self, node: str) -> bool:
         return self.is_ready(node) and not self.api.get(path("nodes", name=node))["spec"].get("taints")
 

@@ -62,6 +62,9 @@ class Kueue:
     def start(self) -> None:
         file = self._plane.folder / "kueue.json"
         file.write_text(json.dumps(self._configuration()))
+        # Where `doctor` reads it.
+        stored = path("configmaps", NAMESPACE, "kueue-manager-config")
+        self._plane.api.patch(stored, {"data": {"controller_manager_config.yaml": file.read_text()}})
         self.process = self._plane.spawn(
             "kueue", [self._binary, f"--config={file}", f"--kubeconfig={self._kubeconfig}"]
         )

@@ -1,15 +1,26 @@
 """Somebody with a shell, a folder, the kubectl plugin and no more than the role `edit` in one namespace."""
 
+import base64
+import io
 import os
 import signal
 import subprocess
+import tarfile
+from collections.abc import Iterable
 from pathlib import Path
 
+from .jobs import Object
 from .manifests import operator_binary
 from .namespace import Namespace
 from .shell import run
 from .tools import tool
 from .waiting import until
+
+
+def archive_of(objects: Iterable[Object]) -> tarfile.TarFile:
+    """The code in a submitted job's ConfigMaps."""
+    parts = sorted(part for it in objects if it["kind"] == "ConfigMap" for part in it.get("binaryData", {}).items())
+    return tarfile.open(fileobj=io.BytesIO(b"".join(base64.b64decode(content) for _, content in parts)))
 
 
 class Researcher:

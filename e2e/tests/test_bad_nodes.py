@@ -2,12 +2,13 @@
 
 import pytest
 
-from harness import job, pod_specs, until
+from harness import job, pod_specs, stays, until
 from harness.faults import await_steps, faulty_job
 from harness.frameworks import PYTORCH
 from harness.mixed_faults import seconds_lost, step_times
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("operator_pod")]
+CRASH = "exit 139"
 
 
 def submit(ns, script, **policy):
@@ -25,20 +26,42 @@ def submit(ns, script, **policy):
     "policy", [{}, {"avoidNodes": "Require"}, {"restartStrategy": "InPlace"}], ids=["prefer", "require", "in-place"]
 )
 def test_a_job_whose_ranks_always_fail_on_one_node_finishes_on_the_others(node_ns, policy):
-    owl = submit(node_ns, 'sleep 3; test "$NODE" != node2 && sleep 8', **policy)
+    owl = submit(node_ns, f'sleep 3; test "$NODE" != node2 || {CRASH}; sleep 8', **policy)
     until("the node is avoided", lambda: [it["name"] for it in owl.status().get("avoidedNodes", [])] == ["node2"], 90)
     owl.await_condition("Succeeded", 120)
     assert [failure["node"] for failure in owl.status()["failures"]] == ["node2", "node2"]
     assert {pod["spec"]["nodeName"] for pod in owl.pods().values()} == {"node1"}
 
 
-def test_a_bug_in_the_program_blames_no_node_for_long(node_ns):
-    owl = submit(node_ns, 'sleep 3; test "$PROCESS_ID" != 1 && sleep 600', restartStrategy="InPlace")
+def test_a_crash_that_follows_its_rank_blames_no_node_for_long(node_ns):
+    owl = submit(node_ns, f'sleep 3; test "$PROCESS_ID" != 1 || {CRASH}; sleep 600', restartStrategy="InPlace")
     until("a node is avoided", lambda: owl.status().get("avoidedNodes"), 90)
     until("the error has followed its rank", lambda: len(owl.status()["failures"]) == 3, 90)
     assert len({failure["node"] for failure in owl.status()["failures"]}) == 2
     until("the job fails", lambda: "avoidedNodes" in owl.status() or "Failed" in owl.conditions(), 200)
     assert "avoidedNodes" not in owl.status()
+
+
+def test_an_error_of_the_program_blames_no_node_and_keeps_the_pods(node_ns):
+    script = "case $PROCESS_ID$TRAINING_ATTEMPT in 10) sleep 3; exit 137;; 11) sleep 3; exit 1;; esac; sleep 600"
+    owl = submit(node_ns, f"echo started; {script}", restartStrategy="InPlace")
+    before = owl.await_pods(2) and owl.uids()
+    until("the third attempt runs", lambda: owl.status().get("attempt") == 2 and "Running" in owl.conditions(), 90)
+    assert owl.uids() == before and "avoidedNodes" not in owl.status()
+
+
+def test_an_outage_that_silences_every_kubelet_kills_no_training(cluster, node_ns):
+    owl = submit(node_ns, "sleep 600", nodeLostAfterSeconds=1, forceDeleteAfterSeconds=1)
+    until("its pods run", lambda: [it["status"]["phase"] for it in owl.pods().values()] == ["Running"] * 2, 60)
+    before = owl.uids()
+
+    def is_untouched():
+        return owl.uids() == before and not node_ns.kubelet.terminating() and "failures" not in owl.status()
+
+    with cluster.kubelets_frozen():
+        until("the silence is seen", lambda: owl.status().get("blocked", {}).get("reason") == "NodeSilent", 90)
+        stays("the job is left alone", is_untouched, 40)
+    stays("the job is left alone afterwards", is_untouched, 20)
 
 
 @pytest.mark.parametrize("strategy", ["InPlace", "Recreate"])

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import ApiError, Namespace, Operator, install, job, stays, until
+from harness import ApiError, Job, Namespace, Operator, install, job, pod_specs, stays, until
+from harness.installs import cli
 from harness.jobs import SHAPES
 from harness.kueue import LABEL, QUEUED_KINDS, Kueue, add_queue, create, finish, queued, waits, workload
 
@@ -100,6 +101,17 @@ def test_a_whole_job_restart_keeps_its_quota(ns):
     uid, conditions = workload(owl)
     assert uid == queued_as and "Admitted" in conditions and "Evicted" not in conditions
     assert owl.status()["attempt"] == 1
+
+
+def test_a_rerun_has_nothing_of_the_old_jobs_admission(ns):
+    owl = ns.start(queued(), pods=3)
+    assert pod_specs(owl.get())["Worker"]["nodeSelector"] == {"pool": "training"}
+    assert not cli(ns.cluster, "rerun", "owl", "--name=wren", "--detach", "--namespace", ns.name).returncode
+    wren = Job(ns, "PyTorchJob", "wren")
+    until("it is queued", lambda: workload(wren)[0])
+    assert not pod_specs(wren.get())["Worker"].get("nodeSelector")
+    finish(owl)
+    wren.await_pods(3)
 
 
 def test_status_and_clean_up_go_on_while_kueue_is_down(ns, kueue):

@@ -92,6 +92,27 @@ def test_a_killed_worker_restarts_the_whole_job(node_ns):
     assert "rank 3 on over-ssh-worker-1" in cli(node_ns.cluster, "logs", "over-ssh", "-n", node_ns.name).stdout
 
 
+@pytest.mark.parametrize("loss", ["killed", "deleted"])
+def test_open_mpi_5_that_loses_a_host_does_not_succeed_without_a_policy(node_ns, loss):
+    body = gated(ssh_job(node_ns, OPEN_MPI_5))
+    body["spec"]["runPolicy"] = {"backoffLimit": 0}
+    job = node_ns.submit(body)
+    until("the ranks run", lambda: node_ns.logs("over-ssh-launcher").count(GATE) == 4, 120)
+    if loss == "killed":
+        kill(job, "over-ssh-worker-1")
+    else:
+        node_ns.delete("pods", "over-ssh-worker-1", gracePeriodSeconds=1)
+    print(job.await_condition("Failed", 90))
+    assert "over-ssh-worker-1" in [it["pod"] for it in job.status()["failures"]]
+
+
+def test_roots_key_works_with_an_fs_group(node_ns):
+    body = ssh_job(node_ns, MPICH, as_root=True)
+    for pod in pod_specs(body).values():
+        pod["securityContext"] = {"fsGroup": 2000}
+    assert finish(node_ns.submit(body)) == ON_WORKERS
+
+
 @pytest.mark.parametrize("mpi", [OPEN_MPI_4, OPEN_MPI_5], ids=lambda mpi: mpi.name)
 def test_submit_brings_the_folder_and_the_variables_to_the_ranks(node_ns, tmp_path, mpi):
     def with_programs(pod):
@@ -102,9 +123,12 @@ def test_submit_brings_the_folder_and_the_variables_to_the_ranks(node_ns, tmp_pa
 
     ssh, ada = str(openssh()), Researcher(node_ns, tmp_path)
     mpi.install()
-    ada.write({"where.py": "import os, socket; print(os.environ['NOTE'], 'on', socket.gethostname())"})
-    line = f"kubectl train submit --image {IMAGE} --nodes 2 --name owl -e 'NOTE=a $(b)'"
+    ada.write(
+        {"where.py": "import os, socket; print(os.environ['NOTE'], os.environ['TOKEN'], 'on', socket.gethostname())"}
+    )
+    line = f"kubectl train submit --image {IMAGE} --nodes 2 --name owl -e 'NOTE=a $(b)' --secret keys"
+    ada.types("kubectl create secret generic keys --from-literal 'TOKEN=t 0'")
     assert "try --kind mpi-v2beta1" in ada.types(f"{line} --kind mpi where.py").stderr
     with injecting(node_ns, with_programs):
         done = ada.types(f"{line} --kind mpi-v2beta1 where.py")
-    assert done.returncode == 0 and all(f"a $(b) on owl-worker-{it}" in done.stdout for it in (0, 1)), done
+    assert done.returncode == 0 and all(f"a $(b) t 0 on owl-worker-{it}" in done.stdout for it in (0, 1)), done

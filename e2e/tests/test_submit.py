@@ -1,16 +1,13 @@
 """`submit`, `rerun`, `delete` and completion, as a user with the role `edit`. On a control plane."""
 
-import base64
-import io
 import json
 import random
-import tarfile
+import re
 
 import pytest
 
-from harness import ROOT, job, until
-from harness.manifests import parse
-from harness.researcher import Researcher
+from harness import ROOT, Job, Namespace, job, pod_specs, until
+from harness.researcher import Researcher, archive_of
 
 SUBMIT = "kubectl train submit --image train:1"
 
@@ -22,31 +19,16 @@ def ada(ns, operator, tmp_path):
     return ada
 
 
-def archive_of(objects):
-    parts = sorted(part for it in objects if it["kind"] == "ConfigMap" for part in it.get("binaryData", {}).items())
-    return tarfile.open(fileobj=io.BytesIO(b"".join(base64.b64decode(content) for _, content in parts)))
-
-
 def code(ns):
     return {name: it | {"kind": "ConfigMap"} for name, it in ns.items("configmaps").items() if "-code-" in name}
 
 
-@pytest.mark.parametrize("is_repository", [True, False])
-def test_the_folder_goes_whole_but_for_what_is_ignored_or_secret(ada, ns, is_repository):
-    ignored = {"out/model.bin": "", "pkg/local.log": "", "notes.md": "", "pkg/__pycache__/a.pyc": ""}
-    rules = {".gitignore": "\ufeffout/\r\n", "pkg/.gitignore": "*.log\n", ".trainignore": "*.md\n!vocab.key\n"}
-    kept = {"pkg/deep/mod é.py": "x = 1", "run.sh": "", "vocab.key": "", ".env.example": ""}
-    secret = {".env": "", "pkg/id_rsa": "", ".aws/config": ""}
-    ada.write(ignored | rules | kept | secret | ({".git/HEAD": ""} if is_repository else {}))
-    (ada.folder / "run.sh").chmod(0o755)
-    (ada.folder / "data").symlink_to("/data")
-    done = ada.types(f"{SUBMIT} --dry-run -o yaml train.py")
-    assert "usually hold secrets: .aws/config, .env, pkg/id_rsa" in done.stderr
-    files = {it.name: it for it in archive_of(parse(done.stdout)) if not it.isdir()}
-    assert files.keys() == {"train.py", "data", *rules, *kept}
-    assert (files["run.sh"].mode & 0o777, files["data"].linkname) == (0o755, "/data")
-    assert set(ada.types(f"{SUBMIT} --dry-run train.py").stdout.splitlines()) == files.keys()
-    assert not ns.items("pytorchjobs")
+def suspend(ada, ns, name):
+    owl = Job(ns, "PyTorchJob", name)
+    owl.await_pods(1)
+    assert not ada.types(f"kubectl train suspend {name}").returncode
+    owl.await_condition("Suspended")
+    until("its pods have gone", lambda: not any(any(it.values()) for it in owl.status()["replicaStatuses"].values()))
 
 
 def test_a_mistake_is_refused_with_its_cure_and_creates_nothing(ada, ns):
@@ -74,6 +56,8 @@ def test_the_code_belongs_to_the_job_and_a_rerun_has_its_own(ada, ns):
     assert first.startswith("train-") and len(code(ns)) == 3
     assert first in ada.types("kubectl __complete train status ''").stdout
 
+    assert "suspend or delete it first" in ada.types(f"kubectl train rerun {first} --detach").stderr
+    suspend(ada, ns, first)
     second = ada.types(f"kubectl train rerun {first} --detach").stdout.strip().removeprefix("pytorchjob/")
     assert len(second) == len(first) and second != first
     assert ada.types(f"kubectl train delete {first}").stdout == f"pytorchjob/{first} deleted\n"
@@ -83,6 +67,52 @@ def test_the_code_belongs_to_the_job_and_a_rerun_has_its_own(ada, ns):
     (sources,) = (it["projected"]["sources"] for it in pod["volumes"] if it["name"] == "training-code")
     assert [it["configMap"]["name"] for it in sources] == sorted(code(ns))
     assert [it["subPath"] for it in pod["containers"][0]["volumeMounts"] if "subPath" in it] == [first]
+
+
+def test_a_new_job_has_another_jobs_checkpoints_only_if_it_asks_and_that_one_has_stopped(ada, ns):
+    def submit(name, place="models"):
+        done = ada.types(f"{SUBMIT} --detach --name {name} --checkpoints {place} train.py")
+        assert done.returncode == 0, done.stderr
+        return re.search(r"Its checkpoints are in (\S+)\.\n", done.stderr)[1]
+
+    first = submit("owl")
+    ada.types("kubectl train delete owl")
+    second = submit("owl")
+    assert first != second and first.startswith("models/owl-")
+    refused = ada.types(f"{SUBMIT} --detach --checkpoints {second}/ train.py")
+    assert refused.returncode == 2 and f"pytorchjob/owl may still write to {second}" in refused.stderr
+    suspend(ada, ns, "owl")
+    assert submit("wren", second) == second
+
+
+def test_a_namespace_with_restricted_pod_security_admits_the_pods(control_plane, operator, tmp_path):
+    ns = Namespace(control_plane, labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    ada = Researcher(ns, tmp_path)
+    ada.write({"train.py": ""})
+    assert "does not run as root" in ada.types(f"{SUBMIT} -d --name owl --nodes 2 --checkpoints m train.py").stderr
+    Job(ns, "PyTorchJob", "owl").await_pods(2)
+    ns.close()
+
+
+def test_a_template_may_leave_the_image_the_command_and_the_ranks_to_submit(ada, ns):
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}
+    template = job("PyTorchJob", {"Worker": 2}, run={"failurePolicy": {"rules": [rule]}})
+    del pod_specs(template)["Worker"]["containers"][0]["image"]
+    ada.write({"team.json": json.dumps(template)})
+    assert "image" in ada.types("kubectl train submit -d -f team.json train.py").stderr
+    assert not ada.types(f"{SUBMIT} -d -f team.json --name owl train.py").returncode
+    spec = ns.get("pytorchjobs", "owl")["spec"]
+    assert spec["nprocPerNode"] == "1"
+    assert [it.get("ignoreBackoffLimit") for it in spec["runPolicy"]["failurePolicy"]["rules"]] == [None, True]
+
+
+def test_a_job_with_an_unreadable_status_hides_no_other(ada, ns):
+    ns.submit(job("JAXJob", {"Worker": 1}, name="wren"))
+    ns.submit(job("JAXJob", {"Worker": 1}, run={"managedBy": "kueue.x-k8s.io/multikueue"}))
+    ns.patch("jaxjobs", "owl/status", {"status": {"replicaStatuses": {"Worker": {"active": 1 << 40}}}})
+    done = ada.types("kubectl train list")
+    assert done.returncode == 0 and "wren" in done.stdout and "UnreadableStatus" in done.stdout, done
+    assert not ada.types("kubectl train delete owl").returncode
 
 
 def test_a_quota_that_refuses_the_code_leaves_no_job(ada, ns):

@@ -1,5 +1,6 @@
 """The tutorial's own commands, and what `submit` brings into a pod. On real nodes, with the role `edit`."""
 
+import itertools
 import json
 import re
 import shutil
@@ -7,7 +8,7 @@ import zipfile
 
 import pytest
 
-from harness import ROOT, Job, until
+from harness import ROOT, Job, job, until
 from harness.frameworks import OPEN_MPI_5, PYTORCH, TRANSFORMERS, add_volume_for, claimed_folder, mount_model, runtime
 from harness.injector import injecting
 from harness.manifests import parse
@@ -33,6 +34,15 @@ def ada(cluster, node_ns, tmp_path):
     """Nodes cannot pull the image. Its name is given to a small one, and a webhook mounts the framework."""
     cluster.load(runtime(), IMAGE)
     return Researcher(node_ns, tmp_path)
+
+
+def add_claim(ns):
+    """The claim `models`. Returns its folder."""
+    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    add_volume_for(ns, claim := {"metadata": {"name": "models"}, "spec": spec})
+    ns.create("persistentvolumeclaims", claim)
+    claimed_folder(ns, "models").mkdir(parents=True, exist_ok=True)
+    return claimed_folder(ns, "models")
 
 
 def write_wheel(file):
@@ -77,6 +87,56 @@ def test_a_job_that_fails_shows_why_and_exits_1(ada, node_ns):
     assert "Attempt 0 failed in pod train-" in done.stderr
 
 
+def test_python_before_the_script_still_starts_every_rank(ada, node_ns):
+    program = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier(); print(f'is {d.get_rank()};')"
+    ada.write({"train.py": program})
+    with injecting(node_ns, lambda pod: PYTORCH.mount(pod["spec"])):
+        done = ada.types(f"kubectl train submit --image {IMAGE} --nodes 2 --procs-per-node 2 python3 -u train.py")
+    assert done.returncode == 0 and sorted(re.findall(r"is (\d);", done.stdout)) == list("0123"), done
+
+
+@pytest.mark.parametrize(
+    ("flags", "program", "last_line"),
+    [
+        ("--nodes 2", "import pefft", "ModuleNotFoundError: No module named 'pefft'"),
+        ("", "print((1)", "SyntaxError: '(' was never closed"),
+        ("--pip pefft -e PIP_NO_INDEX=1", "", "ERROR: No matching distribution found for pefft"),
+    ],
+    ids=["module", "syntax", "pip"],
+)
+def test_a_mistake_is_tried_twice_and_is_the_last_line(ada, node_ns, flags, program, last_line):
+    ada.write({"train.py": program})
+    with injecting(node_ns, lambda pod: PYTORCH.mount(pod["spec"])):
+        done = ada.types(f"kubectl train submit --image {IMAGE} --name owl {flags} train.py 2>&1")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, last_line), done.stdout
+    status = Job(node_ns, "PyTorchJob", "owl").status()
+    assert status["restarts"] == 1 and "avoidedNodes" not in status
+
+
+def test_an_ordinary_user_can_write_its_checkpoints_under_restricted_pod_security(ada, node_ns):
+    add_claim(node_ns).chmod(0o777)
+    node_ns.kubectl("label", "namespace", node_ns.name, "pod-security.kubernetes.io/enforce=restricted")
+    done = ada.types(f"kubectl train submit --image {IMAGE} --checkpoints models sh -c 'id -u >/checkpoints/user'")
+    assert done.returncode == 0, done
+    assert [it.read_text() for it in claimed_folder(node_ns, "models").glob("*/user")] == ["1000\n"]
+
+
+def test_an_attempt_on_a_node_that_is_cut_off_stops_writing_before_the_next_one_starts(ada, node_ns, cluster):
+    on_node2 = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node2"]}]}
+    affinity = {
+        "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 50, "preference": on_node2}]}
+    }
+    write = "echo $TRAINING_ATTEMPT >>/checkpoints/writers"
+    ada.write({"team.json": json.dumps(job("PyTorchJob", {"Worker": 1}, pod={"affinity": affinity}))})
+    ada.write({"train.sh": f"trap '{write}' TERM; while :; do {write}; sleep 0.05; done"})
+    writers = add_claim(node_ns) / "owl/writers"
+    ada.types(f"kubectl train submit -d -f team.json --image {IMAGE} --name owl --checkpoints models/owl sh train.sh")
+    until("it writes", writers.exists, 60)
+    with cluster.cut("node2"):
+        until("the next attempt has written for a while", lambda: writers.read_text().count("1") > 100, 180)
+    assert [attempt for attempt, _ in itertools.groupby(writers.read_text().split())] == ["0", "1"]
+
+
 def test_mpi_runs_a_rank_on_each_worker(ada, node_ns):
     shutil.copy(ROOT / "examples/mpi/all_reduce.py", ada.folder)
     with injecting(node_ns, lambda pod: OPEN_MPI_5.mount(pod["spec"])):
@@ -90,7 +150,7 @@ def test_the_tutorial(ada, node_ns):
     steps = iter(re.findall(r"```sh\n(.*?)```", page, re.S))
     shutil.copy(ROOT / "examples/transformers/fine_tune.py", ada.folder)
     add_volume_for(node_ns, parse(re.findall(r"<<EOF\n(.*?)^EOF", page, re.S | re.M)[0])[0])
-    owl, saves = Job(node_ns, "PyTorchJob", "tutorial"), claimed_folder(node_ns, "models") / "tutorial"
+    owl, saves = Job(node_ns, "PyTorchJob", "tutorial"), claimed_folder(node_ns, "models")
 
     def with_transformers(pod):
         TRANSFORMERS.mount(pod["spec"])
@@ -103,7 +163,7 @@ def test_the_tutorial(ada, node_ns):
         return done.stdout
 
     def last_saved():
-        return max(int(it.parent.name.split("-")[1]) for it in saves.glob("checkpoint-*/trainer_state.json"))
+        return max(int(it.parent.name.split("-")[1]) for it in saves.glob("tutorial-*/checkpoint-*/trainer_state.json"))
 
     def await_training(attempt):
         def losses():
@@ -146,9 +206,7 @@ def test_the_tutorial(ada, node_ns):
 def test_the_manuals_resumable_program_loses_no_step_to_a_restart(ada, node_ns):
     (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/resumable.md").read_text(), re.S)
     ada.write({"train.py": program})
-    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
-    add_volume_for(node_ns, claim := {"metadata": {"name": "models"}, "spec": spec})
-    node_ns.create("persistentvolumeclaims", claim)
+    add_claim(node_ns)
     with injecting(node_ns, lambda pod: PYTORCH.mount(pod["spec"])):
         screen = ada.starts(f"kubectl train submit --image {IMAGE} --nodes 2 --checkpoints models --name owl train.py")
         screen.await_text("| step 10\n", 180)

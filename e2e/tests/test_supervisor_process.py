@@ -314,3 +314,17 @@ def test_a_finished_program_exits_once_the_job_is_decided(run_locally):
     assert pod.process.wait(20) == 0 and owl.status()["tracking"]["inPlace"]["step"] == "Leaving"
     owl.namespace.kubelet.exit("owl-worker-0", 0)
     owl.await_condition("Succeeded")
+
+
+def test_a_later_attempts_mark_kills_the_program_before_it_can_save(alone, tmp_path):
+    script = f"trap 'touch {tmp_path}/saved' TERM; echo started; while :; do sleep 0.1; done"
+    process = alone("sh", "-c", script, flags=["--fence=/proc/unwritable", f"--fence={tmp_path}"])
+    assert process.stdout.readline() == b"started\n"
+    (mark,) = tmp_path.iterdir()
+    assert mark.read_text() == "0 0\n"
+    mark.write_text("1 1\n")
+    assert process.wait(20) != 0 and b"a later attempt has begun" in process.stderr.read()
+    assert list(tmp_path.iterdir()) == [mark]
+
+    late = alone("echo", "started", flags=[f"--fence={tmp_path}"])
+    assert (late.communicate()[0], late.returncode, mark.read_text()) == (b"", 143, "1 1\n")

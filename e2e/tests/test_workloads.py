@@ -48,6 +48,10 @@ def why(handle):
     return handle.status().get("blocked", {}).get("message", "")
 
 
+def unlabelled(name):
+    return queued(name=name) | {"metadata": {"name": name}}
+
+
 def await_workload(handle, *conditions):
     until(f"the Workload of {handle.name} is {conditions}", lambda: set(conditions) <= workload(handle)[1])
 
@@ -284,7 +288,72 @@ def test_pods_that_are_not_ready_in_time_go_back_into_the_queue(ns, kueue):
     kueue.kill()
 
 
-def test_without_the_flag_a_labelled_job_draws_a_warning_and_doctor_names_the_cure(ns, operator):
+def test_a_default_queue_takes_a_job_as_a_whole(ns):
+    add_queue(ns, cpus=4)
+    create(ns.api, "LocalQueue", "default", ns.name, spec={"clusterQueue": ns.name})
+    owl = ns.start(unlabelled("owl"), pods=3)
+    wren = ns.submit(unlabelled("wren"))
+    until("the second job is queued", lambda: "insufficient" in why(wren))
+    assert waits(wren) and not any(pod["spec"].get("schedulingGates") for pod in owl.pods().values())
+    assert len(ns.items(f"{API}/workloads")) == 2
+    finish(owl)
+    wren.await_pods(3)
+
+
+def test_a_running_job_gets_its_label_back(ns):
+    add_queue(ns, cpus=3)
+    owl = ns.start(queued(), pods=3)
+    before = owl.uids()
+    ns.api.patch(owl.path, {"metadata": {"labels": {f"{LABEL}queue-name": None}}})
+    until("the label is back", lambda: owl.get()["metadata"].get("labels") == {f"{LABEL}queue-name": "team"})
+    assert owl.uids() == before and "Admitted" in workload(owl)[1]
+
+
+def test_a_job_starts_when_its_gate_is_lifted(ns):
+    add_queue(ns, cpus=3)
+    body, gate = queued(), f"{LABEL}admission-gated-by"
+    body["metadata"]["annotations"] = {gate: "example.com/budget"}
+    owl = ns.submit(body)
+    until("it has a Workload", lambda: workload(owl)[0])
+    stays("it waits", lambda: waits(owl))
+    ns.api.patch(owl.path, {"metadata": {"annotations": {gate: None}}})
+    owl.await_pods(3)
+
+
+def test_a_limit_ranges_defaults_are_not_charged_for_our_init_containers(ns):
+    limits = [{"type": "Container", "default": {"cpu": "64"}, "defaultRequest": {"cpu": "64"}}]
+    ns.create("limitranges", {"metadata": {"name": "large"}, "spec": {"limits": limits}})
+    add_queue(ns, cpus=3)
+    ns.submit(queued()).await_pods(3)
+
+
+def test_where_kueue_manages_all_jobs_none_runs_without_a_queue_and_doctor_finds_a_mismatch(ns, kueue, operator):
+    def findings():
+        return [it["message"] for it in doctor(ns.cluster) if it["check"] == "kueue"]
+
+    add_queue(ns, cpus=3)
+    flag = "--kueue-manage-jobs-without-queue-name"
+    deployment = path("deployments", "kubeflow", "training-operator")
+    kueue.kill()
+    kueue.settings = {"manageJobsWithoutQueueName": True}
+    kueue.start()
+    kueue.settings = {}
+    (finding,) = findings()
+    assert "runs outside all quota" in finding and flag in finding
+
+    operator.stop()
+    ns.api.patch(deployment, [{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag}])
+    with Operator(ns.cluster, "--leader-elect=false"):
+        assert not findings()
+        owl = ns.submit(unlabelled("owl"))
+        until("it is told what it lacks", lambda: f"{LABEL}queue-name" in why(owl))
+        assert not owl.pods()
+        ns.api.patch(owl.path, {"metadata": {"labels": {f"{LABEL}queue-name": "team"}}})
+        assert not any(pod["spec"].get("schedulingGates") for pod in owl.await_pods(3).values())
+    kueue.kill()
+
+
+def test_without_the_flag_a_labelled_job_waits_and_doctor_names_the_cure(ns, operator):
     operator.stop()
     deployment = path("deployments", "kubeflow", "training-operator")
     arguments = "/spec/template/spec/containers/0/args"
@@ -292,10 +361,12 @@ def test_without_the_flag_a_labelled_job_draws_a_warning_and_doctor_names_the_cu
     with Operator(ns.cluster) as plain:
         until("its webhook answers", lambda: "--kueue" in warnings_for(ns, queued()), 60)
         owl = ns.submit(queued())
-        owl.await_pods(3)
-        until("an Event says so too", lambda: any(event["reason"] == "NotQueued" for event in owl.events()))
+        until("it is held", lambda: owl.status().get("blocked", {}).get("reason") == "NotQueued")
+        assert not owl.pods() and "--kueue" in why(owl)
         (finding,) = (it for it in doctor(ns.cluster) if it["check"] == "kueue")
         assert "PyTorchJob" in finding["message"] and "--kueue" in finding["message"] and plain.alive()
+        ns.api.patch(owl.path, {"metadata": {"labels": {f"{LABEL}queue-name": None}}})
+        owl.await_pods(3)
 
 
 def warnings_for(ns, body):

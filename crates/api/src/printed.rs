@@ -105,3 +105,21 @@ fn last_traceback<'a>(lines: &[&'a str], is_of_one_rank: bool) -> Option<Traceba
         last_line: rest.last().copied(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::gist;
+
+    #[test]
+    fn the_gist_is_the_last_exception_or_else_the_last_line() {
+        for (message, expected) in [
+            ("", ""),
+            ("step 1\nstep 2\n\n", "step 2"),
+            ("KeyError: 1\n[rank2]: a.b.DataError: no\n[rank2]: see the manual", "a.b.DataError: no"),
+            ("ERROR: No matching distribution\n[notice] update pip", "ERROR: No matching distribution"),
+            ("    raise ValueError(x)\nKeyboardInterrupt\nbye", "KeyboardInterrupt"),
+        ] {
+            assert_eq!(gist(message), expected);
+        }
+    }
+}

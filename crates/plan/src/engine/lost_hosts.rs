@@ -28,9 +28,9 @@ pub(super) fn is_launcher_doubted(job: &Job) -> bool {
 pub(super) fn overrule_success(pass: &mut Pass, replicas: &ReplicaTable) -> Option<Verdict> {
     let job = pass.job;
     let done = late_reports::time_of_success(pass).filter(|_| is_launcher_doubted(job))?;
-    // A launcher that was started again after the loss has found its hosts anew.
+    // A launcher that was started again or resumed after the loss has found its hosts anew.
     let launchers = pass.pods.iter().chain(&pass.departed).filter(|pod| pod.completed == Some(done));
-    let began = launchers.filter_map(|pod| pod.completed_run_began).max();
+    let began = launchers.filter_map(|pod| pod.completed_run_began).max().max(pass.state.timing.start);
     let explains = |time: Option<Timestamp>| {
         time >= began
             && time.is_some_and(|time| (-CLOCK_MARGIN..=NOTICED_WITHIN).contains(&done.duration_since(time)))

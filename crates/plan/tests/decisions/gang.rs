@@ -167,7 +167,7 @@ fn kai_gets_marked_pods_and_no_group() {
         format!("{:?}", warnings(job(training_api::Kind::Paddle, &[("Worker", 2)]))).contains("PaddleJob")
     );
     assert!(
-        format!("{:?}", warnings(torch().with("R.Master.replicas", Value::Null))).contains("minAvailable")
+        format!("{:?}", warnings(torch().with("R.Worker.replicas", Value::Null))).contains("minAvailable")
     );
 }
 

@@ -176,6 +176,8 @@ fn a_takeover_removes_the_batch_job_first_and_then_keeps_the_launcher_and_the_ke
     let action = scene.plan().actions.find(|action| action.name == WORKER).unwrap();
     let Verb::Create(recipe) = &action.verb else { panic!("{action:?}") };
     assert_eq!(recipe.build()["spec"]["volumes"][0]["secret"]["secretName"], Value::from("j-ssh"));
+    scene.settle();
+    scene.wait(601);
     scene.fail("j-launcher-bbbbb", 0);
     assert_eq!(scene.state(), "Succeeded");
 }
@@ -184,6 +186,7 @@ fn a_takeover_removes_the_batch_job_first_and_then_keeps_the_launcher_and_the_ke
 fn a_launcher_that_finished_between_the_two_operators_does_not_run_again() {
     let mut scene = taken_over(Phase::Succeeded);
     scene.settle();
+    scene.wait(5);
     assert_eq!((scene.state(), scene.pods().len()), ("Succeeded", 3));
 }
 

@@ -2,6 +2,7 @@
 //! by a seed. `SIMULATOR_SEEDS` sets how many seeds run; `SIMULATOR_SEED` replays one with a trace.
 
 mod checks;
+mod digest;
 mod faults;
 mod history;
 mod in_place;
@@ -30,20 +31,20 @@ fn number(variable: &str) -> Option<u64> {
 
 #[test]
 fn no_fault_breaks_an_invariant() {
-    run_seeds(|seed, is_traced| simulate(seed, is_traced, false));
+    run_seeds("plain", |seed, is_traced| simulate(seed, is_traced, false));
 }
 
 #[test]
 fn no_fault_leaks_quota_or_runs_a_pod_without_it() {
-    run_seeds(|seed, is_traced| simulate(seed, is_traced, true));
+    run_seeds("queued", |seed, is_traced| simulate(seed, is_traced, true));
 }
 
 #[test]
 fn no_fault_breaks_a_restart_in_place() {
-    run_seeds(in_place::simulate);
+    run_seeds("in-place", in_place::simulate);
 }
 
-fn run_seeds(simulate: fn(u64, bool) -> (&'static str, usize)) {
+fn run_seeds(set: &str, simulate: fn(u64, bool) -> (&'static str, usize)) {
     if let Some(seed) = number("SIMULATOR_SEED") {
         simulate(seed, true);
         return;
@@ -53,6 +54,7 @@ fn run_seeds(simulate: fn(u64, bool) -> (&'static str, usize)) {
     let run = |first: usize| -> Vec<(&str, usize)> {
         let outcome = |seed| {
             catch_unwind(|| simulate(seed, false))
+                .inspect(|_| digest::print(set, seed))
                 .unwrap_or_else(|_| panic!("replay with SIMULATOR_SEED={seed}"))
         };
         (first as u64..seeds).step_by(threads).map(outcome).collect()

@@ -161,7 +161,13 @@ impl Operator {
         }
         let step = self.tracker.pass(&self.cluster, clock(world));
         self.order = step.order;
-        world.trace(|| format!("operator {} plans, and wakes at {:?}", self.position, step.wake_at));
+        world.trace(|| {
+            let (position, order) = (self.position, &self.order);
+            format!(
+                "operator {position} plans, wakes at {:?}, orders {order:?} and notes {:?}",
+                step.wake_at, step.new_notices
+            )
+        });
         (self.wake_at, self.is_woken) = (step.wake_at.map(|time| time - skew(world)), false);
         self.status = step.store.map(|write| StatusRequest { write, reply: None });
         true

@@ -8,7 +8,8 @@ use training_api::Job;
 use training_api::resources::Resource;
 use training_plan::pod_object::PodObject;
 use training_plan::{
-    Action, Finding, Metadata, Object, Outcome, OwnerId, Refusal, RefusalCause, StatusWrite, Verb,
+    Action, Finding, Metadata, Object, Outcome, OwnerId, Refusal, RefusalCause, StatusChange, StatusWrite,
+    Verb,
 };
 
 use crate::checks;
@@ -87,6 +88,8 @@ impl World {
     pub(crate) fn trace(&self, what: impl FnOnce() -> String) {
         if self.is_traced {
             println!("{:.3} {}", self.now, what());
+        } else {
+            crate::digest::add(what);
         }
     }
 
@@ -219,6 +222,8 @@ impl World {
             return None;
         }
         self.trace(|| format!("status {}", serde_json::json!(write.change.status)));
+        let StatusChange { must_precede_actions, missing, logs, events, .. } = &write.change;
+        self.trace(|| format!("with {must_precede_actions} {missing:?} {logs:?} {events:?}"));
         checks::status_write(self, &write.change);
         self.writes += 1;
         self.job.status = write.change.status.clone();
@@ -229,6 +234,10 @@ impl World {
     pub(crate) fn apply(&mut self, action: &Action) -> Outcome {
         self.trace(|| {
             format!("apply {} {} {:.70}", action.resource.kind(), action.name, format!("{:?}", action.verb))
+        });
+        crate::digest::add(|| match &action.verb {
+            Verb::Create(recipe) => recipe.build().to_string(),
+            other => format!("{other:?}"),
         });
         self.writes += 1;
         match action.resource {

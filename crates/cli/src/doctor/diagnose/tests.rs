@@ -141,7 +141,6 @@ fn a_queue_label_that_nothing_obeys_is_reported() {
     for (flag, has_kueue, unqueued, words) in [
         ("--kueue=false", true, vec![Kind::Jax], Some("kueue.enabled")),
         ("--kueue=false", true, vec![], None),
-        ("--kueue", true, vec![Kind::Jax], None),
         ("--kueue", false, vec![], Some("wait for ever")),
     ] {
         let found = worst(&Facts {
@@ -153,6 +152,33 @@ fn a_queue_label_that_nothing_obeys_is_reported() {
         assert!(
             found.len() == words.iter().count() && words.is_none_or(|it| found[0].contains(it)),
             "{found:?}"
+        );
+    }
+}
+
+#[test]
+fn each_mismatch_with_kueues_settings_names_its_cure() {
+    let kinds = Kind::ALL.map(|kind| format!("{}.{}.kubeflow.org", kind.name(), kind.version())).join(", ");
+    let (manage, selector) = ("--kueue-manage-jobs-without-queue-name", "managedJobsNamespaceSelector");
+    for (flag, kinds, more, words) in [
+        ("--kueue", &*kinds, String::new(), None),
+        ("--kueue", "", String::new(), Some("TFJob.v1.kubeflow.org")),
+        ("--kueue", &kinds, "manageJobsWithoutQueueName: true".into(), Some("outside all quota")),
+        (manage, &kinds, "manageJobsWithoutQueueName: true".into(), None),
+        (manage, &kinds, String::new(), Some("queue-name=false")),
+        ("--kueue", &kinds, format!("{selector}: {{matchLabels: {{a: b}}}}"), Some("selector='a=b'")),
+        ("--kueue-namespace-selector=a==b", &kinds, format!("{selector}: {{matchLabels: {{a: b}}}}"), None),
+    ] {
+        let text = format!("integrations: {{externalFrameworks: [{kinds}]}}\n{more}");
+        let found = worst(&Facts {
+            operators: vec![operator(&["--kueue", flag])],
+            has_kueue: Ok(true),
+            kueue_settings: crate::doctor::kueue::Settings::read(&text),
+            ..healthy()
+        });
+        assert!(
+            found.len() == words.iter().count() && words.is_none_or(|it| found[0].contains(it)),
+            "{flag} {text}: {found:?}"
         );
     }
 }
