@@ -16,8 +16,9 @@ from .cluster import Cluster
 from .jobs import BUSYBOX, LABEL, Object, pod_specs
 from .manifests import operator_binary, parse
 from .namespace import Namespace
+from .pins import pinned_environment
 from .shell import ROOT, run
-from .tools import cached, environment
+from .tools import cached
 
 RUNTIME = "e2e.test/runtime:1"
 _C_LIBRARY = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
@@ -32,7 +33,7 @@ class Framework:
     pip: Sequence[str] = ()
 
     def install(self) -> Path:
-        return environment(self.name, conda=self.conda, pip=self.pip)
+        return pinned_environment(self.name, conda=self.conda, pip=self.pip)
 
     def provide(self, cluster: Cluster, job: Object) -> Object:
         """Changes a job so that its containers have this framework, and its pods use every node."""

@@ -57,13 +57,15 @@ def _locked(name: str) -> Iterator[None]:
         yield
 
 
-def cached(name: str, recipe: Sequence[str], install: Callable[[Path], None]) -> Path:
-    """The folder that `install` made for this recipe. An install that was interrupted starts again."""
+def cached(
+    name: str, recipe: Sequence[str], install: Callable[[Path], None], fits: Callable[[Path], bool] = Path.exists
+) -> Path:
+    """The folder that `install` made for this recipe. One that is unfinished or no longer fits is made again."""
     folder = CACHE / f"{name}-{hashlib.sha256(' '.join(recipe).encode()).hexdigest()[:8]}"
     installed = folder / ".installed"
-    if not installed.exists():
+    if not (installed.exists() and fits(folder)):
         with _locked(folder.name):
-            if not installed.exists():
+            if not (installed.exists() and fits(folder)):
                 with step(f"installing {name}"):
                     shutil.rmtree(folder, ignore_errors=True)
                     install(folder)
@@ -72,17 +74,18 @@ def cached(name: str, recipe: Sequence[str], install: Callable[[Path], None]) ->
 
 
 def environment(name: str, *, conda: Sequence[str] = (), pip: Sequence[str] = ()) -> Path:
-    """The prefix of an environment with these conda-forge and PyPI packages; `pip` brings its own Python."""
+    """The prefix of an environment with these conda-forge and PyPI packages."""
+    return cached(name, [*conda, *pip], lambda prefix: install_packages(prefix, conda, pip))
 
-    def install(prefix: Path) -> None:
-        python = [] if any(package.startswith("python=") for package in conda) else ["python=3.12"]
-        packages = [*conda, *([*python, "pip"] if pip else [])]
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        run("micromamba", "create", "--yes", "--prefix", prefix, *channel, *packages)
-        if pip:
-            run(prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *pip)
 
-    return cached(name, [*conda, *pip], install)
+def install_packages(prefix: Path, conda: Sequence[str], pip: Sequence[str]) -> None:
+    """`pip` brings its own Python."""
+    python = [] if any(package.startswith("python=") for package in conda) else ["python=3.12"]
+    packages = [*conda, *([*python, "pip"] if pip else [])]
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    run("micromamba", "create", "--yes", "--prefix", prefix, *channel, *packages)
+    if pip:
+        run(prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *pip)
 
 
 def _build_etcd(folder: Path) -> None:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import KINDS, environment, job, pod_specs, replica_specs, until
+from harness import KINDS, job, pod_specs, replica_specs, until
 from harness.frameworks import PYTORCH
 from harness.jobs import SHAPES
+from harness.pins import pinned_environment
 
 WAIT = "client.wait_for_job_conditions('owl', polling_interval=0.2, wait_timeout=240, expected_conditions={%r})"
 
@@ -22,7 +23,7 @@ class SdkError(Exception):
 
 @contextmanager
 def session(cluster):
-    prefix = environment("sdk", pip=["kubeflow-training==1.9.4", "kubernetes==35.*"])
+    prefix = pinned_environment("sdk", pip=["kubeflow-training==1.9.4", "kubernetes==35.*"])
     command = [prefix / "bin/python", Path(__file__).with_name("sdk_session.py")]
     env = {"PATH": os.environ["PATH"], "KUBECONFIG": str(cluster.kubeconfig)}
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from harness import environment, until
+from harness import until
 from harness.frameworks import PYTORCH
+from harness.pins import pinned_environment
 
 # Calls go through C and back into Python, as in torch.nn.Module. A signal at the wrong instruction crashed this.
 CALLS = """
@@ -62,7 +63,9 @@ def test_a_busy_program_runs_on(alone, tmp_path):
 @pytest.mark.parametrize("program", [CALLS, COMPILES], ids=["calls", "torch.compile"])
 @pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
 def test_it_runs_on_through_20000_samples(alone, tmp_path, version, program):
-    prefix = environment(f"pytorch-on-{version}", conda=[f"python={version}", "pytorch=2.10=cpu_generic*", "numpy"])
+    prefix = pinned_environment(
+        f"pytorch-on-{version}", conda=[f"python={version}", "pytorch=2.10=cpu_generic*", "numpy"]
+    )
     files = sample(alone, tmp_path, prefix / "bin/python", program, 20_000)
     assert any("/_dynamo/" in file for file in files) == (program == COMPILES)
 

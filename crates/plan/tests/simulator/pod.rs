@@ -178,8 +178,8 @@ impl Pod {
                 exit_code: code,
                 reason,
                 message: self.last_words.clone(),
+                started_at: self.object.status.start_time,
                 finished_at,
-                ..Default::default()
             }));
             return;
         }
