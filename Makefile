@@ -10,7 +10,7 @@ UNIT_TESTS := cargo test --workspace --locked && e2e/run pytest --quiet crates/s
 PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
 tool = "$$(e2e/run python -m harness tool $(1))"
 
-.PHONY: help demo test test-full build static image lint audit generate simulate bench bench-recovery bench-supervisors
+.PHONY: help demo test test-guards test-full shards build static image lint audit generate simulate bench bench-recovery bench-supervisors
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -22,10 +22,19 @@ test: build ## Run the unit tests and the quick end-to-end tests
 	$(UNIT_TESTS)
 	$(PYTEST) -m 'not full'
 
-test-full: static ## Run every test, real frameworks and faults included, and the quick ones on the oldest Kubernetes
-	$(UNIT_TESTS)
-	OPERATOR_BINARY=$${OPERATOR_BINARY:-$(STATIC)} $(PYTEST)
-	OPERATOR_BINARY=$${OPERATOR_BINARY:-$(STATIC)} E2E_KUBERNETES=$(OLDEST_KUBERNETES) $(PYTEST) -m 'not full'
+test-guards: build ## Run the slow tests that guard most
+	$(PYTEST) -m guard
+
+# A shard of e2e/shards.toml, or the quick tests on the oldest Kubernetes.
+test-full: export OPERATOR_BINARY ?= $(STATIC)
+test-full: $(if $(OPERATOR_BINARY),,static) ## Run the slow tests on the static binary; SHARD picks a part
+	@failed=; for shard in $(or $(SHARD),$$($(MAKE) --silent shards)); do \
+	  if [ $$shard = oldest-kubernetes ]; then E2E_KUBERNETES=$(OLDEST_KUBERNETES) $(PYTEST) -m 'not full'; \
+	  else $(PYTEST) --shard $$shard; fi || failed="$$failed $$shard"; \
+	done; [ -z "$$failed" ] || { echo "These shards failed:$$failed"; exit 1; }
+
+shards: ## List the parts of test-full
+	@sed -n 's/^\([a-z-]*\) = .*/\1/p' e2e/shards.toml; echo oldest-kubernetes
 
 # With the tests' features, so that building and testing share their compiled dependencies.
 build: ## Build the debug binary

@@ -1,6 +1,7 @@
 """Fixtures and marks. Clusters are slow to start, so tests share them and keep to their own namespaces."""
 
 import os
+import tomllib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
@@ -11,13 +12,31 @@ import pytest
 from harness import OPERATOR_IMAGE, Cluster, ControlPlane, Namespace, Operator, OperatorPod, install, path, shell
 from harness.supervisors import Alone
 
+SHARDS = tomllib.loads(Path(__file__).with_name("shards.toml").read_text())
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--shard", choices=SHARDS, help="run only this part of the tests that are marked full")
+
+
+def _shard_of(item: pytest.Item) -> str | None:
+    """None for a quick test."""
+    if not item.get_closest_marker("full"):
+        return None
+    shards = [name for name, files in SHARDS.items() if item.path.stem.removeprefix("test_") in files]
+    if len(shards) != 1:
+        raise pytest.UsageError(f"{item.path.name} has a test that is marked full; list it once in e2e/shards.toml")
+    return shards[0]
+
 
 def pytest_configure() -> None:
     shell.keep_terminal()
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    wanted = config.getoption("--shard")
+    items[:] = [item for item in items if wanted in (None, _shard_of(item))]
     for item in items:
         if "cluster" in getattr(item, "fixturenames", ()):
             item.add_marker("nodes")

@@ -12,6 +12,9 @@ jobs:
   test:
     uses: ./.github/workflows/ci.yaml
 
+  full-tests:
+    uses: ./.github/workflows/full.yaml
+
   names:
     runs-on: ubuntu-24.04
     outputs:
@@ -28,7 +31,7 @@ jobs:
           echo "registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_OUTPUT"
 
   image:
-    needs: [test, names]
+    needs: [test, full-tests, names]
     strategy:
       matrix:
         include:

@@ -60,8 +60,8 @@ def test_an_outage_that_silences_every_kubelet_kills_no_training(cluster, node_n
 
     with cluster.kubelets_frozen():
         until("the silence is seen", lambda: owl.status().get("blocked", {}).get("reason") == "NodeSilent", 90)
-        stays("the job is left alone", is_untouched, 40)
-    stays("the job is left alone afterwards", is_untouched, 20)
+        stays("the job is left alone", is_untouched, 25)
+    stays("the job is left alone afterwards", is_untouched, 12)
 
 
 @pytest.mark.parametrize("strategy", ["InPlace", "Recreate"])

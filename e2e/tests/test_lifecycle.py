@@ -187,7 +187,12 @@ def test_a_pod_in_another_namespace_cannot_pose_as_a_replica(ns):
     other = Namespace(ns.cluster)
     metadata = {key: own[key] for key in ("name", "labels", "ownerReferences")}
     other.create("pods", {"metadata": metadata, "spec": {"containers": [{"name": "jax", "image": "x"}]}})
-    stays("the job runs on", lambda: "Running" in owl.conditions(), 1)
+    other.kubelet.exit("owl-worker-0", 0)
+    # One watch brings all pods in order, so the operator has seen that exit once it has seen this start.
+    ns.start(job("JAXJob", {"Worker": 1}, name="wren"), pods=1)
+    assert "Succeeded" not in owl.conditions()
+    ns.kubelet.exit("owl-worker-0", 1)
+    owl.await_condition("Failed")
     other.close()
 
 
@@ -251,3 +256,10 @@ def test_a_restarted_operator_rewrites_nothing(ns, operator):
     until("every job has had a pass", lambda: operator.metric("workqueue_adds_total") >= 3)
     stays("nothing changes", lambda: json.dumps([ns.items(resource) for resource in resources]) == before, 1)
     assert operator.metric("training_operator_jobs_created_total", job_namespace=ns.name) == 0
+
+
+def test_a_refusal_is_not_taken_for_a_quotas_because_of_the_jobs_name(control_plane):
+    ns = Namespace(control_plane, labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    owl = ns.submit(job("JAXJob", {"Worker": 1}, name="quota-test"))
+    assert until("it is blocked", lambda: owl.status().get("blocked"))["reason"] == "PodRejected"
+    ns.close()

@@ -225,3 +225,13 @@ def test_an_overloaded_api_server_is_asked_again(bare_installation):
         bare_installation.kubectl("delete", "flowschema", "scarce")
         owl.await_pods(16, 60)
         stays("the user hears nothing of it", lambda: not [e for e in owl.events() if e["type"] == "Warning"], 1)
+
+
+def test_at_level_2_each_pass_says_what_it_decided_or_waits_for(start_operator, ns):
+    operator = start_operator("--zap-log-level=2")
+    owl = ns.start(job("JAXJob", {"Worker": 2}, run={"failurePolicy": {"restartScope": "Job"}}), pods=2)
+    ns.kubelet.exit("owl-worker-1", 1)
+    owl.await_condition("Restarting")
+    lines = [line for line in operator.log().splitlines() if ns.name in line and '"job": "owl"' in line]
+    for words in ("the pass lets the job run", "the pass restarts for the cause Error"):
+        assert any(words in line for line in lines), lines

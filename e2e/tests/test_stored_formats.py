@@ -5,20 +5,34 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import KINDS, ROOT, ControlPlane, Namespace, Operator, install, job, operator_binary, run, stays, until
+from harness import (
+    KINDS,
+    ROOT,
+    ControlPlane,
+    Namespace,
+    Operator,
+    install,
+    job,
+    operator_binary,
+    run,
+    stays,
+    tool,
+    until,
+)
 from harness.admission import Admission
 from harness.jobs import SHAPES
-from harness.releases import FORMAT_1, is_in_history, release
+from harness.manifests import parse, render
+from harness.releases import FORMAT_1, FORMAT_2, is_in_history, release
 
 TWO = {"Worker": 2}
 WHOLE = {"failurePolicy": {"restartScope": "Job"}, "backoffLimit": 2}
 
 
-@pytest.fixture(scope="module")
-def old():
-    if not is_in_history(FORMAT_1):
-        pytest.skip(f"this clone lacks commit {FORMAT_1}; run `git fetch --unshallow`")
-    return release(FORMAT_1)
+@pytest.fixture(scope="module", params=[FORMAT_1, FORMAT_2], ids=["format 1", "format 2"])
+def old(request):
+    if not is_in_history(request.param):
+        pytest.skip(f"this clone lacks commit {request.param}; run `git fetch --unshallow`")
+    return release(request.param)
 
 
 @contextmanager
@@ -98,14 +112,15 @@ def settled_snapshot(ns, jobs):
 
 
 @pytest.mark.parametrize("method", ["manifests", pytest.param("image", marks=pytest.mark.full)])
-def test_format_1_opens_whole(old, method):
+def test_what_a_release_stored_opens_whole(old, method):
     with ControlPlane() as plane:
         install(plane, old / "config/overlays/standalone")
         ns = Namespace(plane)
-        with Operator(plane, binary=old / "training-operator"):
+        with Operator(plane, binary=old / "training-operator") as earlier:
             Admission(ns).await_webhook()
             jobs = store_jobs_in_every_state(ns)
             before, secret = settled_snapshot(ns, jobs), Admission(ns).secret()
+            metrics = series(earlier)
 
         if method == "manifests":
             install(plane)
@@ -117,6 +132,12 @@ def test_format_1_opens_whole(old, method):
             assert Admission(ns).secret() == secret
             assert not operator.metric("training_operator_jobs_created_total")
             carry_on(ns, jobs)
+            assert not metrics - series(operator)
+
+
+def series(operator):
+    """Each metric's name with the names of its labels."""
+    return {re.sub(r'="[^"]*"', "", sample) for sample in operator.metrics()}
 
 
 def carry_on(ns, jobs):
@@ -144,17 +165,42 @@ def carry_on(ns, jobs):
     stays("the blocked job keeps its pods", lambda: len(jobs["blocked"].pods()) == 2, 0.5)
 
 
-def test_all_that_the_first_release_offered_is_still_there(old):
-    def offered(folder, binary):
-        def words(pattern, *arguments):
-            return {(*arguments, word) for word in re.findall(pattern, run(binary, *arguments).stdout)}
+def test_every_flag_of_a_release_is_still_taken(old):
+    def flags(binary, *command):
+        lines = re.findall(r"^ +((?:-\w, )?--[a-z-]+)", run(binary, *command, "--help").stdout, re.MULTILINE)
+        return {flag for line in lines for flag in line.split(", ")}
 
-        found = words(r"--[a-z-]+", "--help")
-        for command in ("validate", "render", "list", "status", "logs", "wait", "suspend", "resume", "doctor"):
-            found |= words(r"(?<![\w-])--?[a-zA-Z][a-z-]*", command, "--help")
-        for page in ("api", "chart-values", "metrics"):
-            text = (folder / f"docs/{page}.md").read_text()
-            found |= {(page, name) for name in re.findall(r"^\| `(.*?)`", text, re.MULTILINE)}
-        return found | {("component", each.name) for each in (folder / "config/components").iterdir()}
+    earlier = old / "training-operator"
+    commands = set(re.findall(r"^  ([a-z]+)  ", run(earlier, "help").stdout, re.MULTILINE)) - {"help"}
+    assert {"status", "doctor"} <= commands
+    for command in [[], *([name] for name in commands)]:
+        assert set() < flags(earlier, *command) <= flags(operator_binary(), *command), command
 
-    assert not offered(old, old / "training-operator") - offered(ROOT, operator_binary())
+
+def leaves(value, *path):
+    if not isinstance(value, dict) or not value:
+        return {(*path, str(value))}
+    return {leaf for key, inner in value.items() for leaf in leaves(inner, *path, key)}
+
+
+def test_every_field_of_a_releases_crds_keeps_its_type(old):
+    def types(folder):
+        crds = {
+            it["metadata"]["name"]: it["spec"]["versions"][0]["schema"] for it in render(folder / "config/base/crds")
+        }
+        return {leaf for leaf in leaves(crds) if leaf[-2] == "type"}
+
+    assert len(types(old)) > 1000 and not types(old) - types(ROOT)
+
+
+def test_a_releases_chart_values_and_components_still_install(old):
+    values = old / "charts/training-operator/values.yaml"
+    assert (
+        "kind: Deployment"
+        in run(tool("helm"), "template", ROOT / "charts/training-operator", "--values", values).stdout
+    )
+    before, now = (
+        {leaf[:-1] for leaf in leaves(parse(it.read_text())[0])} for it in (values, ROOT / values.relative_to(old))
+    )
+    assert before and not before - now
+    assert all((ROOT / it.relative_to(old)).is_dir() for it in (old / "config/components").iterdir())

@@ -28,7 +28,9 @@ def suspend(ada, ns, name):
     owl.await_pods(1)
     assert not ada.types(f"kubectl train suspend {name}").returncode
     owl.await_condition("Suspended")
-    until("its pods have gone", lambda: not any(any(it.values()) for it in owl.status()["replicaStatuses"].values()))
+    until(
+        "its pods have gone", lambda: not owl.pods() and "terminating" not in owl.status()["replicaStatuses"]["Worker"]
+    )
 
 
 def test_a_mistake_is_refused_with_its_cure_and_creates_nothing(ada, ns):
@@ -109,7 +111,7 @@ def test_a_template_may_leave_the_image_the_command_and_the_ranks_to_submit(ada,
 def test_a_job_with_an_unreadable_status_hides_no_other(ada, ns):
     ns.submit(job("JAXJob", {"Worker": 1}, name="wren"))
     ns.submit(job("JAXJob", {"Worker": 1}, run={"managedBy": "kueue.x-k8s.io/multikueue"}))
-    ns.patch("jaxjobs", "owl/status", {"status": {"replicaStatuses": {"Worker": {"active": 1 << 40}}}})
+    ns.patch("jaxjobs", "owl/status", {"status": {"startTime": "9999-12-31T23:59:59Z"}})
     done = ada.types("kubectl train list")
     assert done.returncode == 0 and "wren" in done.stdout and "UnreadableStatus" in done.stdout, done
     assert not ada.types("kubectl train delete owl").returncode

@@ -110,7 +110,8 @@ def test_a_mistake_is_tried_twice_and_is_the_last_line(ada, node_ns, flags, prog
         done = ada.types(f"kubectl train submit --image {IMAGE} --name owl {flags} train.py 2>&1")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, last_line), done.stdout
     status = Job(node_ns, "PyTorchJob", "owl").status()
-    assert status["restarts"] == 1 and "avoidedNodes" not in status
+    # A pod has no log until its kubelet has reported it running, so the very first error may go unread.
+    assert status["restarts"] in ((1, 2) if "--pip" in flags else (1,)) and "avoidedNodes" not in status
 
 
 def test_an_ordinary_user_can_write_its_checkpoints_under_restricted_pod_security(ada, node_ns):
@@ -121,20 +122,28 @@ def test_an_ordinary_user_can_write_its_checkpoints_under_restricted_pod_securit
     assert [it.read_text() for it in claimed_folder(node_ns, "models").glob("*/user")] == ["1000\n"]
 
 
-def test_an_attempt_on_a_node_that_is_cut_off_stops_writing_before_the_next_one_starts(ada, node_ns, cluster):
+@pytest.mark.parametrize("is_reported", [True, False], ids=["running", "start-unreported"])
+def test_a_pod_on_a_node_that_is_cut_off_stops_writing_before_the_next_one_starts(ada, node_ns, cluster, is_reported):
     on_node2 = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node2"]}]}
     affinity = {
         "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 50, "preference": on_node2}]}
     }
-    write = "echo $TRAINING_ATTEMPT >>/checkpoints/writers"
+    write = "echo $me >>/checkpoints/writers"
     ada.write({"team.json": json.dumps(job("PyTorchJob", {"Worker": 1}, pod={"affinity": affinity}))})
-    ada.write({"train.sh": f"trap '{write}' TERM; while :; do {write}; sleep 0.05; done"})
+    loop = f"trap '{write}' TERM; while :; do {write}; sleep 0.05; done"
+    ada.write({"train.sh": f"me=$(cat /proc/sys/kernel/random/uuid); {loop}"})
     writers = add_claim(node_ns) / "owl/writers"
     ada.types(f"kubectl train submit -d -f team.json --image {IMAGE} --name owl --checkpoints models/owl sh train.sh")
     until("it writes", writers.exists, 60)
+    if is_reported:
+        Job(node_ns, "PyTorchJob", "owl").await_condition("Running")
+
+    def turns():
+        return [len(list(lines)) for _, lines in itertools.groupby(writers.read_text().split())]
+
     with cluster.cut("node2"):
-        until("the next attempt has written for a while", lambda: writers.read_text().count("1") > 100, 180)
-    assert [attempt for attempt, _ in itertools.groupby(writers.read_text().split())] == ["0", "1"]
+        until("the next pod has written for a while", lambda: sum(turns()[1:]) > 100, 180)
+    assert len(turns()) == 2
 
 
 def test_mpi_runs_a_rank_on_each_worker(ada, node_ns):

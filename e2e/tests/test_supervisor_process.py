@@ -320,11 +320,24 @@ def test_a_later_attempts_mark_kills_the_program_before_it_can_save(alone, tmp_p
     script = f"trap 'touch {tmp_path}/saved' TERM; echo started; while :; do sleep 0.1; done"
     process = alone("sh", "-c", script, flags=["--fence=/proc/unwritable", f"--fence={tmp_path}"])
     assert process.stdout.readline() == b"started\n"
-    (mark,) = tmp_path.iterdir()
+    (mark,) = tmp_path.glob(".attempt-*")
     assert mark.read_text() == "0 0\n"
     mark.write_text("1 1\n")
-    assert process.wait(20) != 0 and b"a later attempt has begun" in process.stderr.read()
-    assert list(tmp_path.iterdir()) == [mark]
+    assert process.wait(20) != 0 and b"another pod has taken" in process.stderr.read()
+    assert not (tmp_path / "saved").exists()
 
     late = alone("echo", "started", flags=[f"--fence={tmp_path}"])
     assert (late.communicate()[0], late.returncode, mark.read_text()) == (b"", 143, "1 1\n")
+
+
+def test_a_replicas_next_pod_starts_only_when_the_last_has_ended_within_one_attempt(alone, tmp_path):
+    def start(name, replica):
+        script = f"echo started; while :; do echo {name} >>{tmp_path}/{replica}; sleep 0.02; done"
+        process = alone("sh", "-c", script, flags=[f"--fence={tmp_path}", f"--fence-as={replica}"])
+        assert process.stdout.readline() == b"started\n"
+        return process
+
+    old, peer, new = start("old", "worker-0"), start("peer", "worker-1"), start("new", "worker-0")
+    until("the new pod writes", lambda: (tmp_path / "worker-0").read_text().count("new") > 10)
+    assert "old" not in (tmp_path / "worker-0").read_text().partition("new")[2]
+    assert old.wait(10) != 0 and (peer.poll(), new.poll()) == (None, None)

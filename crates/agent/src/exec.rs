@@ -27,7 +27,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let pods = Api::default_namespaced(crate::connect().await?);
-    let code = async { follow(start_with_retries(&pods, &args).await?).await };
+    let code = async { relay_until_exit(start_with_retries(&pods, &args).await?).await };
     code.await.map(ExitCode::from).with_context(|| format!("exec in pod {}", args.pod))
 }
 
@@ -80,7 +80,7 @@ fn default_container(pod: &Pod) -> Option<String> {
 }
 
 /// Passes the output on as it comes, and returns the command's exit code.
-async fn follow(mut process: AttachedProcess) -> anyhow::Result<u8> {
+async fn relay_until_exit(mut process: AttachedProcess) -> anyhow::Result<u8> {
     let status = process.take_status().context("the status channel is taken")?;
     tokio::try_join!(
         forward(process.stdout(), tokio::io::stdout()),

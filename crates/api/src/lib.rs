@@ -10,6 +10,7 @@ pub mod limits;
 pub mod options;
 pub mod printed;
 pub mod resources;
+pub mod retry;
 mod run_policy;
 mod spec;
 mod status;

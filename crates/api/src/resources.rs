@@ -120,19 +120,23 @@ impl Resource {
         }
     }
 
-    /// `kind` matters only for [`Resource::Job`].
-    pub const fn plural(self, kind: Kind) -> &'static str {
-        match self {
-            Self::Job => kind.plural(),
-            _ => self.facts().plural,
-        }
+    /// Only [`Resource::Job`] needs a `kind`.
+    pub fn plural(self, kind: Option<Kind>) -> &'static str {
+        kind.filter(|_| self == Self::Job).map_or(self.facts().plural, Kind::plural)
     }
 
-    /// The URL path of these objects in one namespace, or in all.
-    pub fn collection(self, kind: Kind, namespace: Option<&str>) -> String {
+    /// The URL path of these objects in one namespace, or in all. For jobs, see [`Self::collection_for`].
+    pub fn collection(self, namespace: Option<&str>) -> String {
+        self.collection_for(None, namespace)
+    }
+
+    /// The same where the objects may be jobs of this `kind`.
+    pub fn collection_for(self, kind: Option<Kind>, namespace: Option<&str>) -> String {
         let facts = self.facts();
         let root = if facts.group.is_empty() { "api" } else { "apis" };
-        let version = if self == Self::Job { kind.api_version().into() } else { self.api_version() };
+        let version = kind
+            .filter(|_| self == Self::Job)
+            .map_or_else(|| self.api_version(), |it| it.api_version().into());
         let plural = self.plural(kind);
         match namespace.filter(|_| facts.is_namespaced) {
             Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),
@@ -272,7 +276,7 @@ mod tests {
             (Resource::Job, "/apis/kubeflow.org/v1/namespaces/lab/jaxjobs"),
             (Resource::PriorityClass, "/apis/scheduling.k8s.io/v1/priorityclasses"),
         ] {
-            assert_eq!(resource.collection(Kind::Jax, Some("lab")), expected);
+            assert_eq!(resource.collection_for(Some(Kind::Jax), Some("lab")), expected);
         }
     }
 }

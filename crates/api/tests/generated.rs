@@ -103,7 +103,7 @@ fn rules(place: Place, left_out: Option<Kind>) -> String {
     for permission in PERMISSIONS.iter().filter(is_listed) {
         let Permission { resource, subresource, .. } = *permission;
         let mut plurals =
-            Vec::from_iter(Kind::ALL.map(|kind| format!("{}{subresource}", resource.plural(kind))));
+            Vec::from_iter(Kind::ALL.map(|kind| format!("{}{subresource}", resource.plural(Some(kind)))));
         plurals.sort();
         plurals.dedup();
         let resources = match resource {

@@ -3,22 +3,20 @@
 mod changes;
 pub(crate) mod follow;
 pub(crate) mod replicas;
+mod suggestions;
+pub(crate) mod view;
 
-use anstyle::Style;
 use anyhow::{Context, bail};
 use clap_complete::ArgValueCandidates;
 use futures::future::join_all;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Preconditions, TypeMeta};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use training_api::{GROUP, JobStatus, Kind, condition, label};
+use training_api::{GROUP, JobStatus, Kind, label};
 use training_plan::{Outline, RoleOutline, outline};
 
 use crate::cluster::{self, Cluster, object_name, refusal_code};
-use crate::completion::job_names;
-use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD, span};
 
 /// The state of a job that no operator has looked at.
 pub(crate) const UNSEEN: &str = "New";
@@ -26,7 +24,7 @@ pub(crate) const UNSEEN: &str = "New";
 #[derive(Default, clap::Args)]
 pub(crate) struct JobName {
     /// NAME, or KIND/NAME where jobs of two kinds share the name
-    #[arg(value_name = "JOB", value_parser = kind_and_name, add = ArgValueCandidates::new(job_names))]
+    #[arg(value_name = "JOB", value_parser = kind_and_name, add = ArgValueCandidates::new(suggestions::job_names))]
     job: (Option<Kind>, String),
 }
 
@@ -109,39 +107,13 @@ impl Job {
         self.object.labels().get(training_api::kueue::QUEUE)
     }
 
-    pub(crate) fn state(&self) -> (Style, &'static str) {
-        match self.status.state() {
-            _ if self.status.conditions.is_empty() => (BUSY, UNSEEN),
-            state @ condition::SUCCEEDED => (ACCENT, state),
-            state @ condition::FAILED => (BAD, state),
-            state @ condition::RUNNING => (GOOD, state),
-            state @ condition::SUSPENDED => (FAINT, state),
-            state => (BUSY, state),
-        }
-    }
-
-    pub(crate) fn age(&self, now: Timestamp) -> String {
-        self.object.creation_timestamp().map(|created| span(created.0, now)).unwrap_or_default()
+    pub(crate) fn state(&self) -> &'static str {
+        if self.status.conditions.is_empty() { UNSEEN } else { self.status.state() }
     }
 
     /// The role with this replica-type label, and its place with the leaders first.
     pub(crate) fn role(&self, label: &str) -> Option<(usize, &RoleOutline)> {
         self.outline.roles.iter().enumerate().find(|(_, role)| role.label == label)
-    }
-
-    /// Those that spent the backoff limit, and those of the present pods' containers.
-    pub(crate) fn restarts(&self) -> [usize; 2] {
-        [self.status.restarts.unwrap_or(0), self.status.container_restarts].map(|count| count.max(0) as usize)
-    }
-
-    /// Running pods out of those wanted, as in `3/4`.
-    pub(crate) fn running(&self) -> String {
-        let active: i64 = self.status.replica_statuses.values().map(|counts| i64::from(counts.active)).sum();
-        format!("{active}/{}", self.outline.roles.iter().map(|role| u64::from(role.replicas)).sum::<u64>())
-    }
-
-    pub(crate) fn seconds_lost(&self, now: Timestamp) -> Option<i64> {
-        self.status.time_spent.as_ref().map(|spent| spent.lost_seconds(now))
     }
 
     fn pod_selector(&self) -> String {
@@ -175,4 +147,31 @@ impl Job {
             pods => Ok(Some(pods?.into_iter().filter(|pod| self.owns(pod)).collect())),
         }
     }
+}
+
+/// The jobs of every kind that is installed and that the user may list.
+pub(crate) async fn list(cluster: &Cluster, is_everywhere: bool, selector: &str) -> anyhow::Result<Vec<Job>> {
+    let namespace = (!is_everywhere).then_some(cluster.namespace.as_str());
+    let parameters = ListParams::default().labels(selector);
+    let list = async |kind| (kind, cluster::jobs(&cluster.client, kind, namespace).list(&parameters).await);
+    let (mut jobs, mut forbidden, mut is_any_served) = (Vec::new(), None, false);
+    for (kind, answer) in join_all(Kind::ALL.map(list)).await {
+        match answer {
+            Ok(objects) => {
+                is_any_served = true;
+                for object in objects {
+                    jobs.push(Job::new(kind, object)?);
+                }
+            }
+            Err(error) if refusal_code(&error) == Some(404) => {}
+            Err(error) if refusal_code(&error) == Some(403) => forbidden = forbidden.or(Some(error)),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    if !is_any_served {
+        let no_kinds =
+            || anyhow::anyhow!("this cluster has none of the job kinds; install the operator first");
+        return Err(forbidden.map_or_else(no_kinds, Into::into));
+    }
+    Ok(jobs)
 }

@@ -57,7 +57,7 @@ pub(crate) struct Args {
 }
 
 /// One container with a log to read.
-struct Source {
+struct LogSource {
     uid: String,
     /// Its restart count, if it has ended: the log of that run is complete.
     ended_run: Option<i32>,
@@ -91,7 +91,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     );
     check_choice(args, &follower)?;
     if args.follow && !follower.is_over() {
-        follow(args, &api, &mut follower, Commentary::new(false)).await?;
+        stream_until_end(args, &api, &mut follower, Commentary::new(false)).await?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut sources = sources(args, &api, &follower, args.tail);
@@ -110,7 +110,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
             Some(_) if args.previous => "no such container has restarted",
             Some(_) => "no such container has started",
         };
-        anyhow::bail!("{} is {} and has no logs: {why}", follower.job, follower.job.state().1);
+        anyhow::bail!("{} is {} and has no logs: {why}", follower.job, follower.job.state());
     }
     let mut code = ExitCode::SUCCESS;
     for mut source in sources {
@@ -148,7 +148,7 @@ fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) -> Vec<Source> {
+fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) -> Vec<LogSource> {
     let mut replicas = replicas(&follower.job, follower.pods());
     replicas.retain(|replica| {
         args.replica.is_empty() || args.replica.iter().any(|choice| is_chosen(replica, choice))
@@ -166,7 +166,7 @@ fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) 
         let prefix =
             paint(COLOURS[number % COLOURS.len()].on_default(), format!("{:width$} |", replica.name));
         let reader = Reader::new(api.clone(), pod.name_any(), name, prefix, args, tail);
-        Some(Source {
+        Some(LogSource {
             uid: pod.uid()?,
             ended_run: state.running.is_none().then_some(status.restart_count),
             is_leaving: pod.metadata.deletion_timestamp.is_some(),
@@ -188,12 +188,12 @@ enum LogState {
 }
 
 /// Prints all the logs, and what becomes of the job, until it ends.
-pub(crate) async fn follow_new_job(cluster: &Cluster, follower: &mut Follower) -> anyhow::Result<()> {
+pub(crate) async fn stream_new_job(cluster: &Cluster, follower: &mut Follower) -> anyhow::Result<()> {
     let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
-    follow(&Args::default(), &api, follower, Commentary::new(true)).await
+    stream_until_end(&Args::default(), &api, follower, Commentary::new(true)).await
 }
 
-async fn follow(
+async fn stream_until_end(
     args: &Args,
     api: &Api<Pod>,
     follower: &mut Follower,
@@ -205,7 +205,7 @@ async fn follow(
     let mut tail = args.tail;
     let mut is_last_round = false;
     loop {
-        commentary.follow(&follower.job);
+        commentary.tell_what_changed(&follower.job);
         if follower.is_over() {
             // Pods may outlive the job. End their streams, then read once what they have left.
             stop.cancel();
@@ -213,7 +213,7 @@ async fn follow(
         }
         let can_start = !stop.is_cancelled() || (is_last_round && reading.is_empty());
         for source in if can_start { sources(args, api, follower, tail.take()) } else { Vec::new() } {
-            let Source { uid, ended_run, is_leaving, reader, .. } = source;
+            let LogSource { uid, ended_run, is_leaving, reader, .. } = source;
             let (mut reader, has_complained) = match logs.insert(uid.clone(), LogState::Reading) {
                 None => (reader, false),
                 Some(LogState::Resting { reader, complete_run, has_complained })

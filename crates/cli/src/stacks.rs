@@ -39,7 +39,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let mut replicas = replicas(&job, &pods);
     replicas.retain(Replica::is_running);
     if replicas.is_empty() {
-        bail!("{job} is {} and has no running pod", job.state().1);
+        bail!("{job} is {} and has no running pod", job.state());
     }
     replicas.retain(|replica| {
         replica.pod.is_some_and(|pod| pod.annotations().contains_key(label::OPERATOR_CERTIFICATE))

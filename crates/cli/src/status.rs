@@ -17,6 +17,7 @@ use crate::cluster::{Cluster, Target};
 use crate::job::JobName;
 use crate::job::follow::Follower;
 use crate::job::replicas::replicas;
+use crate::job::view::JobView;
 use crate::terminal::{self, Format};
 
 const REPLICAS_SHOWN: usize = 16;
@@ -32,7 +33,7 @@ pub(crate) struct Args {
     #[arg(short, long, conflicts_with = "output")]
     watch: bool,
     /// Show every replica of a large job, not only the most telling
-    #[arg(long, visible_alias = "all-ranks")]
+    #[arg(long)]
     all_replicas: bool,
     /// Print the job and its pods themselves, as a List
     #[arg(short, long, value_name = "FORMAT")]
@@ -60,8 +61,10 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
     } else {
         let replicas = pods.as_ref().map(|pods| replicas(&job, pods)).unwrap_or_default();
-        let last_output = last_output::read(&cluster, &job, &choose(&replicas, room)[0]).await;
-        terminal::print(&screen(&job, &replicas, room, &last_output, Timestamp::now()))?;
+        let mut view = JobView::of(&job, &replicas);
+        let shown = choose(&view.replicas, room)[0].iter().map(|position| &replicas[*position]).collect();
+        view.add_last_output(&last_output::read(&cluster, &job, shown).await);
+        terminal::print(&screen(&view, room, Timestamp::now()))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -71,20 +74,21 @@ async fn watch(cluster: &Cluster, mut follower: Follower, room: usize) -> anyhow
     loop {
         let job = &follower.job;
         let replicas = if follower.has_pods_in_view { replicas(job, follower.pods()) } else { Vec::new() };
+        let mut view = JobView::of(job, &replicas);
+        // Drawn at a fixed time and without the logs' times, so that the clock alone adds no screen to a file.
+        let timeless = screen(&view, room, Timestamp::UNIX_EPOCH);
         if Instant::now() >= next_read {
-            last_output = last_output::read(cluster, job, &choose(&replicas, room)[0]).await;
+            let shown = choose(&view.replicas, room)[0].iter().map(|position| &replicas[*position]).collect();
+            last_output = last_output::read(cluster, job, shown).await;
             next_read = Instant::now() + LAST_OUTPUT_INTERVAL;
         }
+        view.add_last_output(&last_output);
         if terminal::is_interactive() {
             terminal::steer(CLEAR_SCREEN)?;
-            terminal::print(&screen(job, &replicas, room, &last_output, Timestamp::now()))?;
-        } else {
-            // Drawn at a fixed time, so that the clock alone adds no screen to a file.
-            let timeless = screen(job, &replicas, room, &LastOutput::new(), Timestamp::UNIX_EPOCH);
-            if timeless != shown {
-                terminal::print(&(screen(job, &replicas, room, &last_output, Timestamp::now()) + "\n"))?;
-                shown = timeless;
-            }
+            terminal::print(&screen(&view, room, Timestamp::now()))?;
+        } else if timeless != shown {
+            terminal::print(&(screen(&view, room, Timestamp::now()) + "\n"))?;
+            shown = timeless;
         }
         if follower.is_deleted {
             terminal::print("The job was deleted.\n")?;

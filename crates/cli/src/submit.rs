@@ -6,6 +6,7 @@ mod job;
 pub(crate) mod launch;
 mod links;
 mod options;
+mod pod;
 mod program;
 mod recovery;
 mod secrets;
@@ -25,6 +26,8 @@ use self::options::Options;
 use crate::cluster::{Target, object_name};
 use crate::manifest::{self, Checked, Severity};
 use crate::terminal::{self, FAINT, Format, count, paint};
+
+const IGNORE_FILE: &str = ".trainignore";
 
 #[derive(clap::Args)]
 #[command(

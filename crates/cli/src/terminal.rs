@@ -144,6 +144,29 @@ pub(crate) fn span(from: Timestamp, to: Timestamp) -> String {
     training_api::brief_duration(to.as_second() - from.as_second())
 }
 
+/// How a state should strike the reader.
+#[derive(Clone, Copy, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Tone {
+    Good,
+    Busy,
+    Bad,
+    Done,
+    Idle,
+}
+
+impl Tone {
+    pub(crate) fn style(self) -> Style {
+        match self {
+            Tone::Good => GOOD,
+            Tone::Busy => BUSY,
+            Tone::Bad => BAD,
+            Tone::Done => ACCENT,
+            Tone::Idle => FAINT,
+        }
+    }
+}
+
 /// `1 job`, `2 jobs`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -10,14 +10,13 @@ use training_api::{Failure, condition};
 use crate::cluster::Target;
 use crate::duration::duration;
 use crate::job::follow::Follower;
+use crate::job::view::{Holdup, JobView};
 use crate::job::{Job, JobName};
-use crate::terminal::{self, BAD, BUSY, FAINT, count, paint};
+use crate::terminal::{self, BAD, BUSY, FAINT, Tone, count, paint, span};
 
 const FAILED: u8 = 1;
 const TIMED_OUT: u8 = 3;
 const DELETED: u8 = 4;
-/// How long the operator gets to compare an edit with a job that an older version ran.
-const EDIT_WAIT: Duration = Duration::from_secs(2);
 const FRAME: Duration = Duration::from_millis(120);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -44,13 +43,14 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let is_interactive = terminal::is_interactive();
     let mut shown = String::new();
     while !follower.is_over() && args.timeout.is_none_or(|limit| began.elapsed() < limit) {
-        let line = progress(&follower.job);
+        let view = JobView::of(&follower.job, &[]);
+        let line = progress(&follower.job, &view);
         if is_interactive {
             let spinner = SPINNER[(began.elapsed().as_millis() / FRAME.as_millis()) as usize % SPINNER.len()];
             terminal::steer(&format!("{ERASE_LINE}{WRAP_OFF}"))?;
             terminal::print(&format!(
                 "{spinner} {} {line}",
-                paint(FAINT, follower.job.age(Timestamp::now()))
+                paint(FAINT, view.created.map(|created| span(created, Timestamp::now())).unwrap_or_default())
             ))?;
             terminal::steer(WRAP_ON)?;
         } else if line != shown {
@@ -62,27 +62,20 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     if is_interactive {
         terminal::steer(ERASE_LINE)?;
     }
-    conclude(follower).await
+    conclude(&follower)
 }
 
 /// Prints how the job stands, and gives the exit code for that.
-pub(crate) async fn conclude(mut follower: Follower) -> anyhow::Result<ExitCode> {
-    let judged = async {
-        while !follower.job.outline.is_edit_judged && follower.is_over() && !follower.is_deleted {
-            follower.changed().await?;
-        }
-        anyhow::Ok(())
-    };
-    tokio::time::timeout(EDIT_WAIT, judged).await.unwrap_or(Ok(()))?;
+pub(crate) fn conclude(follower: &Follower) -> anyhow::Result<ExitCode> {
     let job = &follower.job;
     let (code, outcome) = match job.status.verdict() {
         Some(end) if let Some(edit) = &job.outline.unapplied_edit => {
             (FAILED, paint(BAD, format!("{}, but {edit}", end.kind)))
         }
-        Some(end) if end.kind == condition::SUCCEEDED => (0, paint(job.state().0, &end.kind)),
+        Some(end) if end.kind == condition::SUCCEEDED => (0, paint(Tone::Done.style(), &end.kind)),
         Some(end) => (FAILED, paint(BAD, format!("{}: {}", end.kind, end.message))),
         None if follower.is_deleted => (DELETED, paint(BAD, "was deleted before it ended")),
-        None => (TIMED_OUT, paint(BUSY, format!("is still {}; gave up waiting", job.state().1))),
+        None => (TIMED_OUT, paint(BUSY, format!("is still {}; gave up waiting", job.state()))),
     };
     terminal::print(&format!("{job} {outcome}\n"))?;
     let has_failed = job.status.verdict().is_some_and(|end| end.kind == condition::FAILED);
@@ -97,16 +90,16 @@ pub(crate) async fn conclude(mut follower: Follower) -> anyhow::Result<ExitCode>
     Ok(ExitCode::from(code))
 }
 
-fn progress(job: &Job) -> String {
-    let (style, state) = job.state();
-    let mut line = format!("{job} {}, {} running", paint(style, state), job.running());
-    if let Some(progress) = &job.status.progress {
+fn progress(job: &Job, view: &JobView) -> String {
+    let mut line =
+        format!("{job} {}, {}/{} running", paint(view.tone.style(), view.state), view.running, view.wanted);
+    if let Some(progress) = &view.progress {
         line += &format!(", {}", terminal::clean(progress));
     }
-    if let restarts @ 1.. = job.restarts().iter().sum() {
+    if let restarts @ 1.. = view.restarts + view.container_restarts {
         line += &format!(", {}", count(restarts, "restart"));
     }
-    if let Some(blocked) = &job.status.blocked {
+    if let Some(Holdup::Blocked(blocked)) = &view.holdup {
         line += &format!(", {}", paint(BAD, format!("blocked: {}: {}", blocked.reason, blocked.message)));
     }
     line

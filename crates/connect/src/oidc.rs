@@ -25,7 +25,7 @@ const ISSUER_TIMEOUT: Duration = Duration::from_secs(30);
 /// A shorter word could stand elsewhere in the file too, and is no real token.
 const SHORTEST_TOKEN: usize = 16;
 
-type Settings = HashMap<String, String>;
+type OidcSettings = HashMap<String, String>;
 
 pub(crate) struct Login {
     files: Vec<PathBuf>,
@@ -91,7 +91,7 @@ fn is_valid(token: &str, now: Timestamp) -> bool {
 }
 
 /// Like kubectl, it tries both places in which an issuer may expect the client's credentials.
-async fn refresh(settings: &Settings) -> anyhow::Result<Value> {
+async fn refresh(settings: &OidcSettings) -> anyhow::Result<Value> {
     let setting = |name: &str| settings.get(name).with_context(|| format!("the kubeconfig has no {name}"));
     let (issuer, client) = (setting("idp-issuer-url")?.trim_end_matches('/'), setting("client-id")?);
     let secret = settings.get("client-secret").map_or("", String::as_str);
@@ -116,7 +116,7 @@ async fn refresh(settings: &Settings) -> anyhow::Result<Value> {
 }
 
 /// A kubeconfig with the issuer as its server makes kube do the TLS and the proxy.
-async fn ask(settings: &Settings, mut request: Request<Vec<u8>>) -> anyhow::Result<Value> {
+async fn ask(settings: &OidcSettings, mut request: Request<Vec<u8>>) -> anyhow::Result<Value> {
     let url = std::mem::take(request.uri_mut());
     anyhow::ensure!(url.scheme_str() == Some("https"), "{url} is no https URL");
     *request.uri_mut() = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();

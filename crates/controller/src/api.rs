@@ -6,12 +6,13 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::StatusCause;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use training_plan::Metadata;
 
-use crate::client::{self, Bulk, ReplyBody};
+use crate::client::{self, Bulk, ReplyBody, Streamed};
 use crate::job::escape;
 
 const JSON: &str = "application/json";
@@ -28,9 +29,20 @@ pub(crate) struct ApiError {
     pub(crate) code: u16,
     pub(crate) reason: String,
     pub(crate) message: String,
+    details: Details,
     #[serde(skip)]
     pub(crate) retry_after: Duration,
 }
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    causes: Vec<StatusCause>,
+}
+
+/// How the ResourceQuota plugin begins its refusals. It gives them no reason or cause of their own.
+const QUOTA_REFUSALS: [&str; 4] =
+    ["exceeded quota", "failed quota", "status unknown for quota", "insufficient quota"];
 
 impl ApiError {
     pub(crate) fn other(error: impl Into<anyhow::Error>) -> ApiError {
@@ -43,6 +55,24 @@ impl ApiError {
 
     pub(crate) fn outdated(message: &str) -> ApiError {
         ApiError { code: 409, message: message.into(), ..ApiError::default() }
+    }
+
+    /// Only what follows `pods "name" is forbidden: ` counts, since a name may hold any word.
+    pub(crate) fn is_from_quota(&self) -> bool {
+        let why = self.message.split_once(" is forbidden: ").filter(|_| self.reason == "Forbidden");
+        why.is_some_and(|(_, why)| QUOTA_REFUSALS.iter().any(|start| why.starts_with(start)))
+    }
+
+    /// An admission webhook is down, or has denied the request with code 500.
+    pub(crate) fn is_from_webhook(&self) -> bool {
+        let mut causes = self.details.causes.iter().filter_map(|cause| cause.message.as_deref());
+        self.code == 500
+            && (causes.any(|it| it.starts_with("failed calling webhook"))
+                || self.message.starts_with("admission webhook"))
+    }
+
+    pub(crate) fn is_namespace_terminating(&self) -> bool {
+        self.details.causes.iter().any(|cause| cause.reason.as_deref() == Some("NamespaceTerminating"))
     }
 
     /// The object has changed or gone, and a watch will show how.
@@ -67,18 +97,14 @@ pub(crate) struct List<T> {
 pub(crate) struct Api(pub(crate) Bulk);
 
 impl Api {
-    /// The body of a successful reply, unread.
-    pub(crate) async fn open(&self, uri: &str) -> Result<ReplyBody, ApiError> {
-        self.send(Method::GET, uri, JSON_OR_TEXT, Vec::new()).await
+    /// The body of a successful reply, to be read as it comes.
+    pub(crate) async fn stream(&self, uri: &str) -> Result<ReplyBody, ApiError> {
+        let mut request = Api::request(Method::GET, uri, JSON_OR_TEXT, Vec::new())?;
+        request.extensions_mut().insert(Streamed);
+        self.send(request).await
     }
 
-    async fn send(
-        &self,
-        method: Method,
-        uri: &str,
-        accept: &str,
-        body: Vec<u8>,
-    ) -> Result<ReplyBody, ApiError> {
+    fn request(method: Method, uri: &str, accept: &str, body: Vec<u8>) -> Result<Request<Body>, ApiError> {
         let content = match method {
             // A custom resource takes no strategic patch.
             Method::PATCH if uri.starts_with("/apis/kubeflow.org/") => "application/merge-patch+json",
@@ -87,7 +113,10 @@ impl Api {
         };
         let request = Request::builder().method(method).uri(uri);
         let request = request.header(ACCEPT, accept).header(CONTENT_TYPE, content);
-        let request = request.body(Body::from(body)).map_err(ApiError::other)?;
+        request.body(Body::from(body)).map_err(ApiError::other)
+    }
+
+    async fn send(&self, request: Request<Body>) -> Result<ReplyBody, ApiError> {
         let (head, body) = self.0.send(request).await.map_err(ApiError::boxed)?.into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -102,7 +131,8 @@ impl Api {
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, uri: &str) -> Result<T, ApiError> {
-        let bytes = collect(self.open(uri).await?).await?;
+        let bytes =
+            collect(self.send(Api::request(Method::GET, uri, JSON_OR_TEXT, Vec::new())?).await?).await?;
         serde_json::from_slice(&bytes).map_err(ApiError::other)
     }
 
@@ -146,8 +176,16 @@ impl Api {
         let bytes = serde_json::to_vec(&body).map_err(ApiError::other)?;
         drop(body);
         let separator = if path.contains('?') { '&' } else { '?' };
-        collect(self.send(method, &format!("{path}{separator}fieldValidation=Ignore"), accept, bytes).await?)
-            .await
+        collect(
+            self.send(Api::request(
+                method,
+                &format!("{path}{separator}fieldValidation=Ignore"),
+                accept,
+                bytes,
+            )?)
+            .await?,
+        )
+        .await
     }
 }
 

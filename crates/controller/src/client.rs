@@ -61,7 +61,7 @@ impl Clients {
     /// It retries briefly, and writes only while `term` lasts.
     pub fn bulk(&self, rate: Option<Rate>, term: Option<Term>) -> anyhow::Result<Bulk> {
         let policy =
-            Policy { retries: true, bucket: rate.map(TokenBucket::new), term, ..self.plain_policy() };
+            RequestPolicy { retries: true, bucket: rate.map(TokenBucket::new), term, ..self.plain_policy() };
         Ok(Bulk { policy: Arc::new(policy), transport: self.transport()? })
     }
 
@@ -72,8 +72,8 @@ impl Clients {
         Ok(kube::Client::new(service, self.connection.config.default_namespace.clone()))
     }
 
-    fn plain_policy(&self) -> Policy {
-        Policy {
+    fn plain_policy(&self) -> RequestPolicy {
+        RequestPolicy {
             slots: Semaphore::new(MAX_IN_FLIGHT),
             bucket: None,
             retries: false,
@@ -130,7 +130,7 @@ impl Clients {
 /// The controller's client. Unlike a `kube::Client`, it hands no request to another task.
 #[derive(Clone)]
 pub struct Bulk {
-    policy: Arc<Policy>,
+    policy: Arc<RequestPolicy>,
     transport: Transport,
 }
 
@@ -161,13 +161,17 @@ impl Bulk {
     }
 }
 
+/// Marks a request whose reply the caller reads as it comes. It takes no slot and is not retried.
+#[derive(Clone)]
+pub(crate) struct Streamed;
+
 /// A whole reply, or the open stream of a watch or a log.
 pub(crate) type ReplyBody = Either<Full<Bytes>, OpenBody>;
 type OpenBody = Either<Incoming, Body>;
 type Reply = Response<ReplyBody>;
 type Transport = BoxCloneSyncService<Request<Body>, Response<OpenBody>, BoxError>;
 
-struct Policy {
+struct RequestPolicy {
     slots: Semaphore,
     bucket: Option<TokenBucket>,
     retries: bool,
@@ -177,13 +181,13 @@ struct Policy {
     host: String,
 }
 
-impl Policy {
+impl RequestPolicy {
     async fn call(
         self: Arc<Self>,
         mut transport: Transport,
         mut request: Request<Body>,
     ) -> Result<Reply, BoxError> {
-        if is_watch(request.uri()) || is_log(request.uri()) {
+        if is_watch(request.uri()) || request.extensions().get::<Streamed>().is_some() {
             return self.exchange(&mut transport, request, true).await;
         }
         let mut retries_made = 0;
@@ -241,10 +245,6 @@ impl Policy {
 
 fn is_watch(uri: &Uri) -> bool {
     uri.query().is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")))
-}
-
-fn is_log(uri: &Uri) -> bool {
-    uri.query().is_some_and(|query| query.contains("&tailLines="))
 }
 
 /// The body's bytes are shared, not copied.

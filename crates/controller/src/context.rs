@@ -28,7 +28,15 @@ pub struct Config {
     pub status_writes_in_flight: usize,
     pub settings: Settings,
     /// Absent if no pod can have a supervisor.
-    pub supervisors: Option<crate::supervisors::Config>,
+    pub supervisors: Option<PortConfig>,
+}
+
+/// The port for supervisors.
+pub struct PortConfig {
+    pub port: u16,
+    /// Where the Secret with the key is.
+    pub namespace: String,
+    pub secret: String,
 }
 
 pub(crate) struct Context {

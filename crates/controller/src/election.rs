@@ -17,7 +17,7 @@ use prometheus::{IntGauge, Opts, Registry};
 use tokio::time::{sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use rules::{RENEW_DEADLINE, Sighting};
+use rules::{LeaseSighting, RENEW_DEADLINE};
 
 const RENEW_PERIOD: Duration = Duration::from_secs(2);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ pub struct Elector {
     api: Api<Lease>,
     name: String,
     identity: String,
-    sighting: Option<Sighting>,
+    sighting: Option<LeaseSighting>,
     /// The reply to our last write, which saves a read before the next.
     held: Option<Lease>,
     term: Term,
@@ -181,7 +181,7 @@ impl Elector {
         };
         let now = Instant::now();
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
-        let sighting = Sighting::next(self.sighting.take(), spec.as_ref(), now);
+        let sighting = LeaseSighting::next(self.sighting.take(), spec.as_ref(), now);
         if !self.sighting.insert(sighting).allows(&self.identity, now) {
             return Ok(false);
         }

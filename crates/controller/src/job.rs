@@ -31,7 +31,7 @@ impl JobKey {
 
     /// The URL path of these objects in the job's namespace.
     pub(crate) fn collection(&self, resource: Resource) -> String {
-        resource.collection(self.kind, Some(&self.namespace))
+        resource.collection_for(Some(self.kind), Some(&self.namespace))
     }
 
     pub(crate) fn path(&self, resource: Resource, name: &str) -> String {

@@ -8,6 +8,7 @@ mod api;
 pub mod client;
 mod context;
 pub mod election;
+mod entry;
 mod events;
 mod feeds;
 mod index;
@@ -22,7 +23,7 @@ mod reconcile;
 mod repair;
 mod slots;
 mod status;
-pub mod supervisors;
+mod supervisors;
 mod tally;
 mod upkeep;
 mod window;
@@ -30,8 +31,8 @@ mod writer;
 
 use std::sync::Arc;
 
-pub use context::Config;
 use context::Context;
+pub use context::{Config, PortConfig};
 pub use metrics::Metrics;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -56,8 +57,8 @@ pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime
         }
         tasks.spawn(supervisors::run(context.clone()));
         feeds::start(&context, &mut tasks);
-        tasks.spawn(nodes::follow(context.clone()));
-        tasks.spawn(progress::follow(context.clone()));
+        tasks.spawn(nodes::keep_reading(context.clone()));
+        tasks.spawn(progress::keep_current(context.clone()));
         tasks.spawn(upkeep::update_gauges(context.clone()));
         tasks.spawn(upkeep::forget_deleted_namespaces(context.clone()));
     }

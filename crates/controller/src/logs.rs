@@ -8,6 +8,7 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 use training_api::resources::Resource;
+use training_api::retry::Delays;
 use training_plan::LogRequest;
 use training_plan::kept_logs::{self, BYTES};
 
@@ -20,6 +21,7 @@ const TIME_ALLOWED: Duration = Duration::from_millis(900);
 /// A log can be asked for only by lines, and a progress bar makes a line of any length.
 const FIRST_LINES: usize = 200;
 const TRIES_TO_KEEP: u32 = 5;
+const RETRIES: Delays = Delays::tripling(Duration::from_millis(300), Duration::from_secs(10));
 /// A kubelet answers 200 with these when the container's log is gone.
 const EXCUSES: [&str; 2] = ["unable to retrieve container logs", "failed to try resolving symlinks"];
 
@@ -60,7 +62,7 @@ async fn read_enough(
     let mut lines = FIRST_LINES;
     loop {
         let uri = format!("{path}/log?container={container}&previous={}&tailLines={lines}", request.previous);
-        let (mut body, mut end) = (api.open(&uri).await?, Vec::new());
+        let (mut body, mut end) = (api.stream(&uri).await?, Vec::new());
         while let Some(frame) = body.frame().await {
             end.extend(frame.map_err(ApiError::boxed)?.into_data().unwrap_or_default());
             if end.len() > 2 * BYTES {
@@ -99,7 +101,7 @@ pub(crate) fn start_keeping(context: &Arc<Context>, job: &JobRef, logs: Vec<(Log
                 let JobKey { namespace, name, .. } = &job.key;
                 return tracing::warn!(namespace = &**namespace, job = &**name, %error, "cannot keep a failed pod's log");
             }
-            sleep((Duration::from_millis(100) * 3u32.pow(attempt)).max(error.retry_after)).await;
+            sleep(RETRIES.after(attempt - 1).max(error.retry_after)).await;
         }
     });
 }
@@ -112,7 +114,7 @@ async fn keep(context: &Context, job: &JobRef, logs: &[(String, String)]) -> Res
     let stored: Option<Value> = context.api.find(&collection, &name).await?;
     // By the latest status, for a later failure may have had its log kept meanwhile.
     let wanted = context.index.lock().get(key).and_then(|entry| {
-        let known = entry.tracker.job().filter(|known| *known.metadata.uid == *job.uid)?;
+        let known = entry.job().filter(|known| *known.metadata.uid == *job.uid)?;
         Some(Vec::from_iter(kept_logs::keys(&known.status)))
     });
     let Some(wanted) = wanted else { return Ok(()) };

@@ -11,7 +11,7 @@ use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
 };
 use training_api::{Activity, JobStatus, Kind, condition};
-use training_plan::Transition;
+use training_plan::{RestartCause, Transition};
 
 use crate::job::JobKey;
 
@@ -148,7 +148,7 @@ impl Metrics {
         for state in STATES {
             self.jobs.with_label_values(&[kind.framework(), state]);
         }
-        for cause in Transition::RESTART_CAUSES {
+        for cause in RestartCause::ALL.map(RestartCause::label) {
             self.restarts.with_label_values(&[kind.framework(), cause]);
         }
         for histogram in [&self.startup, &self.restart_duration] {
@@ -248,7 +248,7 @@ impl Metrics {
             Transition::Failed => count(&self.failed),
             Transition::Restarted { cause } => {
                 count(&self.restarted);
-                self.restarts.with_label_values(&[framework, cause]).inc();
+                self.restarts.with_label_values(&[framework, cause.label()]).inc();
             }
             Transition::AllStarted(took) => time(&self.startup, took.as_secs_f64()),
             Transition::Recovered(took) => time(&self.restart_duration, took.as_secs_f64()),

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::time::sleep;
+use training_api::AvoidedNode;
 use training_api::resources::Resource;
-use training_api::{AvoidedNode, Kind};
 use training_plan::{NodeObject, NodeReading, is_outage};
 
 use crate::api::{Api, ApiError};
 use crate::context::Context;
-use crate::index::Entry;
+use crate::entry::Entry;
 use crate::job::escape;
 
 const PAUSE: Duration = Duration::from_secs(5);
@@ -22,13 +22,12 @@ const READS_A_ROUND: usize = 25;
 const AVOIDED_READS_A_ROUND: usize = 5;
 const READS_AT_ONCE: usize = 4;
 
-pub(crate) async fn follow(context: Arc<Context>) {
+pub(crate) async fn keep_reading(context: Arc<Context>) {
     loop {
         sleep(PAUSE).await;
         let due = {
             let (index, now) = (context.index.lock(), context.now());
-            let in_doubt =
-                choose(index.entries().flat_map(|entry| entry.tracker.observed.nodes_in_doubt(now)));
+            let in_doubt = choose(index.entries().flat_map(|entry| entry.observed().nodes_in_doubt(now)));
             let avoided =
                 HashSet::<&str>::from_iter(index.entries().flat_map(avoided_by).map(|node| &*node.name));
             let avoided = fastrand::choose_multiple(avoided, AVOIDED_READS_A_ROUND);
@@ -41,21 +40,18 @@ pub(crate) async fn follow(context: Arc<Context>) {
             continue;
         }
         let mut index = context.index.lock();
-        if is_outage(index.entries().map(|entry| &entry.tracker.observed)) {
+        if is_outage(index.entries().map(Entry::observed)) {
             readings.values_mut().filter(|it| !it.is_gone).for_each(|it| it.abandoned_since = None);
         }
         for entry in index.entries_mut() {
             let avoided = avoided_by(entry).to_vec();
-            if entry.tracker.observe(|it| it.saw_nodes(&readings) | it.saw_avoided_nodes(&avoided, &readings))
-            {
-                entry.wake();
-            }
+            entry.observe(|it| it.saw_nodes(&readings) | it.saw_avoided_nodes(&avoided, &readings));
         }
     }
 }
 
 fn avoided_by(entry: &Entry) -> &[AvoidedNode] {
-    entry.tracker.job().map_or(&[], |job| &job.status.avoided_nodes)
+    entry.job().map_or(&[], |job| &job.status.avoided_nodes)
 }
 
 /// The nodes that were read longest ago. New pods do not move a node ahead, or they could starve the others.
@@ -84,7 +80,7 @@ async fn take_reading(context: &Context, name: Box<str>) -> Option<(Box<str>, No
 }
 
 pub(crate) async fn read(api: &Api, name: &str) -> Result<NodeObject, ApiError> {
-    api.get(&format!("{}/{}", Resource::Node.collection(Kind::PyTorch, None), escape(name))).await
+    api.get(&format!("{}/{}", Resource::Node.collection(None), escape(name))).await
 }
 
 #[cfg(test)]

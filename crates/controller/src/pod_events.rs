@@ -9,7 +9,7 @@ use training_plan::{Metadata, PodEvent};
 
 use crate::api::List;
 use crate::context::Context;
-use crate::index::Entry;
+use crate::entry::Entry;
 use crate::job::escape;
 
 #[derive(Default, Deserialize)]
@@ -23,10 +23,10 @@ struct StoredEvent {
 }
 
 pub(crate) fn start_reading(context: &Arc<Context>, entry: &mut Entry, pod_uid: Box<str>) {
-    if std::mem::replace(&mut entry.is_reading_pod_events, true) {
+    if !entry.begin_reading_pod_events() {
         return;
     }
-    let (shared, key) = (context.clone(), entry.key.clone());
+    let (shared, key) = (context.clone(), entry.key().clone());
     context.spawn(async move {
         let _slot = shared.lookup_slots.take(&key.namespace).await;
         let uri = format!(
@@ -37,10 +37,7 @@ pub(crate) fn start_reading(context: &Arc<Context>, entry: &mut Entry, pod_uid: 
         let events = shared.api.get::<List<StoredEvent>>(&uri).await.ok().and_then(|list| list.items);
         let StoredEvent { reason, message, .. } = latest(events.unwrap_or_default());
         if let Some(entry) = shared.index.lock().get(&key) {
-            entry.is_reading_pod_events = false;
-            entry.tracker.observed.pod_event =
-                Some(Box::new(PodEvent { pod_uid, reason, message, read_at: shared.now() }));
-            entry.wake();
+            entry.read_pod_event(PodEvent { pod_uid, reason, message, read_at: shared.now() });
         }
     });
 }

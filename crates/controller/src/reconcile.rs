@@ -11,11 +11,14 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::ResourceExt;
 use kube::runtime::controller::{Action, Config, applier};
+use kube::runtime::reflector::ObjectRef;
 use tokio::time::Instant;
-use training_plan::Event;
+use tracing::{trace, trace_span};
+use training_plan::{Event, PassResult};
 
 use crate::context::Context;
-use crate::index::{Entry, JobName, Queue};
+use crate::entry::{Entry, PassTurn};
+use crate::index::{JobName, Queue};
 use crate::job::JobKey;
 use crate::{pod_events, status, writer};
 
@@ -33,7 +36,9 @@ pub(crate) async fn run(context: Arc<Context>, Queue { kind, names, mut wakes }:
         let next = reconcile(&context, &key).map_or_else(Action::await_change, Action::requeue);
         ready(Ok::<_, Infallible>(next))
     };
-    let wakes = futures::stream::poll_fn(move |task| wakes.poll_recv(task)).map(Ok::<_, Infallible>);
+    let wakes = futures::stream::poll_fn(move |task| wakes.poll_recv(task));
+    let wakes =
+        wakes.map(|key| Ok::<_, Infallible>(ObjectRef::new_with(&key.name, key.kind).within(&key.namespace)));
     let config = Config::default().concurrency(PASSES_AT_ONCE);
     // The only error is a job that went while it was queued.
     let passes = applier(reconcile, |_, never, _| match *never {}, context, names, wakes, config);
@@ -45,40 +50,41 @@ fn reconcile(context: &Arc<Context>, key: &JobKey) -> Option<Duration> {
     let mut index = context.index.lock();
     let is_complete = index.is_complete(key.kind);
     let (entry, began) = (index.get(key)?, Instant::now());
-    if entry.no_pass_before > began {
-        return Some(entry.no_pass_before - began);
-    }
-    let waited = entry.woken_at.take().map(|woken| began - woken).unwrap_or_default();
-    // From an incomplete list a pod would look lost. Both that and the write wake the job when they end.
-    if !is_complete || entry.status_write.under_way_since.is_some() {
-        return None;
-    }
+    let waited = match entry.take_turn(is_complete, began) {
+        PassTurn::Now(waited) => waited,
+        PassTurn::After(pause) => return Some(pause),
+        PassTurn::WhenWoken => return None,
+    };
     let Ok(next) = catch_unwind(AssertUnwindSafe(|| pass(context, entry))) else {
         let message = "the operator cannot plan this job; please report this with its log";
         context.events.record(&entry.job_ref()?, Event::warning("InternalError", message));
         context.metrics.count_panic(key.kind);
-        entry.no_pass_before = began + PAUSE_AFTER_PANIC;
+        entry.pause_until(began + PAUSE_AFTER_PANIC);
         return Some(PAUSE_AFTER_PANIC);
     };
     let took = began.elapsed();
-    entry.no_pass_before = began + (took * PAUSE_FACTOR).min(LONGEST_PAUSE);
+    entry.pause_until(began + (took * PAUSE_FACTOR).min(LONGEST_PAUSE));
     context.metrics.count_pass(key.kind, waited, took, next.is_some());
     next
 }
 
 fn pass(context: &Arc<Context>, entry: &mut Entry) -> Option<Duration> {
     let (job, now) = (entry.job_ref()?, context.now());
-    let step = entry.tracker.pass(&context.cluster.lock(), now);
-    entry.give_order(step.order);
-    step.new_notices.into_iter().for_each(|notice| context.events.record(&job, notice));
-    if let Some(pod_uid) = step.wants_events_of {
+    let JobKey { kind, namespace, name } = &job.key;
+    // Upstream's default level is debug, which must not cost a line for every pass.
+    let _span = trace_span!("job", kind = kind.name(), namespace = &**namespace, job = &**name).entered();
+    let PassResult { store, requests } = entry.pass(&context.cluster.lock(), now);
+    let sleep = requests.wake_at.map(|time| Duration::try_from(time.duration_since(now)).unwrap_or_default());
+    let sleep = sleep.map(|sleep| sleep.min(LONGEST_SLEEP));
+    trace!(stores_status = store.is_some(), next_pass_in = ?sleep, "the pass {}", requests.summary);
+
+    requests.notices.into_iter().for_each(|notice| context.events.record(&job, notice));
+    if let Some(pod_uid) = requests.wants_events_of {
         pod_events::start_reading(context, entry, pod_uid);
     }
-    match step.store {
-        Some(write) => status::start_storing(context, entry, write),
-        None => (entry.status_write.failures_in_a_row, entry.status_write.logs) = (0, None),
+    if let Some(write) = store {
+        status::start_storing(context, entry, write);
     }
     writer::start_sending(context, entry);
-    step.wake_at
-        .map(|time| Duration::try_from(time.duration_since(now)).unwrap_or_default().min(LONGEST_SLEEP))
+    sleep
 }

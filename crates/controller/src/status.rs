@@ -2,46 +2,36 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::json;
-use tokio::time::Instant;
 use training_api::Job;
 use training_api::resources::Resource;
-use training_plan::{Event, Finding, LogRequest, MissingPods, StatusWrite};
+use training_plan::{Event, MissingPods, PodLookup, StatusWrite};
 
 use crate::api::{Api, ApiError, Header};
 use crate::context::Context;
-use crate::index::Entry;
+use crate::entry::{Entry, Logs};
 use crate::job::{JobKey, JobRef};
 use crate::repair::repair_pod;
 use crate::{logs, writer};
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// A passing fault is over by then, and needs no Event.
 const FAILURES_BEFORE_EVENT: u32 = 3;
 const LOOKUPS_AT_ONCE: usize = 8;
 
 pub(crate) fn start_storing(context: &Arc<Context>, entry: &mut Entry, mut write: Box<StatusWrite>) {
-    entry.status_write.under_way_since = Some(Instant::now());
-    let (shared, job) = (context.clone(), entry.key.with_uid(&write.uid));
-    let mut logs = entry.status_write.logs.take().filter(|_| !write.change.logs.is_empty());
+    let (shared, job) = (context.clone(), entry.key().with_uid(&write.uid));
+    let mut logs = entry.take_logs().filter(|_| !write.change.logs.is_empty());
     context.spawn(async move {
         let reply = AssertUnwindSafe(store(&shared, &job, &mut write, &mut logs)).catch_unwind().await;
         let reply = reply.unwrap_or_else(|_| Err(ApiError::other(anyhow::anyhow!("the operator panicked"))));
-        shared.index.lock().update_job(&job.key, |entry| {
-            (entry.status_write.under_way_since, entry.status_write.last_answered) =
-                (None, Some(Instant::now()));
-            match reply {
-                Ok(stored) => succeeded(&shared, entry, &job, write, stored, logs.unwrap_or_default()),
-                Err(error) => {
-                    entry.status_write.logs = logs;
-                    failed(&shared, entry, &job, &write, &error);
-                }
+        shared.index.lock().update_job(&job.key, |entry| match reply {
+            Ok(stored) => succeeded(&shared, entry, &job, write, stored, logs.unwrap_or_default()),
+            Err(error) => {
+                let failures = entry.status_failed(&write, error.is_outdated(), error.retry_after, logs);
+                report_failure(&shared, &job, &error, failures);
             }
-            entry.wake();
         });
     });
 }
@@ -51,7 +41,7 @@ async fn store(
     context: &Context,
     job: &JobRef,
     write: &mut StatusWrite,
-    logs: &mut Option<Vec<(LogRequest, String)>>,
+    logs: &mut Option<Logs>,
 ) -> Result<Box<Job>, ApiError> {
     let (key, requests) = (&job.key, std::mem::take(&mut write.change.logs));
     if !requests.is_empty() {
@@ -80,10 +70,10 @@ async fn confirm_gone(api: &Api, job: &JobRef, missing: &MissingPods) -> Result<
             Err(error) if error.code == 404 => return Ok(false),
             found => missing.examine(&found?.metadata),
         };
-        if let Finding::Unlabelled(patch) = &found {
+        if let PodLookup::Unlabelled(patch) = &found {
             repair_pod(api, job, &name, patch).await?;
         }
-        Ok::<_, ApiError>(found != Finding::Another)
+        Ok::<_, ApiError>(found != PodLookup::Another)
     };
     let names: Vec<String> = missing.names().map(String::from).collect();
     let lookups = futures::stream::iter(names).map(is_there).buffer_unordered(LOOKUPS_AT_ONCE);
@@ -99,10 +89,9 @@ fn succeeded(
     job: &JobRef,
     mut write: Box<StatusWrite>,
     stored: Box<Job>,
-    logs: Vec<(LogRequest, String)>,
+    logs: Logs,
 ) {
-    entry.status_write.failures_in_a_row = 0;
-    entry.tracker.stored(&mut write, stored, context.now());
+    entry.status_stored(&mut write, stored, context.now());
     write
         .change
         .transitions
@@ -113,23 +102,14 @@ fn succeeded(
     logs::start_keeping(context, job, logs);
 }
 
-fn failed(context: &Context, entry: &mut Entry, job: &JobRef, write: &StatusWrite, error: &ApiError) {
-    let has_newer_job =
-        entry.tracker.job().is_none_or(|known| known.metadata.resource_version != write.version);
-    if error.is_outdated() && has_newer_job {
-        return;
-    }
-    let failures = &mut entry.status_write.failures_in_a_row;
-    let delay = (FIRST_RETRY * (1 << (*failures).min(8))).min(LONGEST_RETRY);
-    *failures = failures.saturating_add(1);
-    entry.no_pass_before = Instant::now() + delay.max(error.retry_after);
+fn report_failure(context: &Context, job: &JobRef, error: &ApiError, failures: u32) {
     if error.is_outdated() {
         return;
     }
     let JobKey { kind, namespace, name } = &job.key;
     tracing::warn!(kind = kind.name(), namespace = &**namespace, job = &**name, %error, "cannot store the status");
     context.metrics.count_error(*kind);
-    if *failures == FAILURES_BEFORE_EVENT {
+    if failures == FAILURES_BEFORE_EVENT {
         let message = format!(
             "Cannot store the job's status, so it is out of date and no failure is acted on: {error}"
         );

@@ -25,11 +25,11 @@ pub(crate) async fn update_gauges(context: Arc<Context>) {
             context.config.kinds.iter().map(|kind| (*kind, Load::default())).collect();
         let now = Instant::now();
         for entry in context.index.lock().entries() {
-            if entry.woken_at.is_some() && entry.no_pass_before <= now {
-                loads.entry(entry.key.kind).or_default().due += 1;
+            if entry.is_due(now) {
+                loads.entry(entry.key().kind).or_default().due += 1;
             }
-            if let Some(since) = entry.status_write.under_way_since {
-                loads.entry(entry.key.kind).or_default().add_status_write(now - since);
+            if let Some(since) = entry.storing_since() {
+                loads.entry(entry.key().kind).or_default().add_status_write(now - since);
             }
         }
         loads.into_iter().for_each(|(kind, load)| context.metrics.set_load(kind, load));
@@ -43,8 +43,8 @@ pub(crate) async fn forget_deleted_namespaces(context: Arc<Context>) {
     loop {
         sleep(NAMESPACE_INTERVAL).await;
         let mut empty: HashSet<Arc<str>> = context.metrics.namespaces();
-        for entry in context.index.lock().entries().filter(|entry| entry.tracker.job().is_some()) {
-            empty.remove(&entry.key.namespace);
+        for entry in context.index.lock().entries().filter(|entry| entry.job().is_some()) {
+            empty.remove(&entry.key().namespace);
         }
         intervals_empty.retain(|namespace, _| empty.contains(namespace));
         for namespace in empty {
@@ -58,10 +58,10 @@ pub(crate) async fn forget_deleted_namespaces(context: Arc<Context>) {
     }
 }
 
-/// The operator may not read namespaces, but a dry run of an Event fails in one that is gone or going.
+/// Upstream's role may not read namespaces, but a dry run of an Event fails in one that is gone or going.
 async fn is_deleted(api: &Api, namespace: &str) -> bool {
-    let path = Resource::Event.collection(Kind::PyTorch, Some(namespace)) + "?dryRun=All";
+    let path = Resource::Event.collection(Some(namespace)) + "?dryRun=All";
     let event = json!({"metadata": {"generateName": "probe-"}, "involvedObject": {"namespace": namespace}});
     let reply = api.write(Method::POST, &path, event).await;
-    reply.is_err_and(|error| error.code == 404 || error.message.contains("is being terminated"))
+    reply.is_err_and(|error| error.code == 404 || error.is_namespace_terminating())
 }

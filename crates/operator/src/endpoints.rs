@@ -16,8 +16,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use prometheus::{Registry, TextEncoder};
 use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
-use tracing::warn;
 use training_flags::Address;
 
 /// At this many, the oldest connection goes, so that idle ones cannot make a liveness probe fail.
@@ -58,28 +56,16 @@ pub(crate) async fn serve(
     pages: impl Fn(&str) -> Option<Page> + Send + Sync + 'static,
 ) {
     let pages = Arc::new(pages);
-    let mut connections = Vec::<tokio::task::JoinHandle<_>>::new();
-    loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                warn!(%error, "cannot accept a connection");
-                sleep(Duration::from_secs(1)).await;
-                continue;
-            }
-        };
-        connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.remove(0).abort();
-        }
+    let serve_one = move |stream| {
         let pages = pages.clone();
         let service =
             service_fn(move |request| ready(Ok::<_, Infallible>(respond(pages(request.uri().path())))));
-        let mut server = http1::Builder::new();
-        let connection =
-            server.keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
-        connections.push(tokio::spawn(timeout(CONNECTION_TIMEOUT, connection)));
-    }
+        http1::Builder::new()
+            .keep_alive(false)
+            .max_buf_size(16 << 10)
+            .serve_connection(TokioIo::new(stream), service)
+    };
+    training_net::serve_briefly(listener, MAX_CONNECTIONS, CONNECTION_TIMEOUT, serve_one).await;
 }
 
 fn respond(page: Option<Page>) -> Response<Full<Bytes>> {

@@ -5,6 +5,7 @@
 
 mod action;
 mod admission;
+mod adoption;
 mod build;
 mod dialect;
 mod engine;
@@ -27,20 +28,19 @@ mod tracker;
 pub use action::{Action, Actions, Lane, Recipe, Verb};
 pub use admission::defaults::read_defaults;
 pub use admission::{review, reviewed_part};
-pub use build::kueue::Queues;
-pub use build::{Cluster, GangScheduler, InitTemplate, Listener, Settings};
-pub use dialect::v1::{PolicyEntry, Transition};
-pub use engine::{Finding, MissingPods};
-pub use model::Event;
+pub use adoption::{NameClash, dissolving_options, resolve_name_clash};
+pub use build::{Cluster, GangScheduler, InitTemplate, Listener, Queues, Settings};
+pub use dialect::{PolicyEntry, Transition};
+pub use engine::{MissingPods, PodLookup, Requests, Summary, Wait};
+pub use model::{Event, Metadata, Object, OwnerId, OwnerReference, RestartCause};
 pub use observed::{
-    Container, ContainerRole, Exit, Metadata, NodeObject, NodeReading, Object, Observed, Outcome, OwnerId,
-    OwnerReference, Phase, Pod, PodCondition, PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble,
-    is_outage, pod_object,
+    Container, ContainerRole, Exit, NodeObject, NodeReading, Observed, Outcome, Phase, Pod, PodCondition,
+    PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble, is_outage, pod_object,
 };
-pub use outline::{Outline, RoleOutline, outline};
+pub use outline::{Outline, RoleOutline, main_container_name, outline};
 pub use plan::{LogRequest, Plan, StatusChange, plan};
 pub use render::{render, rendered_policy};
 pub use review::{FieldError, Review};
 pub use schema::Schema;
 pub use text::closest;
-pub use tracker::{StatusWrite, Step, Tracker};
+pub use tracker::{PassResult, StatusWrite, Tracker};

@@ -2,9 +2,11 @@
 
 use training_api::{Job as StoredJob, Kind};
 
-use crate::dialect::v1::{self, PolicyEntry};
+use crate::dialect::{self, PolicyEntry};
 use crate::engine::compare_with_what_ran;
+use crate::framework;
 use crate::model::{Ending, Stage};
+use crate::review::Review;
 
 #[derive(Clone, Debug)]
 pub struct Outline {
@@ -12,8 +14,6 @@ pub struct Outline {
     pub roles: Vec<RoleOutline>,
     /// Says so if the spec differs from what runs or ran.
     pub unapplied_edit: Option<String>,
-    /// False for an edit that only the operator can judge, until it has.
-    pub is_edit_judged: bool,
     pub restarts_in_place: bool,
     pub policy: Vec<PolicyEntry>,
 }
@@ -27,24 +27,32 @@ pub struct RoleOutline {
     pub main_container: Option<String>,
 }
 
+/// The name of the container that trains, in a job with this spec. If a template has none of that name, its first trains.
+pub fn main_container_name(kind: Kind, spec: &str) -> String {
+    framework::read(kind, spec, &mut Review::default()).main_container().unwrap_or(kind.framework()).into()
+}
+
 pub fn outline(kind: Kind, stored: &StoredJob) -> Outline {
-    let (job, state) = (v1::read(kind, stored).job, v1::read_state(&stored.status));
+    let (job, state) = (dialect::read(kind, stored).job, dialect::of(kind).read_state(&stored.status));
     let roles = job.roles.iter().map(|role| RoleOutline {
         label: role.label.clone(),
         replicas: role.replicas,
         is_indexed: role.is_indexed,
         main_container: role.main_container().map(|main| main.name.clone()),
     });
-    let (unapplied_edit, is_edit_judged) = match state.stage {
+    let unapplied_edit = match state.stage {
         // This does not wait for the operator, so it is right even just after an edit.
-        Stage::Ended(Ending { spec_hash: Some(ran), .. }) => (compare_with_what_ran(&job, ran), true),
-        _ => (state.unapplied_edit, state.generation.is_none_or(|seen| seen == job.generation)),
+        Stage::Ended(Ending { spec_hash: Some(ran), .. }) => compare_with_what_ran(&job, ran),
+        Stage::Ended(_) if state.generation.is_some_and(|seen| seen != job.generation) => Some(
+            "the spec was edited after the job ended, and the operator has yet to compare it with what ran"
+                .into(),
+        ),
+        _ => state.unapplied_edit,
     };
     Outline {
         roles: roles.collect(),
         unapplied_edit,
-        is_edit_judged,
         restarts_in_place: job.policy.restarts_in_place(),
-        policy: v1::describe_policy(kind, stored, v1::stored_defaults(stored)),
+        policy: dialect::of(kind).describe_policy(kind, stored, dialect::stored_defaults(stored)),
     }
 }

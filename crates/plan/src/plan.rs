@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use training_api::supervision::{Order, Symptom};
+use training_api::supervision::Symptom;
 use training_api::{Job as StoredJob, JobStatus, Kind, condition, kueue};
 
 use crate::action::Actions;
 use crate::admission::defaults::{self, Applied};
 use crate::build::Cluster;
-use crate::dialect::v1::{self, Reading, Transition};
-use crate::engine::{self, LogPlace, MissingPods, WantedLog};
-use crate::model::Event;
-use crate::observed::{Observed, OwnerId};
+use crate::dialect::{self, Dialect, Reading, Transition};
+use crate::engine::{self, LogPlace, MissingPods, Requests, WantedLog};
+use crate::model::{Event, OwnerId};
+use crate::observed::Observed;
 use crate::review::Review;
 use crate::{admission, excerpt, kept_logs, text};
 
@@ -21,15 +21,7 @@ pub struct Plan {
     pub status: Option<StatusChange>,
     /// They replace any earlier actions that have not been sent.
     pub actions: Actions,
-    /// Troubles that stand now. Each is worth an Event when it first appears.
-    pub notices: Vec<Event>,
-    /// The next pass must see the departed pods again.
-    pub keeps_departed: bool,
-    /// The UID of a pod whose Events the next pass should have.
-    pub wants_events_of: Option<Box<str>>,
-    /// For the job's supervisors, if it has any. It needs no status to be stored first.
-    pub order: Option<Order>,
-    pub wake_at: Option<Timestamp>,
+    pub requests: Requests,
 }
 
 #[derive(Debug)]
@@ -92,12 +84,13 @@ impl StatusChange {
 }
 
 pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Cluster, now: Timestamp) -> Plan {
+    let dialect = dialect::of(kind);
     let has_ended = stored.status.verdict().is_some();
     let offered = is_new(stored, observed)
         .then(|| defaults::offered(stored, &cluster.settings, &mut Review::default()));
-    let in_force = offered.as_ref().unwrap_or(v1::stored_defaults(stored));
+    let in_force = offered.as_ref().unwrap_or(dialect::stored_defaults(stored));
     let Applied { reading: Reading { job, framework, mut review }, kept, skipped } = match has_ended {
-        true => Applied { reading: v1::read(kind, stored), kept: in_force.clone(), skipped: Vec::new() },
+        true => Applied { reading: dialect::read(kind, stored), kept: in_force.clone(), skipped: Vec::new() },
         false => defaults::apply(kind, stored, in_force, &cluster.settings),
     };
     if stored.metadata.deletion_timestamp.is_some() || job.policy.run.manager(kind) != kind.manager() {
@@ -108,39 +101,32 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
         if review.errors.is_empty() { Ok(framework) } else { Err(review.message()) };
 
     let job = Arc::new(job);
-    let mut decision = engine::decide(&job, validity, v1::read_state(&stored.status), observed, cluster, now);
-    let mut status = v1::write_state(&job, decision.state, &stored.status);
+    let mut decision =
+        engine::decide(&job, validity, dialect.read_state(&stored.status), observed, cluster, now);
+    let mut status = dialect.write_state(&job, decision.state, &stored.status);
     status.defaults = (!kept.is_null()).then(|| Box::new(kept));
-    // The pods of a job must not outlast the knowledge of what they were made by.
+    // Store the defaults before creating pods from them, so that a crash cannot change them.
     decision.must_record |= status.defaults != stored.status.defaults || !skipped.is_empty();
     let (mut events, transitions): (Vec<_>, _) = match has_ended {
         true => Default::default(),
-        false => v1::announce(&job, decision.news, &mut status.conditions, now),
+        false => dialect.announce(&job, decision.news, &mut status, now),
     };
     events.extend(skipped.iter().map(|why| Event::warning("DefaultSkipped", text::head(why))));
     if decision.actions.creates_pods() {
-        decision.notices.extend(v1::override_warnings(&job, &cluster.settings));
-        // Kueue's admission would have been an edit.
+        decision.requests.notices.extend(dialect.override_warnings(&job, &cluster.settings));
+        // Kueue edits the spec when it admits a job, so generation 1 means that it has not.
         let unqueued = admission::why_unqueued(&job, &cluster.settings).filter(|_| job.generation == 1);
-        decision.notices.extend(unqueued.map(|why| Event::warning(kueue::NOT_QUEUED, why)));
+        decision.requests.notices.extend(unqueued.map(|why| Event::warning(kueue::NOT_QUEUED, why)));
     }
     let change = (status != stored.status).then(|| StatusChange {
         must_precede_actions: decision.must_record || !history(&status).eq(history(&stored.status)),
         missing: decision.missing,
-        logs: log_requests(decision.wanted_logs, &status),
+        logs: log_requests(dialect, decision.wanted_logs, &status),
         status,
         events,
         transitions,
     });
-    Plan {
-        status: change,
-        actions: decision.actions,
-        notices: decision.notices,
-        keeps_departed: decision.keeps_departed,
-        wants_events_of: decision.wants_events_of,
-        order: decision.order,
-        wake_at: decision.wake_at,
-    }
+    Plan { status: change, actions: decision.actions, requests: decision.requests }
 }
 
 /// A job that is restored from a backup has no status either, but has its pods.
@@ -156,12 +142,12 @@ fn history(status: &JobStatus) -> impl Iterator<Item = (&str, bool)> {
 }
 
 /// Of a thousand failures at once, only those whose logs will be kept are read.
-fn log_requests(wanted: Vec<WantedLog>, status: &JobStatus) -> Vec<LogRequest> {
+fn log_requests(dialect: &dyn Dialect, wanted: Vec<WantedLog>, status: &JobStatus) -> Vec<LogRequest> {
     let kept: Vec<String> = kept_logs::keys(status).collect();
     let requests =
         wanted.into_iter().map(|WantedLog { pod, container, previous, place, preface, last_words }| {
             let key = match place {
-                LogPlace::Failure(failure) => Some(kept_logs::key(&v1::write_failure(failure))),
+                LogPlace::Failure(failure) => Some(kept_logs::key(&dialect.write_failure(failure))),
                 LogPlace::Blocked => None,
             };
             LogRequest { pod, container, previous, key, preface, last_words }

@@ -7,7 +7,7 @@ use training_api::Kind;
 
 use crate::admission::with_defaults;
 use crate::build::{Builder, Cluster, Presence, Settings, WantedObject};
-use crate::dialect::v1::{PolicyEntry, Reading, describe_policy};
+use crate::dialect::{self, PolicyEntry, Reading};
 use crate::review::Review;
 
 /// Every object of a new job: those that its pods need, then the pods, then the Services. Each pod is built
@@ -37,5 +37,5 @@ pub fn render(
 /// The run policy that [`render`] goes by, and why it leaves some defaults out.
 pub fn rendered_policy(kind: Kind, object: &Value, settings: &Settings) -> (Vec<PolicyEntry>, Vec<String>) {
     let (job, applied) = with_defaults(kind, object, settings, &mut Review::default());
-    (describe_policy(kind, &job, &applied.kept), applied.skipped)
+    (dialect::of(kind).describe_policy(kind, &job, &applied.kept), applied.skipped)
 }

@@ -6,12 +6,11 @@
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
-use training_api::supervision::Order;
 use training_api::{Failure, Job, JobStatus, Kind};
 
 use crate::action::{Action, Actions, Lane};
 use crate::build::Cluster;
-use crate::model::Event;
+use crate::engine::{Requests, Summary};
 use crate::observed::{Observed, Outcome, Ticket};
 use crate::plan::{StatusChange, plan};
 
@@ -42,12 +41,10 @@ pub struct Tracker {
 
 /// What is left to do after a pass. Its other writes come from [`Tracker::next_write`].
 #[derive(Default)]
-pub struct Step {
+pub struct PassResult {
     pub store: Option<Box<StatusWrite>>,
-    pub new_notices: Vec<Event>,
-    pub wants_events_of: Option<Box<str>>,
-    pub order: Option<Order>,
-    pub wake_at: Option<Timestamp>,
+    /// Only with the notices that did not stand after the last pass.
+    pub requests: Requests,
 }
 
 pub struct StatusWrite {
@@ -106,7 +103,8 @@ impl Tracker {
                 if known.metadata.generation != job.metadata.generation {
                     self.observed.ledger.retry_refused(now);
                 }
-                // Another operator counts a pod that it never saw by name, and we may have seen that pod go.
+                // A second operator may have recorded, by name alone, the loss of a pod that we saw go. That pod must
+                // not be counted again here.
                 let is_new = |failure: &&Failure| {
                     failure.node.is_empty()
                         && failure.exit_code.is_none()
@@ -169,44 +167,41 @@ impl Tracker {
         (self.observed.has_new_progress, self.observed.is_progress_due) = (false, true);
     }
 
-    /// Plans the job. No other pass may come before the step's status is stored or given up.
-    pub fn pass(&mut self, cluster: &Cluster, now: Timestamp) -> Step {
+    /// Plans the job. No other pass may come before the result's status is stored or given up.
+    pub fn pass(&mut self, cluster: &Cluster, now: Timestamp) -> PassResult {
         self.unsent = Actions::default();
         self.observed.tidy(now);
-        let Some(job) = self.job.as_deref() else { return Step::default() };
+        let Some(job) = self.job.as_deref() else { return PassResult::default() };
         let plan = plan(self.kind, job, &self.observed, cluster, now);
         let (uid, version) = (job.metadata.uid.clone(), job.metadata.resource_version.clone());
-        let mut step = Step {
-            wants_events_of: plan.wants_events_of,
-            order: plan.order,
-            wake_at: plan.wake_at,
-            ..Step::default()
-        };
-        let standing = plan.notices.iter().map(|notice| notice.reason.clone()).collect();
+        let mut result = PassResult { store: None, requests: plan.requests };
+        let notices = &mut result.requests.notices;
+        let standing = notices.iter().map(|notice| notice.reason.clone()).collect();
         let reported = std::mem::replace(&mut self.notices, standing);
-        step.new_notices =
-            plan.notices.into_iter().filter(|notice| !reported.contains(&notice.reason)).collect();
+        notices.retain(|notice| !reported.contains(&notice.reason));
 
         let mut held_actions = None;
         match plan.status.as_ref().is_some_and(|change| change.must_precede_actions) {
             true => held_actions = Some(plan.actions),
             false => self.unsent = plan.actions,
         }
-        let departed = self.observed.departed().iter().filter(|_| !plan.keeps_departed);
+        // A pass that waits has not accounted for the departed pods, so the next must see them again.
+        let is_waiting = matches!(result.requests.summary, Summary::Waiting(_));
+        let departed = self.observed.departed().iter().filter(|_| !is_waiting);
         let departed: Vec<_> = departed.map(|pod| pod.uid.clone()).collect();
         let Some(change) = plan.status else {
             (self.stale_since, self.observed.is_progress_due) = (None, false);
             if !departed.is_empty() {
-                // Without them the notes on them can go too.
+                // Once the departed pods are forgotten, another pass drops their UIDs from `status.tracking`.
                 self.observed.forget_departed(|_| true);
-                step.wake_at = Some(now);
+                result.requests.wake_at = Some(now);
             }
-            return step;
+            return result;
         };
         let due = self.routine_status_due(now);
         if change.must_precede_actions || !change.events.is_empty() || due <= now {
             let carries_progress = self.observed.is_progress_due;
-            step.store = Some(Box::new(StatusWrite {
+            result.store = Some(Box::new(StatusWrite {
                 uid,
                 version,
                 change,
@@ -215,9 +210,9 @@ impl Tracker {
                 carries_progress,
             }));
         } else {
-            step.wake_at = Some(step.wake_at.map_or(due, |time| time.min(due)));
+            result.requests.wake_at = Some(result.requests.wake_at.map_or(due, |time| time.min(due)));
         }
-        step
+        result
     }
 
     fn routine_status_due(&mut self, now: Timestamp) -> Timestamp {
@@ -241,7 +236,7 @@ impl Tracker {
         }
         let departed: HashSet<_> = write.departed.iter().collect();
         self.observed.forget_departed(|pod| departed.contains(&pod.uid));
-        // What a CRD has no room for lives on in memory.
+        // An older CRD prunes our fields from the status, so they are kept in memory.
         self.pruned_status = (reply.status != write.change.status).then(|| Box::new(reply.status.clone()));
         let is_current = self.job().is_some_and(|known| !is_newer(known, &reply));
         if is_current {

@@ -10,7 +10,8 @@ use crate::tree::ProcessTree;
 /// A process that has ended, with its exit code unless its parent was quicker than we were.
 pub(crate) type End = (i32, Option<i32>);
 
-/// When a process started, and where its variables lie, which changes when it runs another program.
+/// A process's start time and the address of its variables. The first changes when a pid is reused, the second at an
+/// `exec`.
 type Identity = (u64, Option<u64>, bool);
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ impl Census {
         missing.into_iter().filter_map(|pid| self.end_of(pid)).collect()
     }
 
-    /// For a process that has spoken. Returns whether it is a descendant.
+    /// Adds a process that has sent a note. Returns whether it is a descendant of ours.
     pub(crate) fn look_up(&mut self, tree: &mut ProcessTree, pid: i32) -> bool {
         let lineage = processes::lineage(pid);
         self.enter(tree, &lineage);
@@ -51,7 +52,7 @@ impl Census {
         for stat in parents_first.iter().filter(|it| it.state != 'Z') {
             let is_fork = stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0;
             let identity = (stat.starttime, stat.env_end.filter(|end| *end != 0), is_fork);
-            // Linux hides the address of a process that is ending, or that has changed its user.
+            // Linux shows no address for a process that is exiting or has changed its user. That is no `exec`.
             let is_known = |known: &Identity| *known == identity || (known.0, None, known.2) == identity;
             if !self.0.get(&stat.pid).is_some_and(is_known)
                 && let Some(sighting) = processes::sighting(stat, is_fork)

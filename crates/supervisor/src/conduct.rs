@@ -23,7 +23,7 @@ pub enum Next {
     Exit,
 }
 
-/// The processes of the attempt.
+/// Whether the attempt's processes run, are being stopped, or have gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Processes {
     Running,
@@ -31,10 +31,10 @@ enum Processes {
     Gone { port_lingers: bool },
 }
 
-/// What has become of the attempt. What we or the kubelet stopped has not failed.
+/// How the attempt ended. An attempt that we or the kubelet stopped has not failed.
 #[derive(Clone, Debug)]
-enum Outcome {
-    /// The command runs, or we ended it.
+enum AttemptEnd {
+    /// The command still runs, or we ended it ourselves.
     Open,
     Finished,
     Failed {
@@ -52,14 +52,14 @@ enum Save {
     TimedOut,
 }
 
-/// What the latest orders come to.
+/// The operator's latest orders, merged.
 #[derive(Clone, Copy, Debug)]
 struct Orders {
     attempt: i32,
     step: Step,
     /// The attempt whose ranks are to save.
     save: Option<i32>,
-    /// The job has gone on to other pods.
+    /// The job has begun a later epoch, in other pods.
     is_left_behind: bool,
     heard_at: Duration,
 }
@@ -75,7 +75,7 @@ pub struct Conduct {
     terminated_at: Option<Duration>,
     attempt: i32,
     processes: Processes,
-    outcome: Outcome,
+    outcome: AttemptEnd,
     save: Save,
 }
 
@@ -96,7 +96,7 @@ impl Conduct {
             terminated_at: None,
             attempt,
             processes: Processes::Running,
-            outcome: Outcome::Open,
+            outcome: AttemptEnd::Open,
             save: Save::NotAsked,
         }
     }
@@ -126,17 +126,17 @@ impl Conduct {
         }
     }
 
-    /// The best account so far of why the attempt fails.
+    /// Records why the attempt fails. A better account may replace it.
     pub fn fail(&mut self, failure: ProcessFailure, at: Duration) {
         if self.is_undisturbed() {
-            self.outcome = Outcome::Failed { failure, at };
+            self.outcome = AttemptEnd::Failed { failure, at };
         }
     }
 
     /// The launcher has started its ranks again, because no operator did in time.
     pub fn recovered(&mut self) {
         if self.is_undisturbed() {
-            self.outcome = Outcome::Open;
+            self.outcome = AttemptEnd::Open;
         }
     }
 
@@ -151,18 +151,19 @@ impl Conduct {
     /// Whether the program has failed, or has been told to end.
     pub fn is_attempt_lost(&self) -> bool {
         match self.outcome {
-            Outcome::Open => !self.is_undisturbed(),
-            Outcome::Finished => false,
-            Outcome::Failed { .. } | Outcome::Interrupted(_) => true,
+            AttemptEnd::Open => !self.is_undisturbed(),
+            AttemptEnd::Finished => false,
+            AttemptEnd::Failed { .. } | AttemptEnd::Interrupted(_) => true,
         }
     }
 
     /// If the command has failed, [`Conduct::fail`] comes first.
     pub fn command_ended(&mut self, code: i32) {
         if self.processes == Processes::Running {
-            if matches!(self.outcome, Outcome::Open) {
+            if matches!(self.outcome, AttemptEnd::Open) {
                 let has_finished = code == 0 && self.is_undisturbed();
-                self.outcome = if has_finished { Outcome::Finished } else { Outcome::Interrupted(code) };
+                self.outcome =
+                    if has_finished { AttemptEnd::Finished } else { AttemptEnd::Interrupted(code) };
             }
             self.processes = Processes::Stopping;
         }
@@ -196,11 +197,11 @@ impl Conduct {
     pub fn started(&mut self, attempt: i32) {
         (self.orders.attempt, self.orders.step) = (attempt, Step::Run);
         (self.attempt, self.processes) = (attempt, Processes::Running);
-        (self.outcome, self.save) = (Outcome::Open, Save::NotAsked);
+        (self.outcome, self.save) = (AttemptEnd::Open, Save::NotAsked);
     }
 
     fn failure(&self) -> Option<(&ProcessFailure, Duration)> {
-        if let Outcome::Failed { failure, at } = &self.outcome { Some((failure, *at)) } else { None }
+        if let AttemptEnd::Failed { failure, at } = &self.outcome { Some((failure, *at)) } else { None }
     }
 
     pub fn is_saving(&self) -> bool {
@@ -275,10 +276,11 @@ impl Conduct {
         if self.is_superseded() && self.orders.step == Step::Run {
             return Next::Start(self.orders.attempt);
         }
-        // Were the container to exit after a save, the kubelet might start it again, or the job be failed for that.
+        // After a save the container stays until its pod is deleted. If it exited, the kubelet might restart it, or the
+        // job fail.
         let awaits_removal = self.orders.save == Some(self.attempt)
             && self.has_operator(now)
-            && !matches!(self.outcome, Outcome::Finished);
+            && !matches!(self.outcome, AttemptEnd::Finished);
         if awaits_removal || self.expects_restart(now) || self.awaits_cause(now) {
             Next::Wait
         } else {
@@ -300,7 +302,7 @@ impl Conduct {
     pub fn report(&self, now: Duration) -> Report {
         let phase = match (self.processes, &self.outcome) {
             (Processes::Running | Processes::Stopping, _) => Phase::Running,
-            (Processes::Gone { .. }, Outcome::Finished) if self.is_in_place => Phase::Finished,
+            (Processes::Gone { .. }, AttemptEnd::Finished) if self.is_in_place => Phase::Finished,
             (Processes::Gone { .. }, _) => Phase::Stopped,
         };
         let age = self.failure().map(|(_, at)| now.saturating_sub(at)).unwrap_or_default();
@@ -324,15 +326,15 @@ impl Conduct {
     /// The container's exit code, and the failure for its termination message.
     pub fn exit_status(&self) -> (i32, Option<ProcessFailure>) {
         let cause = match self.outcome {
-            Outcome::Failed { ref failure, .. } => return (failure.exit_code, Some(failure.clone())),
-            // The work of an attempt that the job has left behind is no success.
+            AttemptEnd::Failed { ref failure, .. } => return (failure.exit_code, Some(failure.clone())),
+            // If the job has begun a later attempt, this one's exit 0 must not make the job succeed.
             _ if self.is_superseded() => Cause::Stopped,
-            Outcome::Finished => return (0, None),
-            // Nor is an exit 0 on a signal.
+            AttemptEnd::Finished => return (0, None),
+            // Neither must an exit 0 that answers a signal to save or to stop.
             _ if self.save != Save::NotAsked => Cause::Interrupted,
-            Outcome::Interrupted(0) => Cause::Interrupted,
-            Outcome::Interrupted(code) => return (code, None),
-            Outcome::Open => Cause::Stopped,
+            AttemptEnd::Interrupted(0) => Cause::Interrupted,
+            AttemptEnd::Interrupted(code) => return (code, None),
+            AttemptEnd::Open => Cause::Stopped,
         };
         (TERMINATED, Some(ProcessFailure { cause, exit_code: TERMINATED, ..ProcessFailure::default() }))
     }

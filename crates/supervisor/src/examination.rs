@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use training_api::supervision::{Examination, Frame, Motion, Place, Stack, Suspicion};
 
 pub(crate) const SAMPLES: usize = 5;
-/// A rank that spins runs its loop and a small function or two. Real work goes deeper.
+/// A busy wait shows only its loop and a small function or two. Stacks that differ by more frames are real work.
 const FRAMES_OF_A_SPIN: usize = 2;
 const PLACES_KEPT: usize = 8;
 const RANKS_KEPT: usize = 8;
@@ -47,7 +47,7 @@ const WAITS_FOR_GPU: [&str; 11] = [
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sample {
     pub(crate) stack: Stack,
-    /// The text of its innermost frame's line.
+    /// The source text of the line in the innermost frame.
     pub(crate) source: String,
     pub(crate) steps: Option<u64>,
 }

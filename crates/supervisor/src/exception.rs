@@ -8,15 +8,15 @@ const MAX_BYTES: usize = 2000;
 /// A long message keeps its start, which has the type, and its end. A DataLoader puts the real error there.
 const SUMMARY_START_BYTES: usize = 200;
 const SUMMARY_END_BYTES: usize = 500;
-/// A process raises these to say that its child has failed.
+/// The types of exception with which a launcher or a pool only says that its child has failed.
 const OF_A_CHILD: [&str; 4] =
     ["CalledProcessError", "ChildFailedError", "ProcessRaisedException", "ProcessExitedException"];
-/// In the name of an exception with which a program leaves its loop on a signal.
+/// Words in the names of exceptions with which programs leave their loop on a stop signal.
 const OF_A_STOP: [&str; 4] = ["signal", "sigterm", "interrupt", "preempt"];
 
 /// One exception of a chain, as the hooks send it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub(crate) struct Link {
+pub(crate) struct ChainedException {
     pub(crate) frames: String,
     /// Its type and message.
     pub(crate) summary: String,
@@ -26,14 +26,14 @@ pub(crate) struct Link {
 pub(crate) struct Exception {
     pub(crate) text: String,
     pub(crate) is_symptom: bool,
-    /// Without its module.
+    /// The exception's class, without its module.
     type_name: String,
 }
 
 impl Exception {
     /// `chain` is the exception, and then those that led to it.
-    pub(crate) fn new(chain: &[Link]) -> Option<Exception> {
-        let Link { frames, summary } = chain.first()?;
+    pub(crate) fn new(chain: &[ChainedException]) -> Option<Exception> {
+        let ChainedException { frames, summary } = chain.first()?;
         let summary = match summary.len().saturating_sub(SUMMARY_END_BYTES) {
             cut if cut <= SUMMARY_START_BYTES => summary.clone(),
             cut => {
@@ -61,7 +61,7 @@ impl Exception {
         let printed = Printed::read(&output);
         let traceback = printed.traceback(rank.as_deref()).or_else(|| printed.traceback(None))?;
         let frames = traceback.frames.trim_start_matches(HEADER).trim_start_matches('\n');
-        Exception::new(&[Link { frames: format!("{frames}\n"), summary: traceback.exception }])
+        Exception::new(&[ChainedException { frames: format!("{frames}\n"), summary: traceback.exception }])
     }
 
     pub(crate) fn is_of_a_child(&self) -> bool {
@@ -81,8 +81,8 @@ impl Exception {
 mod tests {
     use super::*;
 
-    fn link(summary: &str) -> Link {
-        Link { frames: "  File \"a.py\", line 1, in f\n".repeat(100), summary: summary.into() }
+    fn link(summary: &str) -> ChainedException {
+        ChainedException { frames: "  File \"a.py\", line 1, in f\n".repeat(100), summary: summary.into() }
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub fn install(home: &Path) -> anyhow::Result<()> {
             let file = hooks.join(name);
             let folder = file.parent().unwrap_or(&hooks);
             fs::create_dir_all(folder)?;
-            // Python caches its compiled files there, under the training container's user.
+            // Python writes `__pycache__` there as the training container's user, who may not be ours.
             fs::set_permissions(folder, Permissions::from_mode(0o777))?;
             fs::write(&file, text)
         })

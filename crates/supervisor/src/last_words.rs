@@ -39,7 +39,7 @@ impl LastWords {
         true
     }
 
-    /// As torchrun's footer gives it, or 1 for a rank that has printed a traceback.
+    /// A rank's exit code from torchrun's footer, or else 1 if the rank has printed a traceback.
     pub(crate) fn exit_code_of(&mut self, rank: i32) -> Option<i32> {
         let (text, rank) = (printed::uncoloured(&self.text()), rank.to_string());
         let printed = Printed::read(&text);

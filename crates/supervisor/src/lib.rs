@@ -107,6 +107,9 @@ pub struct Args {
     /// A folder that all pods share. The first writable one gets the mark of the latest attempt
     #[arg(long, value_name = "FOLDER")]
     fence: Vec<PathBuf>,
+    /// The name under which this pod claims its place in that folder
+    #[arg(long, value_name = "NAME", default_value = "replica")]
+    fence_as: String,
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     termination_message: PathBuf,
     /// The folder with the pod's token and the operator's certificate

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
+use training_api::retry::Delays;
 use training_api::supervision::*;
 
 use crate::{Args, lookup};
@@ -30,17 +31,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_IN_AN_OUTAGE: Duration = Duration::from_secs(4);
 const ADDRESS_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A report, and when its ages were taken.
+/// A report, and the moment from which its ages are counted.
 pub(crate) type Dated = (Report, Instant);
 
 #[derive(Debug, thiserror::Error)]
 #[error("it refused this pod: {0}")]
-struct Refusal(String);
+struct Rejection(String);
 
 pub(crate) struct Link {
     args: Arc<Args>,
     reports: watch::Receiver<Dated>,
-    /// Each order, and why a connection ended.
+    /// Carries each order from the operator, and the reason whenever a connection ends.
     orders: mpsc::Sender<Result<Order, String>>,
     addresses: (Vec<IpAddr>, Instant),
     last_order: Instant,
@@ -56,17 +57,19 @@ impl Link {
     }
 
     pub(crate) async fn keep_up(mut self) {
-        let mut pause = FIRST_PAUSE;
+        let mut failures: u32 = 0;
         loop {
             let began = Instant::now();
             let Err(error) = self.converse().await;
             let _ = self.orders.send(Err(format!("{error:#}"))).await;
             let longest = (self.last_order.elapsed() / 30).clamp(LONGEST_PAUSE, PAUSE_IN_AN_OUTAGE);
-            pause = match error.downcast_ref::<Refusal>() {
-                // It would refuse the same report again.
-                Some(_) if self.last_order > began => PAUSE_IN_AN_OUTAGE,
-                None if self.last_order > began && began.elapsed() > LONGEST_PAUSE => FIRST_PAUSE,
-                _ => (pause * 2).min(longest),
+            let was_led = self.last_order > began;
+            failures =
+                if was_led && began.elapsed() > LONGEST_PAUSE { 0 } else { failures.saturating_add(1) };
+            // An operator that has refused a report would refuse it again.
+            let pause = match was_led && error.is::<Rejection>() {
+                true => PAUSE_IN_AN_OUTAGE,
+                false => Delays::doubling(FIRST_PAUSE, longest).after(failures),
             };
             sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
         }
@@ -84,14 +87,7 @@ impl Link {
         let certificate = BASE64_STANDARD.decode(self.read_identity(CERTIFICATE_FILE)?)?;
         let mut roots = rustls::RootCertStore::empty();
         roots.add(certificate.into()).context("the operator has given this pod no certificate")?;
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is the binary's one provider"
-        )]
-        let mut crypto = rustls::crypto::ring::default_provider();
-        // The operator does not take it, so offering it first would cost a round trip.
-        crypto.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
-        let config = rustls::ClientConfig::builder_with_provider(crypto.into())
+        let config = rustls::ClientConfig::builder_with_provider(training_net::quick_crypto())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_root_certificates(roots)
             .with_no_client_auth();
@@ -144,8 +140,8 @@ impl Link {
                             self.last_order = Instant::now();
                             self.orders.send(Ok(order)).await?;
                         }
-                        Ok(Reply::Refusal(reason)) => bail!(Refusal(reason)),
-                        // A later operator may have more to say.
+                        Ok(Reply::Refusal(reason)) => bail!(Rejection(reason)),
+                        // A newer operator may send messages that we do not know.
                         Err(_) => {}
                     }
                 }

@@ -9,10 +9,11 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use training_api::supervision::Newcomer;
 
-/// A name may not resolve until its pod is ready, which may take its peers.
+/// A pod's name may resolve only once it is ready, and it may be ready only once its peers run. So the wait has a
+/// limit.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-/// That process.
+/// The child process that does one lookup.
 pub fn print_addresses(host: &str) -> std::io::Result<()> {
     (host, 0).to_socket_addrs()?.for_each(|address| println!("{}", address.ip()));
     Ok(())

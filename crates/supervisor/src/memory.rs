@@ -1,6 +1,7 @@
 //! Whether the kernel has killed a process of this container for its memory.
 
-/// Where that takes the whole container, as it does by default under cgroup v2, the kubelet says so instead.
+/// The container's OOM kills. If a kill takes the whole container, as by default under cgroup v2, the kubelet reports
+/// it instead.
 pub(crate) fn kills_so_far() -> u64 {
     let files = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
     let text = files.into_iter().find_map(|file| std::fs::read_to_string(file).ok()).unwrap_or_default();

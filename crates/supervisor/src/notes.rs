@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use crate::exception::Link;
+use crate::exception::ChainedException;
 
 const SOCKET: &str = "notes";
 const MAX_BYTES: u64 = 512 * 1024;
@@ -51,19 +51,20 @@ pub(crate) enum Content {
     Stepped {
         counter_address: u64,
     },
-    /// An exception has reached the top.
+    /// An exception was not caught.
     Raised {
-        exceptions: Vec<Link>,
+        exceptions: Vec<ChainedException>,
     },
-    /// It has called `sys.exit`, perhaps while it handled an exception.
+    /// The process has called `sys.exit`, perhaps while it handled an exception.
     Exiting {
         exit_code: u8,
-        exceptions: Vec<Link>,
+        exceptions: Vec<ChainedException>,
     },
     ShuttingDown,
-    /// Its `sys.exit` has ended the program, and it is about to wait for its peers.
+    /// The program has ended through `sys.exit`, and an exit handler is about to wait for its peers.
     WaitsToExit,
-    /// Its handler is about to pass a signal on. The answer is "had" if that would be the target's second.
+    /// The program's handler is about to forward a signal. The answer is "had" if we have already sent it to that
+    /// target.
     Forwarding {
         target: i32,
         signal: i32,
@@ -81,13 +82,13 @@ pub(crate) enum Content {
     WantsStacks,
 }
 
-/// One thread reads them all, which keeps them in order.
+/// One thread reads all notes, which keeps them in order.
 pub(crate) fn listen(home: &Path) -> std::io::Result<mpsc::Receiver<(Note, UnixStream)>> {
     let path = home.join(SOCKET);
-    // A container that the kubelet restarts finds its last one.
+    // The socket of the last run is still there when the kubelet restarts the container.
     let _ = std::fs::remove_file(&path);
     let listener = UnixListener::bind(&path)?;
-    // The program may change its user.
+    // The program must still reach the socket after it changes its user.
     std::fs::set_permissions(&path, Permissions::from_mode(0o666))?;
     let (sender, receiver) = mpsc::channel(16);
     std::thread::Builder::new().name("notes".into()).spawn(move || {

@@ -66,7 +66,7 @@ impl Output {
 }
 
 impl Stream {
-    /// A program that was given a terminal still has one.
+    /// Makes a pseudo-terminal if the container's log is a terminal, and otherwise a pipe.
     fn like(log: &File) -> io::Result<Stream> {
         let (our_end, programs_end) = if log.is_terminal() {
             let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
@@ -74,7 +74,7 @@ impl Stream {
             pty::unlockpt(&our_end)?;
             let programs_end = pty::ioctl_tiocgptpeer(&our_end, flags)?;
             let mut settings = termios::tcgetattr(log)?;
-            // The real terminal does that.
+            // The container's own terminal translates line ends, so ours must not do it too.
             settings.output_modes.remove(termios::OutputModes::OPOST);
             termios::tcsetattr(&programs_end, termios::OptionalActions::Now, &settings)?;
             termios::tcsetwinsize(&programs_end, termios::tcgetwinsize(log)?)?;
@@ -111,7 +111,7 @@ fn write_or_drop(log: &mut File, mut bytes: &[u8]) {
             Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
                 _ = poll(&mut [PollFd::new(log, PollFlags::OUT)], -1)
             }
-            // Training goes on without a log.
+            // If the log cannot be written, drop the output and let training go on.
             _ => return,
         }
     }

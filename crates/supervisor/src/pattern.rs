@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use regex::bytes::Regex;
 
-/// A pattern sees this much of a line that comes in parts.
+/// Of a line that arrives in several reads, only this much is matched.
 const LINE_BYTES: usize = 4096;
 const QUEUE_LENGTH: usize = 64;
 /// The matching rests this many times as long as it has worked, so a slow pattern takes a tenth of a core at most.
@@ -16,7 +16,7 @@ pub(crate) struct Matcher(SyncSender<Vec<u8>>);
 impl Matcher {
     pub(crate) fn start(pattern: Regex, on_match: impl Fn() + Send + 'static) -> std::io::Result<Matcher> {
         let (sender, queue) = sync_channel::<Vec<u8>>(QUEUE_LENGTH);
-        let mut lines = Lines { pattern, unfinished: Vec::new(), has_counted: false };
+        let mut lines = LineMatcher { pattern, unfinished: Vec::new(), has_counted: false };
         std::thread::Builder::new().name("pattern".into()).spawn(move || {
             while let Ok(mut bytes) = queue.recv() {
                 queue.try_iter().take(QUEUE_LENGTH).for_each(|more| bytes.extend(more));
@@ -36,14 +36,14 @@ impl Matcher {
     }
 }
 
-struct Lines {
+struct LineMatcher {
     pattern: Regex,
     unfinished: Vec<u8>,
-    /// The unfinished line has matched, and its end is no further progress.
+    /// The unfinished line has already matched, so the rest of it does not count as progress again.
     has_counted: bool,
 }
 
-impl Lines {
+impl LineMatcher {
     /// A carriage return ends a line too, since progress bars draw over theirs.
     fn have_match(&mut self, bytes: &[u8]) -> bool {
         let is_match = |line: &[u8]| !line.is_empty() && self.pattern.is_match(line);
@@ -67,8 +67,11 @@ mod tests {
 
     #[test]
     fn a_line_counts_once_however_it_is_cut_and_ended() {
-        let mut lines =
-            Lines { pattern: Regex::new(r"^step \d+").unwrap(), unfinished: Vec::new(), has_counted: false };
+        let mut lines = LineMatcher {
+            pattern: Regex::new(r"^step \d+").unwrap(),
+            unfinished: Vec::new(),
+            has_counted: false,
+        };
         for (bytes, is_progress) in [
             (&b"loading\nst"[..], false),
             (b"ep 1", true),

@@ -17,7 +17,7 @@ pub(crate) fn answer(tree: &ProcessTree, pid: i32, wanted: &[String]) -> String 
     }
 }
 
-/// Why a rank was not even offered its modules. One that was offered them gives its own reasons.
+/// Why a rank was not told to preload. A rank that was told and then starts cold logs the reason itself.
 pub(crate) fn obstacle(rank: &Process, is_past_its_start: bool) -> Option<&'static str> {
     match rank.program {
         _ if rank.is_preloaded => None,

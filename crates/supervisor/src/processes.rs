@@ -18,7 +18,7 @@ pub(crate) fn adopt_orphans() -> std::io::Result<()> {
     Ok(set_child_subreaper(Some(getpid()))?)
 }
 
-/// As a shell gives it.
+/// A wait status as a shell shows it: 128 plus the signal for a process that was killed.
 fn exit_code(status: i32) -> i32 {
     let status = ExitStatus::from_raw(status);
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
@@ -31,7 +31,7 @@ pub(crate) fn reap() -> Option<(i32, i32)> {
 }
 
 pub(crate) fn signal(pid: i32, signal: Signal) {
-    // It may have ended meanwhile.
+    // The error is ignored, since the process may have ended meanwhile.
     let _ = Pid::from_raw(pid).map(|pid| kill_process(pid, signal));
 }
 
@@ -79,7 +79,7 @@ pub(crate) fn unreaped_code(stat: &Stat) -> Option<i32> {
     stat.exit_code.filter(|status| stat.state == 'Z' && (*status != 0 || has_ended(stat))).map(exit_code)
 }
 
-/// Nothing is read of a process that is ending or in the middle of an `exec`.
+/// Absent for a process that is exiting or is in the middle of an `exec`.
 pub(crate) fn sighting(stat: &Stat, is_fork: bool) -> Option<Sighting> {
     let read = |file: &str| {
         let bytes = std::fs::read(format!("/proc/{}/{file}", stat.pid)).unwrap_or_default();
@@ -97,7 +97,7 @@ pub(crate) fn sighting(stat: &Stat, is_fork: bool) -> Option<Sighting> {
 /// Resolves to the pid when that process has ended, which is mostly before its parent has reaped it.
 pub(crate) fn end_of(pid: i32) -> Option<impl Future<Output = i32>> {
     let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
-    // It is only waited for, which works as it does for a pipe.
+    // Tokio has no type for a pidfd, but it becomes readable just as a pipe does.
     let handle = pipe::Receiver::from_owned_fd_unchecked(handle).ok()?;
     Some(async move {
         let _ = handle.readable().await;

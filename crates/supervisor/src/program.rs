@@ -11,7 +11,7 @@ use training_api::supervision::ProcessFailure;
 use crate::output::Output;
 use crate::{Args, install, shell};
 
-/// For the hooks in Python.
+/// Tells the hooks in Python which signal means "save".
 const SAVE_SIGNAL: &str = "TRAINING_SUPERVISOR_SAVE_SIGNAL";
 const TORCHRUNS_GRACE: &str = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
 
@@ -22,7 +22,7 @@ pub(crate) struct Surroundings {
     pub(crate) variables: Vec<(&'static str, String)>,
 }
 
-/// Returns its pid.
+/// Returns the pid of the command.
 pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> Result<i32, ProcessFailure> {
     let Surroundings { home, output, variables } = surroundings;
     let mut python_path = OsString::from(home.join(install::HOOKS));
@@ -35,9 +35,10 @@ pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> R
     let defaults = [
         // Output that waits in a buffer would look like a stall.
         ("PYTHONUNBUFFERED", Some("1".into())),
-        // Lightning's own launcher needs it, or every pod takes itself for the first.
+        // Without `NODE_RANK`, Lightning's own launcher takes every pod for the first.
         ("NODE_RANK", std::env::var("PET_NODE_RANK").ok()),
-        // Elastic torchrun stops its ranks by itself when a peer that has saved leaves.
+        // Elastic torchrun kills its ranks when a peer that has saved leaves. This gives them the time to finish their
+        // save.
         (TORCHRUNS_GRACE, args.save_timeout.map(|seconds| seconds.to_string())),
     ];
     let unset = defaults.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
@@ -45,7 +46,8 @@ pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> R
     command.envs(args.save_timeout.map(|_| (SAVE_SIGNAL, (args.save_signal as i32).to_string())));
     if args.in_place {
         command.env("TRAINING_ATTEMPT", attempt.to_string());
-        // torchrun closes a rendezvous for good. An id of the user's own stays as it is.
+        // torchrun closes a rendezvous for good, so each attempt needs a new id. An id that the user chose is left
+        // alone.
         if let Some(id) =
             std::env::var("PET_RDZV_ID").ok().filter(|id| attempt > 0 && id.starts_with(&args.job_uid))
         {
@@ -60,7 +62,7 @@ pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> R
     })
 }
 
-/// A message that the program wrote itself stays.
+/// Writes the failure into the termination message, unless the program has written one itself.
 pub(crate) fn leave_termination_message(args: &Args, message: &str) {
     if std::fs::metadata(&args.termination_message).is_ok_and(|file| file.len() == 0) {
         let _ = std::fs::write(&args.termination_message, message);

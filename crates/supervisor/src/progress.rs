@@ -8,7 +8,8 @@ use training_api::supervision::{Awaited, Evidence, Examination, Order, Pulse, Tr
 /// The ranks' whereabouts are taken once they have paused for twice their longest gap, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// They outlast the pause by this long, since what ends it may be the traceback of a timeout.
+/// Sampled whereabouts are kept this long after a pause ends, since the output that ends it may be a timeout's
+/// traceback.
 const WHEREABOUTS_LAST: Duration = Duration::from_secs(5);
 /// NCCL's watchdog aborts a rank within about a minute of its first error.
 const ERRORS_LAST: Duration = Duration::from_secs(120);
@@ -18,32 +19,33 @@ pub struct Progress {
     quiet_after: Option<Duration>,
     is_examination_asked: bool,
     longest_gap: Duration,
-    attempt: Attempt,
+    attempt: AttemptProgress,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Course {
     #[default]
     Sound,
-    /// Since this time the ranks print the errors of a collective. Only a step shows that they got over it.
+    /// Since this time the ranks have printed a collective's errors. Only a step, and no output, then counts as
+    /// progress.
     Failing(Duration),
-    /// What a program says after this time, while it fails or is stopped, is no progress.
+    /// The attempt failed or was told to stop at this time, and later output is no progress.
     Over(Duration),
 }
 
 #[derive(Clone, Debug, Default)]
-struct Attempt {
+struct AttemptProgress {
     is_resumed: bool,
     course: Course,
     evidence: Evidence,
     /// The last progress, or else the attempt's start.
     silent_since: Duration,
-    /// The same for the best kind of evidence that there has been.
+    /// The same, counting only the strongest kind of evidence so far, such as steps as opposed to output.
     paused_since: Duration,
     steady_since: Duration,
     awaits: Option<Awaited>,
     has_posted: bool,
-    /// The first percentage of a resumed program, and its time.
+    /// The first percentage that a resumed program posted, and when.
     resumed_at: Option<(i32, Duration)>,
     trainer: Option<(TrainerStatus, Duration)>,
     examination: Option<Examination>,
@@ -53,12 +55,12 @@ struct Attempt {
 impl Progress {
     /// `is_resumed` says that the job has run before.
     pub fn begin(&mut self, is_resumed: bool, now: Duration) {
-        self.attempt = Attempt {
+        self.attempt = AttemptProgress {
             is_resumed,
             silent_since: now,
             paused_since: now,
             steady_since: now,
-            ..Attempt::default()
+            ..AttemptProgress::default()
         };
     }
 
@@ -73,7 +75,8 @@ impl Progress {
     }
 
     pub(crate) fn awaits(&mut self, awaited: Option<Awaited>) {
-        // The operator judges an attempt that is over by how far it had come.
+        // Once the attempt is over its evidence is frozen, since the operator asks how far it had come before it
+        // failed.
         if !matches!(self.attempt.course, Course::Over(_)) {
             self.attempt.awaits = awaited;
         }
@@ -172,14 +175,14 @@ impl Progress {
             is_quiet: self.is_quiet(now),
             awaits: awaits.filter(|_| attempt.evidence < Evidence::Steps),
             whereabouts: attempt.whereabouts.clone().filter(is_current).map(|(examination, _)| examination),
-            // These two leave the room in a report to a failure's traceback.
+            // The stacks are left out once there is a failure, whose traceback needs the room in the report.
             examination: attempt.examination.clone().filter(|_| !is_over),
             trainer: trainer.filter(|_| !is_over),
         }
     }
 }
 
-impl Attempt {
+impl AttemptProgress {
     fn troubled_since(&self) -> Option<Duration> {
         if let Course::Failing(since) | Course::Over(since) = self.course { Some(since) } else { None }
     }
@@ -191,7 +194,7 @@ fn time_left(posted: i64, (first, since): (i32, Duration), (latest, now): (i32, 
     if first == 0 || latest == 100 {
         return Some(posted);
     }
-    // Percentages are whole, so the first may have been nearly over, and the latest too.
+    // Percentages are rounded down, so the true advance may be almost one more than the difference.
     let at_least = (now - since).as_secs_f64() * f64::from(99 - latest) / f64::from(latest - first + 1);
     (latest > first + 1).then(|| posted.max(at_least as i64))
 }

@@ -56,7 +56,7 @@ fn attach(pid: i32) -> Option<PythonSpy> {
 }
 
 fn main_thread(spy: &mut PythonSpy) -> Option<Vec<Frame>> {
-    // Python lists its newest thread first.
+    // Python lists its newest thread first, so the main thread is last.
     let thread = spy.get_stack_traces().ok()?.pop()?;
     let frames = thread.frames.into_iter().rev().map(|frame| Frame {
         function: frame.name,

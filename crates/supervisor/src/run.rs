@@ -15,7 +15,7 @@ use training_api::supervision::{ATTEMPT_MARK, Order, PULSE_SECONDS, Report, Save
 
 use crate::attempt::Attempt;
 use crate::causes::Circumstances;
-use crate::fence::{Fence, Standing};
+use crate::fence::{Fence, FenceState};
 use crate::link::{Dated, Link};
 use crate::output::Output;
 use crate::program::{self, Surroundings, remark};
@@ -25,7 +25,7 @@ use crate::{Args, Conduct, Next, TERMINATED, lookup, notes, port, processes, tra
 
 /// How often the signs of progress are looked at.
 const TICK: Duration = Duration::from_secs(1);
-/// Less than torchrun takes to see that its ranks have exited, so that a shell goes on to no further command.
+/// Shorter than torchrun's poll, so that we stop a shell around it before that runs its next command.
 const LOOK_AT_SAVERS: Duration = Duration::from_millis(20);
 /// The longest waits for a log that is slow to take the program's last output.
 const DRAIN_BEFORE_START: Duration = Duration::from_millis(200);
@@ -35,7 +35,7 @@ const LAST_REPORT: Duration = Duration::from_millis(50);
 const AFTER_FAILED_SAVE: Duration = Duration::from_secs(2);
 /// A short program may have ended before its supervisor has connected.
 const LAST_CONNECT: Duration = Duration::from_secs(2);
-const SUPERSEDED: &str = "a later attempt has begun in other pods, so this one ends";
+const SUPERSEDED: &str = "another pod has taken this one's place, so its program ends";
 const MAX_REMARKS: usize = 32;
 
 struct Supervisor {
@@ -51,7 +51,7 @@ struct Supervisor {
     link_trouble: Option<String>,
     last_order: Order,
     last_sent: Duration,
-    /// Each goes into the log only once.
+    /// Each remark goes into the log only once.
     remarks_made: HashSet<String>,
 }
 
@@ -62,10 +62,10 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
     let mut notes = notes::listen(&home).with_context(|| format!("cannot listen in {}", home.display()))?;
     let fence = OptionFuture::from(
         (!args.fence.is_empty())
-            .then(|| Fence::raise(&args.fence, &args.job_uid, (args.epoch, args.attempt))),
+            .then(|| Fence::raise(&args.fence, &args.job_uid, &args.fence_as, (args.epoch, args.attempt))),
     );
     let fence = fence.await.transpose().context("cannot watch the fence")?;
-    if fence.as_ref().is_some_and(|fence| fence.standing() == Standing::Superseded) {
+    if fence.as_ref().is_some_and(|fence| fence.standing() == FenceState::Superseded) {
         remark(SUPERSEDED).await;
         return Ok(ExitCode::from(TERMINATED as u8));
     }
@@ -121,7 +121,7 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Only admission compiles a pattern, and it may have been off.
+/// An invalid pattern is logged and ignored. The webhook refuses one, but may have been off.
 async fn pattern(args: &Args) -> Option<regex::bytes::Regex> {
     let compiled = regex::bytes::Regex::new(args.progress_pattern.as_deref()?);
     if let Err(error) = &compiled {
@@ -131,7 +131,7 @@ async fn pattern(args: &Args) -> Option<regex::bytes::Regex> {
     compiled.ok()
 }
 
-/// Both the program's output and its posts go to the watch.
+/// Sets up the relay of output and the server for posts, which both feed the watch for progress.
 async fn surroundings(home: std::path::PathBuf, watch: &Arc<Watch>) -> anyhow::Result<Surroundings> {
     let output = Output::relay(|| watch.observer()).context("cannot pass the program's output on")?;
     let watch = watch.clone();
@@ -171,10 +171,10 @@ impl Supervisor {
             return self.attempt.reap(&mut self.conduct);
         }
         if arrival.is_stop(|pid| self.attempt.has_process(pid)) {
-            // A command that has just finished was not interrupted.
+            // Reap first, so that a command which finished just before the signal is not taken as interrupted.
             self.attempt.reap(&mut self.conduct);
             self.conduct.terminate(self.watch.now());
-            // The ranks get their signal to save when the other pods' do.
+            // With a save to make, the signal is held back until the operator orders all pods to save together.
             if self.args.save_timeout.is_some() {
                 return;
             }
@@ -198,8 +198,8 @@ impl Supervisor {
         attempt.remarks.extend(
             fence.trouble().map(|why| format!("an attempt that is cut off cannot be stopped: {why}")),
         );
-        let must_pause = standing == Standing::Blind && self.link_trouble.is_some();
-        if standing == Standing::Superseded && self.conduct.has_processes() {
+        let must_pause = standing == FenceState::Blind && self.link_trouble.is_some();
+        if standing == FenceState::Superseded && self.conduct.has_processes() {
             self.conduct.terminate(self.watch.now());
             attempt.signal_all(Signal::Kill, &mut self.conduct);
             attempt.remarks.push(SUPERSEDED.into());
@@ -235,7 +235,8 @@ impl Supervisor {
             launcher_restarts_made: self.last_order.launcher_restarts,
         };
         let pause = attempt.tend(conduct, given);
-        // Tending may have found the command's end, or a failure that a pod on its way out does not wait after.
+        // `tend` may have changed what comes next: the command may have ended, or failed in a pod that is being
+        // deleted.
         if conduct.next(now) == Next::Stop && next_look == TICK {
             Duration::ZERO
         } else {
@@ -257,14 +258,14 @@ impl Supervisor {
             progress.end(now);
         }
         Report {
-            pulse: Some(Box::new(progress.pulse(now))),
+            pulse: progress.pulse(now),
             save_failure: self.attempt.save_failure(),
             survived: self.attempt.survived.report(self.link_trouble.is_none(), now),
             ..self.conduct.report(now)
         }
     }
 
-    /// Changes go at once, and mere progress now and then.
+    /// Sends a report at once if the state has changed, and otherwise every few seconds of progress.
     fn publish(&mut self, reports: &watch::Sender<Dated>) {
         let (report, now) = (self.report(), self.watch.now());
         let has_more = self.watch.progress.lock().last_change() > self.last_sent;
@@ -284,7 +285,8 @@ impl Supervisor {
         orders: &mut mpsc::Receiver<Result<Order, String>>,
     ) -> ExitCode {
         let report = self.report();
-        // Without us, a log that is not read would hold the program up until it is told to stop.
+        // Without a supervisor, an unread log would block the program until the stop signal. So wait as long for it to
+        // drain.
         let patience = async {
             let mut is_told = report.is_terminating;
             while !is_told {
@@ -306,7 +308,7 @@ impl Supervisor {
             && (!report.save_failure.is_empty() || report.save == Some(SaveState::TimedOut))
         {
             sleep(AFTER_FAILED_SAVE).await;
-        } else if !report.survived.is_empty() || report.pulse.is_some_and(|pulse| pulse.trainer.is_some()) {
+        } else if !report.survived.is_empty() || report.pulse.trainer.is_some() {
             sleep(LAST_REPORT).await;
         }
         let (code, failure) = self.conduct.exit_status();

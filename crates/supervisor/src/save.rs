@@ -19,7 +19,7 @@ pub(crate) fn signal_named(name: &str) -> Result<Signal, String> {
 /// The processes that were asked.
 pub(crate) struct Savers {
     signal: Signal,
-    /// Each with its rank's number.
+    /// Each pid, with its rank if that is known.
     asked: Vec<(i32, Option<i32>)>,
     /// The first sign that the save has come to nothing.
     pub(crate) failure: Option<String>,
@@ -43,7 +43,7 @@ impl Savers {
         self.asked.iter().any(|(asked, _)| *asked == pid)
     }
 
-    /// One of them passes the signal on to another, or to that one's stand-in.
+    /// Whether a signal that one saver forwards is for a process that we have signalled too, or for its stand-in.
     pub(crate) fn is_repeated(&self, tree: &ProcessTree, sender: i32, target: i32, signal: i32) -> bool {
         let is_target = |pid: i32| pid != sender && [pid, tree.as_started(pid)].contains(&target);
         signal == self.signal as i32 && self.includes(sender) && self.asked.iter().any(|it| is_target(it.0))
@@ -53,7 +53,7 @@ impl Savers {
         self.asked.iter().all(|(pid, _)| processes::stat(*pid).is_none_or(|stat| processes::has_ended(&stat)))
     }
 
-    /// What becomes of them from now on is our own doing.
+    /// From now on we kill the savers ourselves, so their ends say nothing of the save.
     pub(crate) fn close(&mut self) {
         self.asked.clear();
     }
@@ -68,7 +68,8 @@ impl Savers {
         }
     }
 
-    /// Any exit code will do after a save, and so will the signal itself. An abort may only mean that a peer was done.
+    /// After a save any exit code is fine, and so is death by the save signal. An abort may only mean that a peer had
+    /// finished.
     pub(crate) fn ended(&mut self, pid: i32, exit_code: i32) {
         let cause = Cause::of(exit_code, "");
         if cause == Cause::Signal && ![TERMINATED, 128 + self.signal as i32].contains(&exit_code) {
@@ -85,7 +86,7 @@ impl Savers {
     }
 }
 
-/// The ranks, unless none of them handles the signal and some other process does.
+/// Chooses whom to signal: the ranks, unless none of them handles the signal and some other process does.
 pub(crate) fn choose(tree: &ProcessTree, catches: impl Fn(i32) -> bool) -> Vec<i32> {
     let topmost = |is_fit: &dyn Fn(&Process) -> bool| {
         let fit = Vec::from_iter(

@@ -14,7 +14,7 @@ use crate::tree::program::is_shell;
 const TRAP: &str = "trap : HUP INT TERM; ";
 const MAX_SCRIPT_BYTES: u64 = 256 * 1024;
 
-/// The command as it is, unless it is a shell script that kills its own process group.
+/// The command with a trap added, if it is a shell script that kills its own process group, and otherwise unchanged.
 pub(crate) fn shielded(command: &[OsString]) -> Vec<OsString> {
     let words: Option<Vec<&str>> = command.iter().map(|word| word.to_str()).collect();
     let shielded = words.and_then(|words| shield(&words, read_script));
@@ -51,7 +51,8 @@ fn shield(words: &[&str], read: impl Fn(&str) -> Option<String>) -> Option<Vec<S
         return kills_group(rest[0])
             .then(|| joined(&[options, &[&format!("{TRAP}{}", rest[0])], &rest[1..]]));
     }
-    // `(return)` is how a script finds out that it is sourced, and then it does nothing.
+    // The script is sourced to run under our trap. One that tests for that with `(return)` would do nothing, so it is
+    // left alone.
     read(rest[0]).filter(|script| kills_group(script) && !script.contains("(return"))?;
     let folder = if rest[0].contains('/') { "" } else { "./" };
     Some(joined(&[options, &["-c", &format!("{TRAP}. \"{folder}$0\"")], rest]))

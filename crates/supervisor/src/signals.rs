@@ -7,12 +7,12 @@ use tokio::sync::mpsc;
 
 pub(crate) struct Arrival {
     pub(crate) signal: Signal,
-    /// The kubelet has no pid in the container.
+    /// Absent for the kubelet, which has no pid in the container.
     sender: Option<i32>,
 }
 
 impl Arrival {
-    /// Whether it is one of the usual stop signals of images. The program's own `kill 0` reaches us too, and is none.
+    /// Whether this is a usual stop signal from outside. The program's own `kill 0` reaches us too, and does not count.
     pub(crate) fn is_stop(&self, is_of_program: impl FnOnce(i32) -> bool) -> bool {
         matches!(self.signal, Signal::Term | Signal::Int | Signal::Quit)
             && !self.sender.is_some_and(is_of_program)

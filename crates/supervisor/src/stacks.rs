@@ -25,7 +25,8 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    /// The ranks. While there are none, the processes that have no children, such as a torchrun in its rendezvous.
+    /// The processes to sample: the ranks, or while there are none the leaves of the tree, such as a torchrun in its
+    /// rendezvous.
     pub(crate) fn all_of(tree: &ProcessTree) -> Vec<Subject> {
         let has_ranks = tree.living_ranks().next().is_some();
         let chosen = tree.living().filter(|(process, role)| match role {
@@ -53,7 +54,7 @@ impl Subject {
     pub(crate) fn steps(&self) -> Option<u64> {
         match self.counter_address? {
             0 => Some(0),
-            // A process that is held in the kernel may hold the lock on its memory.
+            // Reading the memory of a process in uninterruptible sleep could block on its lock.
             address => processes::stat(self.pid)
                 .filter(|it| it.state != 'D')
                 .and_then(|_| processes::read_counter(self.pid, address)),
@@ -62,13 +63,13 @@ impl Subject {
 }
 
 /// The frames, and the source of the innermost one's line.
-type Reading = (Vec<Frame>, String);
+type StackReading = (Vec<Frame>, String);
 
 #[derive(Default)]
 pub(crate) struct Stacks {
     python: PythonStacks,
-    /// The reads that have not come back.
-    hanging: HashMap<i32, Receiver<(PythonStacks, Reading)>>,
+    /// Reads that timed out and are still blocked. Their process gets no second one.
+    hanging: HashMap<i32, Receiver<(PythonStacks, StackReading)>>,
 }
 
 impl Stacks {
@@ -92,7 +93,7 @@ impl Stacks {
         samples.collect()
     }
 
-    fn read_in_time(&mut self, pid: i32) -> Option<Reading> {
+    fn read_in_time(&mut self, pid: i32) -> Option<StackReading> {
         if self.hanging.contains_key(&pid) {
             return None;
         }
@@ -111,7 +112,7 @@ impl Stacks {
     }
 }
 
-fn read(python: &mut PythonStacks, pid: i32) -> Reading {
+fn read(python: &mut PythonStacks, pid: i32) -> StackReading {
     let mut frames = python.read(pid);
     if frames.iter().any(|frame| frame.function.ends_with("_try_get_data")) {
         let workers = processes::alive().into_iter().filter(|it| it.ppid == pid);
@@ -125,7 +126,7 @@ fn read(python: &mut PythonStacks, pid: i32) -> Reading {
     (frames, source.unwrap_or_default())
 }
 
-/// Of a DataLoader's worker that is making a batch, the frames of its own. A fork also has its parent's.
+/// For a DataLoader's worker that is making a batch, the frames below the fork. Those above it are the parent's.
 fn fetching_part(mut frames: Vec<Frame>) -> Option<Vec<Frame>> {
     let own = frames.split_off(frames.iter().rposition(|frame| frame.function == "_worker_loop")?);
     let is_idle = own.get(1).is_none_or(|frame| frame.file.ends_with("/multiprocessing/queues.py"));

@@ -5,10 +5,10 @@ use std::time::Duration;
 use training_api::supervision::{ProcessFailure, Survived};
 
 const KEPT: usize = 4;
-/// An operator has stored a failure long before this.
+/// How long a survived failure stays in the reports. A connected operator has stored it long before.
 const REPORTED_FOR: Duration = Duration::from_secs(60);
 
-struct Entry {
+struct Remembered {
     failure: ProcessFailure,
     at: Duration,
     started: Duration,
@@ -17,12 +17,12 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct SurvivedFailures(Vec<Entry>);
+pub(crate) struct SurvivedFailures(Vec<Remembered>);
 
 impl SurvivedFailures {
-    /// The ranks that failed `at` had been `started` then.
+    /// `at` is when the ranks failed, and `started` when they had been started.
     pub(crate) fn add(&mut self, failure: ProcessFailure, at: Duration, started: Duration) {
-        self.0.push(Entry { failure, at, started, reported_since: None });
+        self.0.push(Remembered { failure, at, started, reported_since: None });
         self.0.drain(..self.0.len().saturating_sub(KEPT));
     }
 
@@ -32,7 +32,7 @@ impl SurvivedFailures {
             entry.reported_since.is_none_or(|since| now < since + REPORTED_FOR)
         });
         let age = |time: Duration| now.saturating_sub(time).as_millis() as u64;
-        let report = |it: &Entry| Survived {
+        let report = |it: &Remembered| Survived {
             failure: it.failure.clone(),
             age_millis: age(it.at),
             start_age_millis: age(it.started),

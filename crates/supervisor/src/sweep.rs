@@ -11,7 +11,7 @@ use crate::tree::{ProcessTree, Program, Role};
 /// A process that has written this much since its SIGTERM is saving, and SIGKILL would leave a broken checkpoint.
 const BYTES_OF_A_SAVE: u64 = 1 << 20;
 const LONGEST_PAUSE_IN_A_SAVE: Duration = Duration::from_secs(5);
-/// It is less than the operator waits for a pod to stop.
+/// The most that such a process gets in addition. It is less than the operator waits for a pod to stop.
 const LONGEST_EXTENSION: Duration = Duration::from_secs(25);
 /// Janitors exit by themselves once the others have gone and their shared memory is removed.
 const TIME_FOR_JANITORS: Duration = Duration::from_secs(2);
@@ -19,12 +19,12 @@ const TIME_FOR_JANITORS: Duration = Duration::from_secs(2);
 pub(crate) struct Sweep {
     began: Instant,
     grace: Duration,
-    /// Absent if all are to end.
+    /// The pids to end. Absent if all processes are to end.
     targets: Option<HashSet<i32>>,
-    /// They get no grace, for they would only take their time to report the stop as a failure.
+    /// Launchers are killed without a grace period, in which they would only report our stop as a failure.
     launchers: HashSet<i32>,
     janitors: HashSet<i32>,
-    /// Those that have had their SIGTERM, each with what it had written when it last counted as saving.
+    /// The pids that have had their SIGTERM, each with the bytes that it had written when it last counted as saving.
     asked: HashMap<i32, u64>,
     kill_after: Duration,
     others_gone_at: Option<Instant>,
@@ -47,7 +47,7 @@ impl Sweep {
         }
     }
 
-    /// Of the processes that are now below a launcher. It goes on to exit by itself.
+    /// A sweep of a launcher's present descendants. The launcher is left to exit by itself.
     pub(crate) fn below(launcher: i32, tree: &ProcessTree, grace: Duration) -> Sweep {
         let below = tree.living().map(|(it, _)| it.pid).filter(|pid| tree.is_below(*pid, launcher));
         Sweep { targets: Some(below.collect()), ..Sweep::of_attempt(tree, grace) }
@@ -63,7 +63,7 @@ impl Sweep {
             let alive = processes::alive().into_iter().map(|it| it.pid).filter(is_target);
             Some(Vec::from_iter(alive)).filter(|alive| !alive.is_empty())
         };
-        // One look can miss a process whose parent ends during it.
+        // A scan of `/proc` can miss a process whose parent ends meanwhile, so an empty result is checked once more.
         let alive = alive().or_else(alive)?;
         let (janitors, others): (Vec<i32>, Vec<i32>) =
             alive.iter().partition(|pid| self.janitors.contains(pid));
@@ -74,7 +74,7 @@ impl Sweep {
         }
         let (launchers, others): (Vec<i32>, Vec<i32>) =
             others.iter().partition(|pid| self.launchers.contains(pid));
-        // Frozen, a launcher reports none of this, and a shell around it goes on to no further command.
+        // SIGSTOP first, so that no launcher reports its ranks' deaths and no shell goes on to its next command.
         launchers.iter().for_each(|pid| processes::signal(*pid, Signal::Stop));
         let taken = self.began.elapsed();
         others.iter().for_each(|pid| self.ask_to_end(*pid, taken));

@@ -17,25 +17,24 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
 use training_api::TrainerStatus;
 
 const URL: &str = "KUBEFLOW_TRAINER_SERVER_URL";
 const TOKEN: &str = "KUBEFLOW_TRAINER_SERVER_TOKEN";
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_METRICS: usize = 256;
-/// At this many, the oldest goes.
+/// At this many connections, a new one closes the oldest.
 const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Server<F> {
-    /// On the host's network, every pod of the node can reach this port.
+    /// A token is required, since on the host's network every pod of the node can reach this port.
     authorization: String,
     on_post: F,
 }
 
-/// Returns the variables by which the program finds it. A server of the user's own is left in place.
+/// Starts the server, and returns the variables by which the program finds it. It starts none if the user has set their
+/// own.
 pub(crate) async fn serve(
     home: &Path,
     on_post: impl Fn(TrainerStatus) + Send + Sync + 'static,
@@ -54,24 +53,11 @@ pub(crate) async fn serve(
     variables.extend(past_the_proxy());
 
     let server = Arc::new(Server { authorization: format!("Bearer {}", token.trim()), on_post });
-    tokio::spawn(async move {
-        let mut connections = Vec::<JoinHandle<_>>::new();
-        loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(Duration::from_secs(1)).await;
-                continue;
-            };
-            connections.retain(|connection| !connection.is_finished());
-            if connections.len() >= MAX_CONNECTIONS {
-                connections.remove(0).abort();
-            }
-            let server = server.clone();
-            let service = service_fn(move |request| server.clone().answer(request));
-            let connection =
-                http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            connections.push(tokio::spawn(timeout(CONNECTION_TIMEOUT, connection)));
-        }
-    });
+    tokio::spawn(training_net::serve_briefly(listener, MAX_CONNECTIONS, CONNECTION_TIMEOUT, move |stream| {
+        let server = server.clone();
+        let service = service_fn(move |request| server.clone().answer(request));
+        http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service)
+    }));
     Ok(variables)
 }
 
@@ -124,7 +110,7 @@ impl<F: Fn(TrainerStatus)> Server<F> {
         let malformed = |error| (StatusCode::BAD_REQUEST, format!("cannot read the trainerStatus: {error}"));
         let body = Limited::new(request.into_body(), MAX_BYTES).collect().await.map_err(|_| too_large())?;
         let mut fields = serde_json::from_slice::<Post>(&body.to_bytes()).map_err(malformed)?.trainer_status;
-        // The operator dates a report by its own clock.
+        // The time of the post is dropped, since the operator dates it by its own clock.
         fields.retain(|name, value| name != "lastUpdatedTime" && !value.is_null());
         let status = TrainerStatus::deserialize(fields).map_err(malformed)?;
         if status.metrics.len() > MAX_METRICS { Err(too_large()) } else { Ok(status) }

@@ -16,11 +16,11 @@ use crate::{Progress, processes};
 
 const TICK: Duration = Duration::from_secs(1);
 const TRANSFER_INTERVAL: Duration = Duration::from_secs(3);
-/// More than loggers and monitors read and write, and less than any save.
+/// The rate from which reads and writes count as a transfer. Loggers and monitors stay below it, and any save is above.
 const TRANSFER_BYTES_A_SECOND: f64 = 64.0 * 1024.0;
 /// A save may pause for this long between two files.
 const LONGEST_PAUSE_IN_A_TRANSFER: Duration = Duration::from_secs(60);
-/// Once there are enough samples for an examination.
+/// The interval between samples once there are enough for an examination.
 const LATER_SAMPLE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(crate) struct Watch {
@@ -82,7 +82,7 @@ impl Watch {
         self.progress.lock().advance(evidence, self.now());
     }
 
-    /// For one stream of the program's output.
+    /// A function to call with the bytes of one stream of the program's output.
     pub(crate) fn observer(self: &Arc<Watch>) -> std::io::Result<impl FnMut(&[u8]) + use<>> {
         let (watch, of_matcher) = (self.clone(), self.clone());
         let on_match = move || of_matcher.advance(Evidence::Steps);
@@ -91,7 +91,7 @@ impl Watch {
             if watch.last_words.lock().add(bytes) {
                 watch.progress.lock().ranks_are_failing(watch.now());
             }
-            // What the pattern cannot keep up with may have matched, and a false alarm costs more than a late one.
+            // Output that the matcher had to skip counts as progress, since a false alarm costs more than a late one.
             if !bytes.is_empty() && !matcher.as_ref().is_some_and(|matcher| matcher.offer(bytes)) {
                 watch.advance(Evidence::Output);
             }

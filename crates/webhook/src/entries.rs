@@ -7,7 +7,24 @@ use training_api::installation::{CREATE_ENTRY, PROBE_ENTRY, UPDATE_ENTRY, expiry
 use training_api::{GROUP, Kind, label};
 
 use crate::Configuration;
-use crate::lease::Enforcement;
+
+/// Whether creating a job has to pass the webhook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Enforcement {
+    Off,
+    Until(Timestamp),
+    Always,
+}
+
+impl Enforcement {
+    pub(crate) fn holds_at(self, now: Timestamp) -> bool {
+        match self {
+            Enforcement::Off => false,
+            Enforcement::Until(expiry) => now < expiry,
+            Enforcement::Always => true,
+        }
+    }
+}
 
 fn entries(configuration: &Configuration) -> impl Iterator<Item = &ValidatingWebhook> {
     configuration.webhooks.iter().flatten()

@@ -10,28 +10,12 @@ use jiff::Timestamp;
 
 pub(crate) use prober::Prober;
 
+use crate::entries::Enforcement;
+
 /// Answers in a row. With one replica of two cut off, this many come by chance once in 256 tries.
 const PROOF: u32 = 8;
 /// Time for a standby to take over and give that proof.
 const HANDOVER: Duration = Duration::from_secs(8);
-
-/// Whether creating a job has to pass the webhook.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Enforcement {
-    Off,
-    Until(Timestamp),
-    Always,
-}
-
-impl Enforcement {
-    fn holds_at(self, now: Timestamp) -> bool {
-        match self {
-            Enforcement::Off => false,
-            Enforcement::Until(expiry) => now < expiry,
-            Enforcement::Always => true,
-        }
-    }
-}
 
 /// What the latest probes say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,11 +10,11 @@
 mod admission;
 mod cert;
 mod entries;
-mod follow;
 mod lease;
 mod metrics;
 mod registrar;
 mod server;
+mod watch_one;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,9 +30,9 @@ use training_api::Kind;
 use training_plan::Settings;
 
 pub use cert::{Lifetimes, crypto};
-use follow::Seen;
 use lease::Health;
 use metrics::{Metrics, State};
+use watch_one::Seen;
 
 /// A replica with no certificate in sight turns ready after this, since the controller needs none.
 const CERTIFICATE_PATIENCE: Duration = Duration::from_secs(5);
@@ -88,7 +88,7 @@ impl Webhook {
         let mut traffic = None;
         if let Some(listener) = listener {
             let secrets = Api::namespaced(client.clone(), &config.namespace);
-            tasks.spawn(follow::follow(secrets, config.secret.clone(), secret_sender));
+            tasks.spawn(watch_one::publish_changes(secrets, config.secret.clone(), secret_sender));
             tasks.spawn(store.clone().load_from(secret.clone(), config.clone(), metrics.clone()));
             let server = server::Server::new(store.clone(), metrics.clone(), settings)?;
             traffic = Some(server.traffic());
@@ -124,7 +124,7 @@ impl Webhook {
         };
         let prober = lease::Prober::new(self.client.clone(), &self.config, &self.metrics);
         tokio::join!(
-            follow::follow(self.configurations(), self.config.configuration.clone(), sender),
+            watch_one::publish_changes(self.configurations(), self.config.configuration.clone(), sender),
             rotate,
             prober.run(configuration.clone(), &self.health),
             registrar::run(

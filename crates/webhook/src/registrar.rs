@@ -13,8 +13,9 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, error, info, warn};
 
 use crate::cert::Material;
-use crate::follow::Seen;
-use crate::lease::{self, Enforcement, Health};
+use crate::entries::Enforcement;
+use crate::lease::{self, Health};
+use crate::watch_one::Seen;
 use crate::{CertSource, Config, Configuration, describe, entries};
 
 /// Keeps a disagreement with another writer from becoming a flood.

@@ -17,14 +17,14 @@ use prometheus::IntGauge;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 use training_api::limits::MAX_REQUEST_BYTES;
 use training_plan::Settings;
 
 use crate::admission;
-use crate::cert::{self, Store};
+use crate::cert::Store;
 use crate::metrics::Metrics;
 
 /// Larger reviews take turns, and stay off the thread that answers the rest.
@@ -65,7 +65,7 @@ pub(crate) struct Server {
     decoder: Arc<Semaphore>,
 }
 
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
 impl Server {
     pub(crate) fn new(
@@ -73,10 +73,7 @@ impl Server {
         metrics: Metrics,
         settings: Arc<Settings>,
     ) -> Result<Server, rustls::Error> {
-        let mut crypto = cert::crypto();
-        // A server follows the client's order, and every client has one of the other groups.
-        crypto.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
-        let mut tls = rustls::ServerConfig::builder_with_provider(crypto.into())
+        let mut tls = rustls::ServerConfig::builder_with_provider(training_net::quick_crypto())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(store));
@@ -103,20 +100,14 @@ impl Server {
         loop {
             tokio::select! {
                 Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((stream, peer)) => {
-                        let server = server.clone();
-                        connections.spawn(async move {
-                            if let Err(error) = server.converse(stream).await {
-                                debug!(%peer, error = format!("{error:#}"), "a connection to the webhook failed");
-                            }
-                        });
-                    }
-                    Err(error) => {
-                        warn!(%error, "cannot accept a connection to the webhook");
-                        sleep(Duration::from_secs(1)).await;
-                    }
-                },
+                (stream, peer) = training_net::accept(&listener), if connections.len() < MAX_CONNECTIONS => {
+                    let server = server.clone();
+                    connections.spawn(async move {
+                        if let Err(error) = server.converse(stream).await {
+                            debug!(%peer, error = format!("{error:#}"), "a connection to the webhook failed");
+                        }
+                    });
+                }
             }
         }
     }
@@ -156,7 +147,7 @@ impl Server {
         response
     }
 
-    async fn review(&self, path: &'static str, request: Request<Incoming>) -> Result<String, Refusal> {
+    async fn review(&self, path: &'static str, request: Request<Incoming>) -> Result<String, HttpError> {
         if request.method() != Method::POST {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "POST an AdmissionReview".into()));
         }
@@ -180,7 +171,7 @@ impl Server {
     }
 }
 
-fn reply(outcome: Result<String, Refusal>) -> Response<Full<Bytes>> {
+fn reply(outcome: Result<String, HttpError>) -> Response<Full<Bytes>> {
     let (status, content_type, body) = match outcome {
         Ok(json) => (StatusCode::OK, "application/json", json),
         Err((status, text)) => (status, "text/plain; charset=utf-8", text + "\n"),
@@ -191,7 +182,7 @@ fn reply(outcome: Result<String, Refusal>) -> Response<Full<Bytes>> {
     response
 }
 
-async fn read(request: Request<Incoming>) -> Result<Bytes, Refusal> {
+async fn read(request: Request<Incoming>) -> Result<Bytes, HttpError> {
     match Limited::new(request.into_body(), MAX_REQUEST_BYTES).collect().await {
         Ok(body) => Ok(body.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
@@ -199,14 +190,14 @@ async fn read(request: Request<Incoming>) -> Result<Bytes, Refusal> {
     }
 }
 
-fn answer(path: &str, body: &[u8], settings: &Arc<Settings>) -> Result<String, Refusal> {
+fn answer(path: &str, body: &[u8], settings: &Arc<Settings>) -> Result<String, HttpError> {
     match admission::answer(path, body, settings) {
         Ok(review) => Ok(review.to_string()),
         Err(error) => Err((StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}"))),
     }
 }
 
-fn too_large() -> Refusal {
+fn too_large() -> HttpError {
     (StatusCode::PAYLOAD_TOO_LARGE, format!("an AdmissionReview may have at most {MAX_REQUEST_BYTES} bytes"))
 }
 

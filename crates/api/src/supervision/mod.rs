@@ -146,7 +146,9 @@ mod tests {
 
     fn round_trip<T: DeserializeOwned + Serialize>(text: &str) {
         let message: T = serde_json::from_str(text).unwrap();
-        assert_eq!(line(&message), format!("{text}\n").as_bytes());
+        // Every report has a pulse, which the examples leave out where it is empty.
+        let empty_pulse = format!(r#","pulse":{}"#, serde_json::to_string(&Pulse::default()).unwrap());
+        assert_eq!(String::from_utf8(line(&message)).unwrap().replace(&empty_pulse, ""), format!("{text}\n"));
     }
 
     /// Supervisors in users' pods send and expect exactly these.

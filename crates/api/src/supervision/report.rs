@@ -27,9 +27,8 @@ pub struct Report {
     /// Closed connections keep any program in this pod from listening on the job's port, for up to a minute.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub port_lingers: bool,
-    /// Absent from a supervisor that does not watch for progress.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pulse: Option<Box<Pulse>>,
+    #[serde(default)]
+    pub pulse: Pulse,
     /// Absent from a supervisor that was not set up to have its ranks save.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub save: Option<SaveState>,
@@ -51,22 +50,18 @@ impl Report {
     /// Whether it differs by more than the passing of time and mere progress.
     pub fn is_news_after(&self, earlier: &Report) -> bool {
         let rest = |report: &Report| {
-            let mut rest = Report { failure_age_millis: 0, pulse: None, ..report.clone() };
+            let mut rest = Report { failure_age_millis: 0, pulse: Pulse::default(), ..report.clone() };
             rest.ages().for_each(|age| *age = 0);
             rest
         };
-        rest(self) != rest(earlier)
-            || match (&self.pulse, &earlier.pulse) {
-                (Some(pulse), Some(earlier)) => pulse.is_news_after(earlier),
-                (pulse, earlier) => pulse.is_some() != earlier.is_some(),
-            }
+        rest(self) != rest(earlier) || self.pulse.is_news_after(&earlier.pulse)
     }
 
     /// All but that of its failure.
     pub fn ages(&mut self) -> impl Iterator<Item = &mut u64> {
         let of_survived =
             self.survived.iter_mut().flat_map(|it| [&mut it.age_millis, &mut it.start_age_millis]);
-        self.pulse.iter_mut().flat_map(|pulse| pulse.ages()).chain(of_survived)
+        self.pulse.ages().chain(of_survived)
     }
 
     /// The report with its ages bounded, or why its numbers cannot be true.
@@ -84,10 +79,10 @@ impl Report {
     /// As it is sent. One that would be too long loses what decisions need least.
     pub fn into_line(mut self) -> Vec<u8> {
         let savings: [fn(&mut Report); 4] = [
-            |report| report.pulse.iter_mut().for_each(|pulse| pulse.trainer = None),
+            |report| report.pulse.trainer = None,
             |report| report.survived.iter_mut().for_each(|it| it.failure.exception.clear()),
-            |report| report.pulse.iter_mut().for_each(|pulse| pulse.whereabouts = None),
-            |report| report.pulse.iter_mut().for_each(|pulse| pulse.examination = None),
+            |report| report.pulse.whereabouts = None,
+            |report| report.pulse.examination = None,
         ];
         for save_room in savings {
             let line = line(&self);
@@ -141,9 +136,9 @@ mod tests {
                 "{attempt} {heard}"
             );
         }
-        let pulse = Some(Box::new(Pulse { silent_millis: u64::MAX, ..Pulse::default() }));
+        let pulse = Pulse { silent_millis: u64::MAX, ..Pulse::default() };
         let checked = Report { pulse, ..Report::default() }.checked().unwrap();
-        assert_eq!(checked.pulse.unwrap().silent_millis, MAX_AGE_MILLIS);
+        assert_eq!(checked.pulse.silent_millis, MAX_AGE_MILLIS);
     }
 
     #[test]

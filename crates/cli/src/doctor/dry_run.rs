@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use training_api::resources::Resource;
 use training_api::{Kind, installation, kueue};
 
-use super::facts::{Outcome, Trial};
+use super::facts::{DryRunAnswer, Trial};
 use crate::cluster::{explain, jobs};
 
 /// The same probe as the leader sends.
-pub(super) async fn probe(client: &Client, namespace: &str) -> Outcome {
+pub(super) async fn probe(client: &Client, namespace: &str) -> DryRunAnswer {
     let (collection, lease) = installation::probe(namespace);
     dry_run(client, &collection, &lease).await
 }
@@ -47,8 +47,8 @@ pub(super) async fn unqueued_kinds(client: &Client, namespace: &str) -> Vec<Kind
 }
 
 pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
-    let jobs =
-        Kind::ALL.map(|kind| (kind.name(), Resource::Job.collection(kind, Some(namespace)), job(kind)));
+    let jobs = Kind::ALL
+        .map(|kind| (kind.name(), Resource::Job.collection_for(Some(kind), Some(namespace)), job(kind)));
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "doctor-"}, "spec": pod_spec("doctor")});
     let objects = jobs.into_iter().chain([("Pod", format!("/api/v1/namespaces/{namespace}/pods"), pod)]);
     join_all(objects.map(async |(kind, path, object)| Trial {
@@ -60,17 +60,17 @@ pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
 }
 
 /// Sent by hand, because the typed client drops the answer's warnings.
-async fn dry_run(client: &Client, path: &str, object: &Value) -> Outcome {
+async fn dry_run(client: &Client, path: &str, object: &Value) -> DryRunAnswer {
     let send = async {
         let parameters = PostParams { dry_run: true, ..Default::default() };
         let request = kube::core::Request::new(path).create(&parameters, serde_json::to_vec(object)?)?;
         let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
         if head.status.is_success() {
             let warnings = head.headers.get_all("warning").into_iter().filter_map(|text| text.to_str().ok());
-            return anyhow::Ok(Outcome::Admitted { warnings: warnings.map(String::from).collect() });
+            return anyhow::Ok(DryRunAnswer::Admitted { warnings: warnings.map(String::from).collect() });
         }
         let status: Value = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default();
-        Ok(Outcome::of_refusal(status["message"].as_str().unwrap_or(head.status.as_str())))
+        Ok(DryRunAnswer::of_refusal(status["message"].as_str().unwrap_or(head.status.as_str())))
     };
-    send.await.unwrap_or_else(|error| Outcome::NotTried(explain(error.as_ref())))
+    send.await.unwrap_or_else(|error| DryRunAnswer::NotTried(explain(error.as_ref())))
 }

@@ -25,12 +25,12 @@ pub(super) struct Facts {
     pub search: Seen<()>,
     pub operators: Vec<Operator>,
     pub crds: BTreeMap<Kind, Seen<Crd>>,
-    pub webhooks: Seen<Vec<Entry>>,
+    pub webhooks: Seen<Vec<WebhookEntry>>,
     /// The Leases of the MPI Operator.
     pub mpi_operator: Seen<Vec<Lease>>,
     /// Whether the API server has Workloads in the version that the operator makes.
     pub has_kueue: Seen<bool>,
-    pub kueue_settings: Seen<super::kueue::Settings>,
+    pub kueue_settings: Seen<super::kueue::KueueSettings>,
     /// The kinds of which a job with a queue label is admitted, and not suspended by Kueue.
     pub unqueued: Vec<Kind>,
     /// Dry-run creates of a job of each kind and of a pod.
@@ -60,7 +60,7 @@ pub(super) struct Operator {
     pub policies: Seen<Vec<NetworkPolicy>>,
     /// The entries of its own webhook configuration.
     pub entries: Seen<Option<Vec<ValidatingWebhook>>>,
-    pub probe: Outcome,
+    pub probe: DryRunAnswer,
     /// Absent if the port for supervisors was not dialled.
     pub supervisor_dial: Option<Seen<()>>,
 }
@@ -83,7 +83,7 @@ pub(super) enum Backend {
 
 /// One entry of any webhook configuration that concerns jobs or pods.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct WebhookEntry {
     /// `validatingwebhookconfiguration` or `mutatingwebhookconfiguration`.
     pub resource: &'static str,
     pub configuration: String,
@@ -95,31 +95,31 @@ pub(super) struct Entry {
 pub(super) struct Trial {
     pub kind: &'static str,
     pub namespace: String,
-    pub outcome: Outcome,
+    pub outcome: DryRunAnswer,
 }
 
 /// The API server's answer to a dry-run create.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum DryRunAnswer {
     Admitted { warnings: Vec<String> },
     CallFailed { webhook: String, error: String },
     Denied(String),
     NotTried(String),
 }
 
-impl Outcome {
-    pub(super) fn of_refusal(message: &str) -> Outcome {
+impl DryRunAnswer {
+    pub(super) fn of_refusal(message: &str) -> DryRunAnswer {
         let failure =
             message.split_once("failed calling webhook \"").and_then(|(_, rest)| rest.split_once("\": "));
         match failure {
-            Some((webhook, error)) => Outcome::CallFailed {
+            Some((webhook, error)) => DryRunAnswer::CallFailed {
                 webhook: webhook.into(),
                 error: error.trim_start_matches("failed to call webhook: ").into(),
             },
             None if message.contains("denied the request") || message.contains("denied request") => {
-                Outcome::Denied(message.into())
+                DryRunAnswer::Denied(message.into())
             }
-            None => Outcome::NotTried(message.into()),
+            None => DryRunAnswer::NotTried(message.into()),
         }
     }
 }

@@ -24,7 +24,7 @@ use x509_parser::extensions::GeneralName;
 
 use super::dry_run::{probe, trials, unqueued_kinds};
 use super::facts::{
-    Backend, Certificate, Crd, Entry, Facts, Operator, Seen, covers_jobs_or_pods, is_training_hook,
+    Backend, Certificate, Crd, Facts, Operator, Seen, WebhookEntry, covers_jobs_or_pods, is_training_hook,
 };
 use super::needs::{Need, needs};
 use super::setup::Setup;
@@ -240,7 +240,7 @@ fn certificate(secret: Option<&Secret>) -> Certificate {
     read().unwrap_or(Certificate::Unreadable)
 }
 
-async fn webhooks(client: &Client) -> Seen<Vec<Entry>> {
+async fn webhooks(client: &Client) -> Seen<Vec<WebhookEntry>> {
     let mut entries = Vec::new();
     let definitions = [
         ("mutatingwebhookconfiguration", ApiResource::erase::<MutatingWebhookConfiguration>(&())),
@@ -254,7 +254,7 @@ async fn webhooks(client: &Client) -> Seen<Vec<Entry>> {
                 serde_json::from_value(found.data["webhooks"].clone()).unwrap_or_default();
             let hooks =
                 hooks.into_iter().filter(|hook| is_training_hook(&hook.name) || covers_jobs_or_pods(hook));
-            entries.extend(hooks.map(|hook| Entry {
+            entries.extend(hooks.map(|hook| WebhookEntry {
                 resource,
                 configuration: found.name_any(),
                 hook,

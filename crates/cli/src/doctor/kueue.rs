@@ -7,14 +7,13 @@ use kube::core::Selector;
 use kube::{Api, Client};
 use serde::Deserialize;
 
-use super::facts::Seen;
 use crate::cluster::explain;
 
 const FILE: &str = "controller_manager_config.yaml";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Settings {
+pub(super) struct KueueSettings {
     pub manage_jobs_without_queue_name: bool,
     managed_jobs_namespace_selector: Option<LabelSelector>,
     pub integrations: Integrations,
@@ -27,8 +26,8 @@ pub(super) struct Integrations {
     pub external_frameworks: Vec<String>,
 }
 
-impl Settings {
-    pub(super) fn read(text: &str) -> Seen<Settings> {
+impl KueueSettings {
+    pub(super) fn read(text: &str) -> Result<KueueSettings, String> {
         serde_saphyr::from_str(text).map_err(|error| format!("cannot read Kueue's {FILE}: {error}"))
     }
 
@@ -41,7 +40,7 @@ impl Settings {
     }
 }
 
-pub(super) async fn settings(client: &Client) -> Seen<Settings> {
+pub(super) async fn settings(client: &Client) -> Result<KueueSettings, String> {
     let all = Api::<ConfigMap>::all(client.clone());
     // Helm puts the release's name before this one.
     for selection in [
@@ -50,7 +49,7 @@ pub(super) async fn settings(client: &Client) -> Seen<Settings> {
     ] {
         let found = all.list(&selection).await.map_err(|error| explain(&error))?;
         if let Some(text) = found.into_iter().find_map(|map| map.data?.remove(FILE)) {
-            return Settings::read(&text);
+            return KueueSettings::read(&text);
         }
     }
     Err("no ConfigMap of Kueue's has its settings".into())

@@ -46,7 +46,7 @@ pub(super) fn needs(setup: &Setup) -> Vec<Need> {
             needs.extend(verbs.iter().map(|verb| Need {
                 verb,
                 group: resource.facts().group,
-                resource: format!("{}{subresource}", resource.plural(kind.unwrap_or(Kind::PyTorch))),
+                resource: format!("{}{subresource}", resource.plural(kind)),
                 name: name.clone(),
                 namespace: namespace.clone(),
                 kind,

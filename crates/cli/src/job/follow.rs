@@ -1,11 +1,12 @@
 //! Keeps a job, and if wanted its pods, up to date.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DynamicObject, ListParams};
+use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
 
@@ -25,9 +26,9 @@ pub(crate) struct Follower {
     pub is_deleted: bool,
     /// False if they were not asked for, or the user may not list them.
     pub has_pods_in_view: bool,
-    pods: BTreeMap<String, Pod>,
-    /// What a list that is under way has brought so far.
-    listed_pods: BTreeMap<String, Pod>,
+    pod_store: Writer<Pod>,
+    /// The store's pods, by name, as of the last change.
+    pods: Vec<Arc<Pod>>,
     is_job_listed: bool,
     is_cut_off: bool,
     changes: BoxStream<'static, Vec<watcher::Result<Change>>>,
@@ -46,11 +47,12 @@ impl Follower {
             let (api, selection) = (api.clone(), ListParams::default().labels(&selector));
             async move { Ok(api.list(&selection).await?.items) }
         });
-        Ok(Follower {
-            pods: pods.into_iter().map(|pod| (pod.name_any(), pod)).collect(),
-            has_pods_in_view: true,
-            ..Follower::new(cluster, job, changes.map_ok(|event| Change::Pod(event.into())).boxed())
-        })
+        let mut follower =
+            Follower::new(cluster, job, changes.map_ok(|event| Change::Pod(event.into())).boxed());
+        pods.into_iter().for_each(|pod| follower.pod_store.apply_watcher_event(&Event::Apply(pod)));
+        follower.has_pods_in_view = true;
+        follower.read_pod_store();
+        Ok(follower)
     }
 
     fn new(cluster: &Cluster, job: Job, pods: BoxStream<'static, watcher::Result<Change>>) -> Follower {
@@ -66,8 +68,8 @@ impl Follower {
             job,
             is_deleted: false,
             has_pods_in_view: false,
-            pods: BTreeMap::new(),
-            listed_pods: BTreeMap::new(),
+            pod_store: Writer::default(),
+            pods: Vec::new(),
             is_job_listed: false,
             is_cut_off: false,
             changes: stream::select(own, pods).ready_chunks(1024).boxed(),
@@ -75,7 +77,7 @@ impl Follower {
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values().filter(|pod| self.job.owns(pod))
+        self.pods.iter().map(Arc::as_ref).filter(|pod| self.job.owns(pod))
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -87,10 +89,11 @@ impl Follower {
         for change in self.changes.next().await.unwrap_or_default() {
             match change {
                 Ok(Change::Job(event)) => self.job_changed(*event)?,
-                Ok(Change::Pod(event)) => self.pod_changed(*event),
+                Ok(Change::Pod(event)) => self.pod_store.apply_watcher_event(&event),
                 Err(error) => self.watch_failed(error)?,
             }
         }
+        self.read_pod_store();
         Ok(())
     }
 
@@ -111,14 +114,9 @@ impl Follower {
         Ok(())
     }
 
-    fn pod_changed(&mut self, event: Event<Pod>) {
-        match event {
-            Event::Init => self.listed_pods.clear(),
-            Event::InitApply(pod) => _ = self.listed_pods.insert(pod.name_any(), pod),
-            Event::InitDone => self.pods = std::mem::take(&mut self.listed_pods),
-            Event::Apply(pod) => _ = self.pods.insert(pod.name_any(), pod),
-            Event::Delete(pod) => _ = self.pods.remove(&pod.name_any()),
-        }
+    fn read_pod_store(&mut self) {
+        self.pods = self.pod_store.as_reader().state();
+        self.pods.sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
     }
 
     fn watch_failed(&mut self, error: watcher::Error) -> anyhow::Result<()> {

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anstyle::Style;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
 use training_api::{Kind, label};
 
 use super::Job;
-use crate::terminal::{ACCENT, BAD, BUSY, FAINT, GOOD};
+use crate::terminal::Tone;
 
 pub(crate) struct Replica<'a> {
     pub name: String,
@@ -37,7 +36,7 @@ pub(crate) fn replicas<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -
 
 fn type_and_index(job: &Job, pod: &Pod) -> (String, u32) {
     let labelled = |key| pod.labels().get(key).cloned();
-    // There the index label may count the launcher, and the name does not.
+    // In an MPIJob of v2beta1 the index label may count the launcher too, so the pod's name is used.
     let (replica_type, index) = match job.kind {
         Kind::MpiV2 => {
             (labelled(label::JOB_ROLE), pod.name_any().rsplit_once("-worker-").map(|(_, end)| end.into()))
@@ -72,32 +71,32 @@ impl Replica<'_> {
     }
 
     /// The most telling word, much as `kubectl get pods` picks it.
-    pub(crate) fn state(&self) -> (Style, String) {
-        let Some(pod) = self.pod else { return (FAINT, "no pod".into()) };
+    pub(crate) fn state(&self) -> (Tone, String) {
+        let Some(pod) = self.pod else { return (Tone::Idle, "no pod".into()) };
         let status = pod.status.clone().unwrap_or_default();
         let phase = status.phase.as_deref().unwrap_or("Pending");
         let states =
             || containers(pod).filter_map(|container| Some((&container.name, container.state.as_ref()?)));
         if pod.metadata.deletion_timestamp.is_some() {
-            return (BUSY, "Terminating".into());
+            return (Tone::Busy, "Terminating".into());
         }
         // The operator stops a pod by giving it this deadline.
         let is_stopped = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
         if is_stopped && status.reason.as_deref() == Some("DeadlineExceeded") {
-            return (FAINT, "Stopped".into());
+            return (Tone::Idle, "Stopped".into());
         }
         if phase == "Succeeded" {
-            return (ACCENT, phase.into());
+            return (Tone::Done, phase.into());
         }
         let failure = states()
             .filter_map(|(_, state)| state.terminated.as_ref())
             .filter(|end| end.exit_code != 0)
             .last();
         match (status.reason.filter(|_| phase == "Failed"), failure) {
-            (Some(reason), _) => return (BAD, reason),
+            (Some(reason), _) => return (Tone::Bad, reason),
             (None, Some(end)) => {
                 return (
-                    BAD,
+                    Tone::Bad,
                     format!("{} (exit {})", end.reason.as_deref().unwrap_or("Error"), end.exit_code),
                 );
             }
@@ -107,17 +106,17 @@ impl Replica<'_> {
         if let Some(reason) =
             reasons.find(|reason| !["PodInitializing", "ContainerCreating"].contains(reason))
         {
-            return (BAD, reason.into());
+            return (Tone::Bad, reason.into());
         }
         let unscheduled =
             status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False");
         let initialising = states().filter(|(_, state)| state.running.is_some()).last();
         match (phase, unscheduled.and_then(|condition| condition.reason.clone()), initialising) {
-            ("Running", ..) => (GOOD, phase.into()),
-            ("Pending", Some(reason), _) => (BUSY, reason),
-            ("Pending", None, Some((name, _))) => (BUSY, format!("Init ({name})")),
-            ("Pending", ..) => (BUSY, phase.into()),
-            _ => (BAD, phase.into()),
+            ("Running", ..) => (Tone::Good, phase.into()),
+            ("Pending", Some(reason), _) => (Tone::Busy, reason),
+            ("Pending", None, Some((name, _))) => (Tone::Busy, format!("Init ({name})")),
+            ("Pending", ..) => (Tone::Busy, phase.into()),
+            _ => (Tone::Bad, phase.into()),
         }
     }
 }

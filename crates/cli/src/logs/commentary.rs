@@ -23,7 +23,7 @@ impl Commentary {
     }
 
     /// Says each thing once, for as long as it stays true.
-    pub(super) fn follow(&mut self, job: &Job) {
+    pub(super) fn tell_what_changed(&mut self, job: &Job) {
         let mut lines = Vec::from_iter(self.obstacle(job).map(|text| paint(BUSY, format!("{job} {text}"))));
         lines.extend(job.status.warnings.iter().map(|warning| {
             let headline = warning.message.lines().next().unwrap_or_default();
@@ -39,7 +39,7 @@ impl Commentary {
     }
 
     fn obstacle(&self, job: &Job) -> Option<String> {
-        match (&job.status.blocked, job.state().1) {
+        match (&job.status.blocked, job.state()) {
             (Some(blocked), _) if blocked.reason == kueue::QUEUED => Some(format!("is {}", blocked.message)),
             (Some(blocked), _) => Some(format!("is blocked: {}: {}", blocked.reason, blocked.message)),
             (_, condition::SUSPENDED) => Some(

@@ -22,9 +22,9 @@ const BYTES: i64 = 64;
 /// By the names of the replicas. Those whose logs are empty or cannot be read are left out.
 pub(super) type LastOutput = HashMap<String, Timestamp>;
 
-pub(super) async fn read(cluster: &Cluster, job: &Job, replicas: &[&Replica<'_>]) -> LastOutput {
+pub(super) async fn read(cluster: &Cluster, job: &Job, replicas: Vec<&Replica<'_>>) -> LastOutput {
     let api = Api::<Pod>::namespaced(cluster.streams.clone(), &cluster.namespace);
-    let read_one = async |replica: &&Replica<'_>| {
+    let read_one = async |replica: &Replica<'_>| {
         let parameters = LogParams {
             container: main_container(job, replica).map(String::from),
             tail_lines: Some(1),

@@ -1,14 +1,15 @@
 //! The lines of the screen on a job's progress, its time and its avoided nodes.
 
 use jiff::Timestamp;
-use training_api::{Activity, JobStatus, TimeSpent, brief_duration};
+use training_api::{Activity, TimeSpent, brief_duration};
 
+use crate::job::view::JobView;
 use crate::terminal::{BUSY, FAINT, clean, paint, span};
 
 const METRICS_SHOWN: usize = 5;
 
-pub(super) fn lines(status: &JobStatus, now: Timestamp) -> String {
-    let reported = status.trainer_status.as_ref().map(|reported| {
+pub(super) fn lines(view: &JobView, now: Timestamp) -> String {
+    let reported = view.trainer_status.as_ref().map(|reported| {
         let age = reported.last_updated_time.map(|time| format!(" ({} ago)", span(time, now)));
         format!(
             "Progress: {}{}",
@@ -16,16 +17,14 @@ pub(super) fn lines(status: &JobStatus, now: Timestamp) -> String {
             paint(FAINT, age.unwrap_or_default())
         )
     });
-    let is_saving = status.tracking.as_ref().is_some_and(|tracking| tracking.saving.is_some())
-        && status.replica_statuses.values().any(|counts| counts.active > 0);
-    let saving = is_saving.then(|| paint(BUSY, "The ranks have been asked to save a checkpoint."));
-    let avoided = status.avoided_nodes.iter().map(|node| {
+    let saving = view.is_saving.then(|| paint(BUSY, "The ranks have been asked to save a checkpoint."));
+    let avoided = view.avoided_nodes.iter().map(|node| {
         paint(
             BUSY,
             format!("Avoiding node {} for another {}: {}", node.name, span(now, node.until), node.reason),
         )
     });
-    let time = status.time_spent.as_ref().and_then(|spent| time(spent, now));
+    let time = view.time_spent.as_ref().and_then(|spent| time(spent, now));
     [reported, time, saving].into_iter().flatten().chain(avoided).map(|line| line + "\n").collect()
 }
 
@@ -54,7 +53,9 @@ mod tests {
             "timeSpent": {"trainingSeconds": 70, "recoveringSeconds": 5, "activity": "Stalled", "since": start, "lowerBound": true},
             "avoidedNodes": [{"name": "n7", "reason": "NodeLost", "until": "2026-01-01T01:00:00Z"}],
         });
-        let text = lines(&serde_json::from_value(status).unwrap(), "2026-01-01T00:00:30Z".parse().unwrap());
+        let object = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
+        let job = crate::job::Job::new(training_api::Kind::Jax, object).unwrap();
+        let text = lines(&JobView::of(&job, &[]), "2026-01-01T00:00:30Z".parse().unwrap());
         let expected = "Progress: 40%, loss 0.31 (30s ago)
 Time: 1m10s training, 30s stalled, 5s recovering
 Lost: 35s, a lower bound, since the operator cannot see its steps

@@ -3,98 +3,73 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
-use training_api::condition;
 
-use super::last_output::LastOutput;
 use super::progress;
-use crate::job::replicas::Replica;
-use crate::job::{Job, UNSEEN};
+use crate::job::view::{FailureView, Holdup, JobView, ReplicaView};
 use crate::terminal::{self, BAD, BOLD, BUSY, FAINT, PLAIN, clean, count, paint, span};
 
 const MESSAGE_LINES_SHOWN: usize = 8;
 
-pub(super) fn screen(
-    job: &Job,
-    replicas: &[Replica],
-    room: usize,
-    last_output: &LastOutput,
-    now: Timestamp,
-) -> String {
-    let edit = job.outline.unapplied_edit.as_ref().map(|edit| paint(BUSY, format!("Edited: {edit}.")) + "\n");
+/// `room` is the number of replicas to show.
+pub(super) fn screen(view: &JobView, room: usize, now: Timestamp) -> String {
     let parts = [
-        Some(headline(job, now) + &progress::lines(&job.status, now)),
-        edit,
-        obstacle(job, now),
-        warnings(job, now),
-        replica_table(replicas, room, last_output, now),
-        failures(job, now),
-        crate::policy::table(&job.outline.policy),
+        Some(headline(view, now) + &progress::lines(view, now)),
+        view.unapplied_edit.as_ref().map(|edit| paint(BUSY, format!("Edited: {edit}.")) + "\n"),
+        view.holdup.as_ref().map(|it| holdup(it, now)),
+        warnings(view, now),
+        replica_table(&view.replicas, room, now),
+        failures(view, now),
+        crate::policy::table(&view.policy),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
 
-fn headline(job: &Job, now: Timestamp) -> String {
-    let (status, (style, state)) = (&job.status, job.state());
-    let held = status.holds(state);
-    let time =
-        match (status.start_time.zip(status.completion_time), held.and_then(|it| it.last_transition_time)) {
-            (Some((start, end)), _) => format!(" after {}, {} ago", span(start, end), span(end, now)),
-            (None, Some(since)) => format!(" for {}", span(since, now)),
-            (None, None) => String::new(),
-        };
-    let [restarts, of_containers] = job.restarts();
-    let of_containers =
-        (of_containers > 0).then(|| format!(", {}", count(of_containers, "container restart")));
-    let limit = job.outline.policy.iter().find(|entry| entry.field == "backoffLimit");
-    let limit = limit.map(|limit| format!(" of {}", limit.value));
-    let name = format!("{}/{}", job.object.namespace().unwrap_or_default(), job.object.name_any());
-    let mut text = format!(
-        "{} {}   {}{time}\n{} running, attempt {}, {}{}{}\n",
-        job.kind,
-        paint(BOLD, name),
-        paint(style.bold(), state),
-        job.running(),
-        status.attempt.unwrap_or(0),
-        count(restarts, "restart"),
-        limit.unwrap_or_default(),
+fn headline(view: &JobView, now: Timestamp) -> String {
+    let JobView { kind, namespace, name, running, wanted, attempt, .. } = view;
+    let time = match (view.ran, view.state_since) {
+        (Some((start, end)), _) => format!(" after {}, {} ago", span(start, end), span(end, now)),
+        (None, Some(since)) => format!(" for {}", span(since, now)),
+        (None, None) => String::new(),
+    };
+    let of_containers = (view.container_restarts > 0)
+        .then(|| format!(", {}", count(view.container_restarts, "container restart")));
+    format!(
+        "{kind} {}   {}{time}\n{running}/{wanted} running, attempt {attempt}, {}{}{}\n{}",
+        paint(BOLD, format!("{namespace}/{name}")),
+        paint(view.tone.style().bold(), view.state),
+        count(view.restarts, "restart"),
+        view.backoff_limit.as_ref().map(|limit| format!(" of {limit}")).unwrap_or_default(),
         of_containers.unwrap_or_default(),
-    );
-    if let Some(held) = held.filter(|_| [condition::FAILED, condition::RESTARTING].contains(&state)) {
-        text += &format!("{}\n", paint(style, held.message.lines().next().unwrap_or(&held.reason)));
-    }
-    text
+        view.state_message
+            .as_ref()
+            .map(|message| paint(view.tone.style(), message) + "\n")
+            .unwrap_or_default(),
+    )
 }
 
-fn obstacle(job: &Job, now: Timestamp) -> Option<String> {
-    let manager =
-        job.spec()["runPolicy"]["managedBy"].as_str().filter(|manager| *manager != job.kind.manager());
-    let note = match (&job.status.blocked, job.queue(), manager) {
-        _ if job.status.verdict().is_some() => return None,
-        (Some(blocked), ..) => {
+fn holdup(holdup: &Holdup, now: Timestamp) -> String {
+    let note = match holdup {
+        Holdup::Blocked(blocked) => {
             let time = blocked.since.map(|since| format!(" for {}", span(since, now))).unwrap_or_default();
             let title = match &*blocked.reason {
                 training_api::kueue::QUEUED => paint(BUSY.bold(), format!("Queued{time}")),
                 reason => paint(BAD.bold(), format!("Blocked{time}: {reason}")),
             };
-            return Some(format!("{title}\n{}", quoted(&blocked.message)));
+            return format!("{title}\n{}", quoted(&blocked.message));
         }
-        (_, Some(queue), _) if job.is_told_to_suspend() => {
-            format!("Waiting for Kueue to admit it from queue {queue}.")
-        }
-        (.., Some(manager)) => {
+        Holdup::InQueue(queue) => format!("Waiting for Kueue to admit it from queue {queue}."),
+        Holdup::ManagedBy(manager) => {
             format!("Managed by {manager}, so this cluster's operator makes no pods for it.")
         }
-        _ if job.state().1 == UNSEEN => {
+        Holdup::Unseen => {
             "No operator has seen this job. If that lasts, the doctor subcommand says why.".into()
         }
-        _ => return None,
     };
-    Some(paint(BUSY, note) + "\n")
+    paint(BUSY, note) + "\n"
 }
 
-fn warnings(job: &Job, now: Timestamp) -> Option<String> {
-    let texts = job.status.warnings.iter().map(|warning| {
+fn warnings(view: &JobView, now: Timestamp) -> Option<String> {
+    let texts = view.warnings.iter().map(|warning| {
         let title =
             paint(BUSY.bold(), format!("Warning for {}: {}", span(warning.since, now), warning.reason));
         // A traceback may follow, of which only the end is shown.
@@ -113,48 +88,42 @@ fn quoted(message: &str) -> String {
         .collect()
 }
 
-fn tally<'a>(replicas: impl IntoIterator<Item = &'a Replica<'a>>) -> BTreeMap<String, usize> {
+fn tally<'a>(replicas: impl IntoIterator<Item = &'a ReplicaView>) -> BTreeMap<&'a str, usize> {
     let mut counts = BTreeMap::new();
-    replicas.into_iter().for_each(|replica| *counts.entry(replica.state().1).or_default() += 1);
+    replicas.into_iter().for_each(|replica| *counts.entry(&*replica.state).or_default() += 1);
     counts
 }
 
-/// The replicas to show and the rest. Where there is no room for all, those in the rarest states tell the most.
-pub(super) fn choose<'a>(replicas: &'a [Replica<'a>], room: usize) -> [Vec<&'a Replica<'a>>; 2] {
-    let (counts, mut order) = (tally(replicas), Vec::from_iter(0..replicas.len()));
-    order.sort_by_cached_key(|&index| {
-        (index != 0, counts[&replicas[index].state().1], -replicas[index].restarts())
-    });
-    let (shown, hidden) = order.split_at_mut(room.min(replicas.len()));
+/// The positions of the replicas to show, and of the rest. Where there is no room for all, those in the rarest states
+/// tell the most.
+pub(super) fn choose(replicas: &[ReplicaView], room: usize) -> [Vec<usize>; 2] {
+    let (counts, mut shown) = (tally(replicas), Vec::from_iter(0..replicas.len()));
+    shown.sort_by_cached_key(|&at| (at != 0, counts[&*replicas[at].state], -replicas[at].restarts));
+    let hidden = shown.split_off(room.min(replicas.len()));
     shown.sort_unstable();
-    [shown, hidden].map(|indexes| indexes.iter().map(|&index| &replicas[index]).collect())
+    [shown, hidden]
 }
 
-fn replica_table(
-    replicas: &[Replica],
-    room: usize,
-    last_output: &LastOutput,
-    now: Timestamp,
-) -> Option<String> {
-    if replicas.iter().all(|replica| replica.pod.is_none()) {
+fn replica_table(replicas: &[ReplicaView], room: usize, now: Timestamp) -> Option<String> {
+    if !replicas.iter().any(|replica| replica.has_pod) {
         return None;
     }
-    let [shown, hidden] = choose(replicas, room);
+    let [shown, hidden] =
+        choose(replicas, room).map(|all| Vec::from_iter(all.into_iter().map(|at| &replicas[at])));
     let heading = ["REPLICA", "STATE", "NODE", "RESTARTS", "AGE", "LAST OUTPUT"];
-    let columns = heading.len() - usize::from(last_output.is_empty());
-    let row = |replica: &&Replica| {
-        let node = replica.pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone());
-        let age = replica.pod.and_then(|pod| pod.creation_timestamp()).map(|created| span(created.0, now));
-        let restarts = replica.pod.map(|_| replica.restarts().to_string());
+    let columns = heading.len() - usize::from(replicas.iter().all(|replica| replica.last_output.is_none()));
+    let row = |replica: &&ReplicaView| {
         let cell = |style, text: Option<String>| (style, text.unwrap_or("-".into()));
-        let alarm = if replica.restarts() > 0 { BUSY } else { PLAIN };
         let cells = [
             (PLAIN, replica.name.clone()),
-            replica.state(),
-            cell(PLAIN, node),
-            cell(alarm, restarts),
-            cell(PLAIN, age),
-            cell(PLAIN, last_output.get(&replica.name).map(|time| format!("{} ago", span(*time, now)))),
+            (replica.tone.style(), replica.state.clone()),
+            cell(PLAIN, replica.node.clone()),
+            cell(
+                if replica.restarts > 0 { BUSY } else { PLAIN },
+                replica.has_pod.then(|| replica.restarts.to_string()),
+            ),
+            cell(PLAIN, replica.created.map(|created| span(created, now))),
+            cell(PLAIN, replica.last_output.map(|time| format!("{} ago", span(time, now)))),
         ];
         cells[..columns].to_vec()
     };
@@ -167,19 +136,17 @@ fn replica_table(
     Some(text)
 }
 
-fn failures(job: &Job, now: Timestamp) -> Option<String> {
-    let latest = job.status.failures.last()?;
-    let prefix = format!("{}-", job.object.name_any());
-    let replica = |pod: &str| pod.strip_prefix(&prefix).unwrap_or(pod).to_string();
+fn failures(view: &JobView, now: Timestamp) -> Option<String> {
+    let latest = &view.failures.last()?.failure;
     let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
-    let rows = job.status.failures.iter().map(|failure| {
+    let rows = view.failures.iter().map(|FailureView { replica, failure }| {
         let exit = failure.exit_code.map(|code| format!(" (exit {code})")).unwrap_or_default();
         vec![
             (PLAIN, or_dash(failure.time.map(|time| format!("{} ago", span(time, now))).unwrap_or_default())),
             (PLAIN, failure.attempt.to_string()),
             (
                 PLAIN,
-                or_dash(replica(&failure.pod))
+                or_dash(replica.clone())
                     + &failure.rank.map(|it| format!(" (rank {it})")).unwrap_or_default(),
             ),
             (PLAIN, or_dash(failure.node.clone())),
@@ -199,6 +166,7 @@ mod tests {
     use training_api::{Kind, label};
 
     use super::*;
+    use crate::job::Job;
     use crate::job::replicas::replicas;
 
     const START: &str = "2026-01-01T00:00:00Z";
@@ -217,10 +185,8 @@ mod tests {
         let object = json!({"metadata": {"name": "owl", "namespace": "lab"}, "spec": spec, "status": status});
         let job = Job::new(Kind::PyTorch, serde_json::from_value(object).unwrap()).unwrap();
         terminal::uncoloured(&screen(
-            &job,
-            &replicas(&job, pods),
+            &JobView::of(&job, &replicas(&job, pods)),
             3,
-            &LastOutput::new(),
             "2026-01-01T00:01:30Z".parse().unwrap(),
         ))
     }

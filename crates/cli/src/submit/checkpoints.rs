@@ -4,9 +4,9 @@ use anyhow::bail;
 use serde_json::{Value, json};
 use training_api::Kind;
 
-use super::job::Pod;
+use super::pod::{PodSpec, escape};
 use crate::cluster::Cluster;
-use crate::list;
+use crate::job::{self, Job};
 
 const FOLDER: &str = "/checkpoints";
 pub(super) const VARIABLE: &str = "CHECKPOINT_DIR";
@@ -16,11 +16,11 @@ const CLAIM: &str = "/var/run/training-checkpoints";
 pub(super) const FENCE_FOLDERS: [&str; 2] = ["/var/run/training-checkpoints/.training-attempts", FOLDER];
 
 /// A folder that the kubelet made would be root's, and NFS may not let root make one.
-pub(super) fn mount(pod: &mut Pod, claim: &str, folder: &str) {
+pub(super) fn mount(pod: &mut PodSpec, claim: &str, folder: &str) {
     let volume = pod.mount_claim(claim, json!({"mountPath": CLAIM}));
     pod.mount_claim(claim, json!({"mountPath": FOLDER, "subPath": folder}));
     pod.set_variable(VARIABLE, FOLDER);
-    let path = super::program::escape(&format!("{CLAIM}/{folder}"));
+    let path = escape(&format!("{CLAIM}/{folder}"));
     // Some volumes have no modes.
     let script = r#"[ -d "$1" ] || { mkdir -p "$1" && { chmod g+w "$1" || true; }; }"#;
     pod.add_first_step(json!({
@@ -33,7 +33,7 @@ pub(super) fn mount(pod: &mut Pod, claim: &str, folder: &str) {
 /// The claim and the folder on it, as in `models/owl`.
 pub(super) fn place(kind: Kind, spec: &Value) -> Option<String> {
     let mut spec = spec.clone();
-    Pod::of_each_role(kind, &mut spec).find_map(|(_, mut pod)| {
+    PodSpec::of_each_role(kind, &mut spec).find_map(|(_, mut pod)| {
         let mount =
             pod.main()["volumeMounts"].as_array()?.iter().find(|it| it["mountPath"] == FOLDER)?.clone();
         let volume = pod.spec["volumes"].as_array()?.iter().find(|it| it["name"] == mount["name"])?;
@@ -49,8 +49,8 @@ pub(super) fn place(kind: Kind, spec: &Value) -> Option<String> {
 /// A job that has been suspended is passed over, since that is how a user makes way for its successor.
 pub(super) async fn refuse_if_in_use(cluster: &Cluster, wanted: &str) -> anyhow::Result<()> {
     // A user who may only create jobs cannot be told.
-    let jobs = list::fetch(cluster, false, "").await.unwrap_or_default();
-    let may_write = |job: &&crate::job::Job| {
+    let jobs = job::list(cluster, false, "").await.unwrap_or_default();
+    let may_write = |job: &&Job| {
         let has_pods = job.status.replica_statuses.values().any(|it| it.active + it.terminating > 0);
         job.status.verdict().is_none() && (has_pods || !job.is_told_to_suspend())
     };

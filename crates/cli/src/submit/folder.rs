@@ -10,10 +10,9 @@ use flate2::write::GzEncoder;
 use ignore::{Walk, WalkBuilder};
 
 use super::secrets::Secrets;
-use super::{links, tracked};
+use super::{IGNORE_FILE, links, tracked};
 use crate::terminal::{BUSY, count, paint};
 
-pub(super) const IGNORE_FILE: &str = ".trainignore";
 const MAX_PACKED_BYTES: u64 = 4 << 20;
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FILES: usize = 10_000;

@@ -7,11 +7,10 @@ use serde_json::{Value, json};
 use training_api::{Kind, kueue};
 
 use super::options::Options;
-use super::program::{self, EXPORTED, Needs, PACKAGES, escape};
+use super::pod::{PROJECT, PodSpec, put};
+use super::program::{self, CommandNeeds, EXPORTED, PACKAGES};
 use super::{checkpoints, recovery, successor};
 
-/// Where the pods have the folder.
-pub(super) const PROJECT: &str = "/project";
 const SHARED_MEMORY: &str = "/dev/shm";
 
 pub(super) fn build(
@@ -40,13 +39,13 @@ pub(super) fn build(
         kind == Kind::MpiV2 && spec["mpiImplementation"].as_str().is_none_or(|it| it == "OpenMPI");
     let replicas = spec[kind.replica_map()].as_object().into_iter().flatten();
     let pods: u64 = replicas.map(|(_, it)| it["replicas"].as_u64().unwrap_or(1)).sum();
-    let needs = Needs {
+    let needs = CommandNeeds {
         has_one_rank: pods == 1 && spec["nprocPerNode"] == "1" && spec["elasticPolicy"].is_null(),
         installs_packages: !options.pip.is_empty(),
         exported: &if is_open_mpi_over_ssh { variables_to_export(options) } else { Vec::new() },
         exports_secrets: is_open_mpi_over_ssh && options.secret.iter().any(|(_, path)| path.is_none()),
     };
-    for (role, mut pod) in Pod::of_each_role(kind, spec) {
+    for (role, mut pod) in PodSpec::of_each_role(kind, spec) {
         if ["Master", "Chief", "Worker"].contains(&role.as_str()) {
             pod.give_resources(options);
         }
@@ -98,8 +97,9 @@ fn variables_to_export(options: &Options) -> Vec<&str> {
 
 /// The paths at which some pod has a volume, apart from the folder itself.
 pub(super) fn mounts(kind: Kind, job: &mut Value) -> Vec<PathBuf> {
-    let of_pod = |(_, mut pod): (_, Pod)| pod.main()["volumeMounts"].as_array().cloned().unwrap_or_default();
-    let mounts = Pod::of_each_role(kind, &mut job["spec"]).flat_map(of_pod);
+    let of_pod =
+        |(_, mut pod): (_, PodSpec)| pod.main()["volumeMounts"].as_array().cloned().unwrap_or_default();
+    let mounts = PodSpec::of_each_role(kind, &mut job["spec"]).flat_map(of_pod);
     mounts
         .filter_map(|it| it["mountPath"].as_str().filter(|path| *path != PROJECT).map(PathBuf::from))
         .collect()
@@ -109,14 +109,14 @@ pub(super) fn mounts(kind: Kind, job: &mut Value) -> Vec<PathBuf> {
 fn leaves_ranks_to_cpus(kind: Kind, spec: &mut Value) -> bool {
     let is_auto = spec["nprocPerNode"].as_str().is_none_or(|it| it == "auto")
         && spec["elasticPolicy"]["nProcPerNode"].is_null();
-    let has_device = |(_, mut pod): (_, Pod)| {
+    let has_device = |(_, mut pod): (_, PodSpec)| {
         let resources = pod.main().get("resources").cloned().unwrap_or_default();
         let mut names =
             ["limits", "requests"].into_iter().filter_map(|side| resources[side].as_object()).flatten();
         !resources["claims"].is_null()
             || names.any(|(name, amount)| name.contains('/') && amount != 0 && amount != "0")
     };
-    kind == Kind::PyTorch && is_auto && !Pod::of_each_role(kind, spec).any(has_device)
+    kind == Kind::PyTorch && is_auto && !PodSpec::of_each_role(kind, spec).any(has_device)
 }
 
 fn size(kind: Kind, spec: &mut Value, options: &Options, is_new: bool) -> anyhow::Result<()> {
@@ -144,71 +144,7 @@ fn size(kind: Kind, spec: &mut Value, options: &Options, is_new: bool) -> anyhow
     Ok(())
 }
 
-/// A pod's spec, which has passed the schema and has a container.
-pub(super) struct Pod<'a> {
-    pub spec: &'a mut Value,
-    main: usize,
-}
-
-/// Adds an entry to a list, in place of any with the same `key`.
-pub(super) fn put(list: &mut Value, key: &str, entry: Value) {
-    let others = list.as_array().into_iter().flatten().filter(|old| old[key] != entry[key]).cloned();
-    *list = Value::from_iter(others.chain([entry.clone()]));
-}
-
-impl<'a> Pod<'a> {
-    pub(super) fn of_each_role(
-        kind: Kind,
-        job_spec: &'a mut Value,
-    ) -> impl Iterator<Item = (&'a String, Pod<'a>)> {
-        let main_name = job_spec["mainContainer"].as_str().unwrap_or(kind.framework()).to_string();
-        job_spec[kind.replica_map()].as_object_mut().into_iter().flatten().map(move |(role, replica)| {
-            let spec = &mut replica["template"]["spec"];
-            let main =
-                spec["containers"].as_array().into_iter().flatten().position(|it| it["name"] == *main_name);
-            (role, Pod { spec, main: main.unwrap_or(0) })
-        })
-    }
-
-    pub(super) fn main(&mut self) -> &mut Value {
-        &mut self.spec["containers"][self.main]
-    }
-
-    pub(super) fn set_variable(&mut self, name: &str, value: &str) {
-        put(&mut self.main()["env"], "name", json!({"name": name, "value": escape(value)}));
-    }
-
-    fn mount(&mut self, volume: Value, mut mount: Value) {
-        mount["name"] = volume["name"].clone();
-        put(&mut self.spec["volumes"], "name", volume);
-        put(&mut self.main()["volumeMounts"], "mountPath", mount);
-    }
-
-    /// One volume for each claim: a kubelet waits for ever for a claim that a pod names twice. Returns its name.
-    pub(super) fn mount_claim(&mut self, claim: &str, mount: Value) -> Value {
-        let volumes = self.spec["volumes"].as_array().map_or(&[][..], Vec::as_slice);
-        let known = volumes.iter().find(|it| it["persistentVolumeClaim"]["claimName"] == claim).cloned();
-        let new = json!({"name": format!("training-claim-{}", volumes.len()), "persistentVolumeClaim": {"claimName": claim}});
-        let volume = known.unwrap_or(new);
-        self.mount(volume.clone(), mount);
-        volume["name"].clone()
-    }
-
-    /// An init container in the job's own image and as its user, so it is admitted wherever the job is. It comes
-    /// first, since a template's own may need what it prepares.
-    pub(super) fn add_first_step(&mut self, mut step: Value) {
-        step["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
-        for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
-            self.main().get(field).inspect(|value| step[field] = (*value).clone());
-        }
-        let others = self.spec["initContainers"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|it| it["name"] != step["name"]);
-        self.spec["initContainers"] = Value::from_iter([&step].into_iter().chain(others).cloned());
-    }
-
+impl PodSpec<'_> {
     fn furnish(&mut self, job: &str, options: &Options) {
         if let Some(image) = &options.image {
             self.main()["image"] = image.as_str().into();

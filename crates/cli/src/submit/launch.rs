@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use training_api::Kind;
 
 use super::checkpoints;
-use super::job::{PROJECT, Pod, put};
+use super::pod::{PROJECT, PodSpec, put};
 use crate::cluster::{self, Cluster, refusal_code};
 use crate::job::Job;
 use crate::job::follow::Follower;
@@ -62,7 +62,7 @@ pub(crate) async fn code_of(job: &Job, cluster: &Cluster) -> anyhow::Result<Vec<
     Ok(archive)
 }
 
-fn add_unpacking(mut pod: Pod, sources: &Value) {
+fn add_unpacking(mut pod: PodSpec, sources: &Value) {
     pod.add_first_step(json!({
         "name": CODE,
         "command": ["sh", "-c", format!("cat /{CODE}/* | tar -xzp -o -f - -C {PROJECT}")],
@@ -84,7 +84,7 @@ impl Launch {
         let sources =
             parts.iter().map(|part| json!({"configMap": {"name": part["metadata"]["name"]}})).collect();
         if !parts.is_empty() {
-            Pod::of_each_role(kind, &mut job["spec"]).for_each(|(_, pod)| add_unpacking(pod, &sources));
+            PodSpec::of_each_role(kind, &mut job["spec"]).for_each(|(_, pod)| add_unpacking(pod, &sources));
         }
         Launch { kind, job, parts }
     }
@@ -148,8 +148,8 @@ impl Launch {
         terminal::remark(&format!("{job} is created in namespace {}.\n", cluster.namespace));
         let follow = async {
             let mut follower = Follower::with_pods(cluster, job).await?;
-            logs::follow_new_job(cluster, &mut follower).await?;
-            wait::conclude(follower).await
+            logs::stream_new_job(cluster, &mut follower).await?;
+            wait::conclude(&follower)
         };
         tokio::select! {
             outcome = follow => outcome,

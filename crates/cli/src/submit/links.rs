@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::bail;
 
-use super::folder::IGNORE_FILE;
-use super::job::PROJECT;
+use super::IGNORE_FILE;
+use super::pod::PROJECT;
 
 /// Where the link is to point in the pod, or nothing if its target will not be there.
 pub(super) fn target_in_pod(

@@ -5,7 +5,9 @@ use std::path::{Component, Path};
 use anyhow::ensure;
 use training_api::Kind;
 
-use super::folder::{Folder, IGNORE_FILE};
+use super::IGNORE_FILE;
+use super::folder::Folder;
+use super::pod::escape;
 
 /// The variable that holds the packages to install, one to a line.
 pub(super) const PACKAGES: &str = "TRAINING_PACKAGES";
@@ -25,11 +27,6 @@ const MPIRUN_WITH_SECRETS: &str =
     r#"exec mpirun $(env | sed -n 's/^TRAINING_EXPORTED_\([A-Za-z0-9_]*\)=.*/-x \1/p') "$@""#;
 const LAUNCHERS: [&str; 5] =
     ["torch.distributed", "accelerate", "deepspeed", "paddle.distributed", "horovod.runner"];
-
-/// Kubernetes and torchrun both fill in what follows a dollar sign, and both read two as one.
-pub(super) fn escape(text: &str) -> String {
-    text.replace('$', "$$")
-}
 
 /// A program that is named by its full path on this machine has another in the pod.
 pub(super) fn relative_to(folder: &Path, words: &[String]) -> Vec<String> {
@@ -87,7 +84,7 @@ pub(super) fn check_is_sent(words: &[String], folder: &Folder) -> anyhow::Result
 }
 
 /// What the job needs of its command beyond the user's words.
-pub(super) struct Needs<'a> {
+pub(super) struct CommandNeeds<'a> {
     pub has_one_rank: bool,
     pub installs_packages: bool,
     /// The variables that `mpirun` must pass on, and whether those of Secrets too.
@@ -96,7 +93,7 @@ pub(super) struct Needs<'a> {
 }
 
 /// A Python script gets the kind's usual launcher, also after `python`. Anything else runs as it was typed.
-pub(super) fn command(kind: Kind, mut words: &[String], needs: &Needs) -> Vec<String> {
+pub(super) fn command(kind: Kind, mut words: &[String], needs: &CommandNeeds) -> Vec<String> {
     let is_bare = words.first().is_some_and(|first| is_script(first));
     let mpirun: &[&str] =
         if needs.exports_secrets { &["sh", "-c", MPIRUN_WITH_SECRETS, "mpirun"] } else { &["mpirun"] };

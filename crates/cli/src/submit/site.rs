@@ -1,12 +1,12 @@
 //! Fits a new job to what its cluster and its namespace demand.
 
-use k8s_openapi::api::core::v1::Pod as StoredPod;
+use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::PostParams;
 use serde_json::{Value, json};
 use training_api::{Kind, kueue};
 
-use super::job::Pod;
+use super::pod::PodSpec;
 use crate::cluster::{Cluster, explain};
 use crate::terminal::{self, FAINT, paint};
 
@@ -27,23 +27,23 @@ pub(super) async fn name_queue(cluster: &Cluster, job: &mut Value, queue: &str) 
 /// A namespace may have restricted Pod Security without any label, so only a dry run shows it.
 pub(super) async fn meet_pod_security(cluster: &Cluster, kind: Kind, job: &mut Value) -> anyhow::Result<()> {
     let plain = json!({"metadata": {"generateName": "submit-"}, "spec": {"containers": [{"name": "trial", "image": "trial"}]}});
-    let pods = Api::<StoredPod>::namespaced(cluster.client.clone(), &cluster.namespace);
+    let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
     let answer = pods
         .create(&PostParams { dry_run: true, ..Default::default() }, &serde_json::from_value(plain)?)
         .await;
     if answer.is_err_and(|error| explain(&error).contains("violates PodSecurity \"restricted")) {
-        Pod::of_each_role(kind, &mut job["spec"]).for_each(|(_, pod)| restrict(pod));
+        PodSpec::of_each_role(kind, &mut job["spec"]).for_each(|(_, pod)| restrict(pod));
         terminal::remark(
             &(paint(
                 FAINT,
-                "The namespace has restricted Pod Security, so the program does not run as root.",
+                "The namespace has restricted PodSpec Security, so the program does not run as root.",
             ) + "\n"),
         );
     }
     Ok(())
 }
 
-fn restrict(mut pod: Pod) {
+fn restrict(mut pod: PodSpec) {
     let or = |field: &mut Value, value: Value| *field = if field.is_null() { value } else { field.take() };
     let has_user = [pod.main().clone(), pod.spec.clone()].iter().any(|it| {
         !it["securityContext"]["runAsUser"].is_null() || it["securityContext"]["runAsNonRoot"] == true

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
+use training_api::retry::Delays;
 
 const MAX_RETRIES: u32 = 3;
-const FIRST_DELAY: Duration = Duration::from_millis(100);
 /// A longer wait is left to the caller, which then plans from fresh state.
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const DELAYS: Delays = Delays::tripling(Duration::from_millis(100), LONGEST_DELAY);
 /// No server asks for more, and no timer could hold any number.
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 3600;
 
@@ -22,7 +23,7 @@ pub(super) fn delay(status: StatusCode, headers: &HeaderMap, retries_made: u32) 
     if !matches!(status.as_u16(), 429 | 503 | 504) || retries_made >= MAX_RETRIES {
         return None;
     }
-    let delay = retry_after(headers).max(FIRST_DELAY * 3u32.pow(retries_made));
+    let delay = retry_after(headers).max(DELAYS.after(retries_made));
     (delay <= LONGEST_DELAY).then_some(delay)
 }
 

@@ -16,17 +16,21 @@ pub(super) fn identity(host: &str) -> String {
 }
 
 /// The latest record, and when we first saw it.
-pub(super) struct Sighting {
+pub(super) struct LeaseSighting {
     spec: LeaseSpec,
     since: Instant,
 }
 
-impl Sighting {
+impl LeaseSighting {
     /// A deleted Lease keeps its last record: its holder still acts until its own deadline.
-    pub(super) fn next(last: Option<Sighting>, found: Option<&LeaseSpec>, now: Instant) -> Sighting {
+    pub(super) fn next(
+        last: Option<LeaseSighting>,
+        found: Option<&LeaseSpec>,
+        now: Instant,
+    ) -> LeaseSighting {
         match last {
             Some(last) if found.is_none_or(|spec| *spec == last.spec) => last,
-            _ => Sighting { spec: found.cloned().unwrap_or_default(), since: now },
+            _ => LeaseSighting { spec: found.cloned().unwrap_or_default(), since: now },
         }
     }
 
@@ -76,7 +80,7 @@ mod tests {
         let (mut sighting, mut now) = (None, start);
         for &(second, spec) in history {
             now = start + Duration::from_secs(second);
-            sighting = Some(Sighting::next(sighting, spec, now));
+            sighting = Some(LeaseSighting::next(sighting, spec, now));
         }
         sighting.unwrap().allows("me", now)
     }

@@ -48,7 +48,7 @@ impl Feed {
     }
 
     pub(super) fn path(self, namespace: Option<&str>) -> String {
-        self.resource.collection(self.only_for.unwrap_or(Kind::PyTorch), namespace)
+        self.resource.collection_for(self.only_for, namespace)
     }
 
     pub(super) fn selection(self, config: &Config) -> watcher::Config {

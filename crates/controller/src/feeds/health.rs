@@ -8,17 +8,17 @@ use super::feed::Feed;
 use crate::context::Context;
 
 #[derive(Default)]
-struct State {
+struct FeedState {
     is_listed: bool,
     /// The HTTP status of the last error, or 0 for none, until the feed works again.
     error: Option<u16>,
 }
 
-pub(super) struct Health(HashMap<Feed, State>);
+pub(super) struct FeedHealth(HashMap<Feed, FeedState>);
 
-impl Health {
-    pub(super) fn new(feeds: &[Feed]) -> Health {
-        Health(feeds.iter().map(|feed| (*feed, State::default())).collect())
+impl FeedHealth {
+    pub(super) fn new(feeds: &[Feed]) -> FeedHealth {
+        FeedHealth(feeds.iter().map(|feed| (*feed, FeedState::default())).collect())
     }
 
     pub(super) fn set_listed(&mut self, context: &Context, feed: Feed, is_listed: bool) {

@@ -1,5 +1,7 @@
 //! Applies what the watches show to the index.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use tokio::time::Instant;
 use training_api::resources::Resource;
@@ -11,7 +13,8 @@ use super::feed::Feed;
 use super::shared;
 use super::watched::RawObject;
 use crate::context::Context;
-use crate::index::{Entry, Index};
+use crate::entry::Entry;
+use crate::index::Index;
 use crate::job::JobKey;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +66,7 @@ fn body(object: &RawObject) -> Option<Box<str>> {
 }
 
 fn observe(index: &mut Index, key: &JobKey, change: impl FnOnce(&mut Observed) -> bool) {
-    index.update(key, |entry| entry.tracker.observe(change).then(|| entry.wake()));
+    index.update(key, |entry| entry.observe(change));
 }
 
 /// The job name to file an object under. If it was under another before its owner or labels changed, it leaves there.
@@ -78,10 +81,10 @@ fn home(index: &mut Index, resource: Resource, metadata: &Metadata) -> Option<Jo
     // The name of each of a job's objects starts with the job's.
     let prefixes = name.match_indices('-').map(|(end, _)| &name[..end]).chain([name.as_str()]);
     for prefix in prefixes {
-        let mut key = JobKey::new(Kind::PyTorch, namespace, prefix);
+        let (namespace, prefix) = (Arc::<str>::from(&**namespace), Arc::<str>::from(prefix));
         for kind in Kind::ALL {
-            key.kind = kind;
-            let holds_it = |entry: &mut Entry| entry.tracker.observed.uid_of(resource, name) == Some(uid);
+            let key = JobKey { kind, namespace: namespace.clone(), name: prefix.clone() };
+            let holds_it = |entry: &mut Entry| entry.observed().uid_of(resource, name) == Some(uid);
             if Some(&key) != home.as_ref() && index.get(&key).is_some_and(holds_it) {
                 observe(index, &key, |observed| observed.retain(resource, |known| known != uid));
             }
@@ -94,28 +97,19 @@ fn job(context: &Context, kind: Kind, RawObject { metadata, json }: &RawObject, 
     let key = JobKey::new(kind, &metadata.namespace, &metadata.name);
     context.index.lock().update_job(&key, |entry| {
         if sighting == Sighting::Deleted {
-            return lose_job(entry);
+            return entry.lose_job();
         }
-        // A list is right even when versions went back, as they do when etcd is restored.
-        let write = &entry.status_write;
-        let overrules = matches!(sighting, Sighting::Listed(asked) if write.last_answered < Some(asked))
-            && write.under_way_since.is_none();
+        let listed = if let Sighting::Listed(asked) = sighting { Some(asked) } else { None };
         match serde_json::from_str::<Box<Job>>(json.get()) {
-            Ok(job) => _ = entry.tracker.saw_job(job, overrules, context.now()).then(|| entry.wake_at_once()),
+            Ok(job) => entry.saw_job(job, listed, context.now()),
             Err(error) => {
-                lose_job(entry);
+                entry.lose_job();
                 let message = format!("the job is left alone until its status is corrected: {error}");
                 let event = Event::warning(format!("{kind}FailedValidation"), message);
                 context.events.record(&key.with_uid(&metadata.uid), event);
             }
         }
     });
-}
-
-fn lose_job(entry: &mut Entry) {
-    entry.tracker.lost_job();
-    entry.give_order(None);
-    entry.woken_at = None;
 }
 
 /// What a list is compared by: the UID, except where only the name is kept.
@@ -131,13 +125,13 @@ pub(super) fn forget_unlisted(context: &Context, feed: Feed, is_listed: impl Fn(
     let mut index = context.index.lock();
     let is_concerned = |entry: &&Entry| match feed.job_kind() {
         Some(kind) => {
-            entry.key.kind == kind && entry.tracker.job().is_some_and(|job| !is_listed(&job.metadata.uid))
+            entry.key().kind == kind && entry.job().is_some_and(|job| !is_listed(&job.metadata.uid))
         }
         None => true,
     };
-    for key in Vec::from_iter(index.entries().filter(is_concerned).map(|entry| entry.key.clone())) {
+    for key in Vec::from_iter(index.entries().filter(is_concerned).map(|entry| entry.key().clone())) {
         match feed.resource {
-            Resource::Job => index.update_job(&key, lose_job),
+            Resource::Job => index.update_job(&key, Entry::lose_job),
             resource => observe(&mut index, &key, |observed| observed.retain(resource, &is_listed)),
         }
     }

@@ -21,10 +21,11 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use training_api::resources::Resource;
+use training_api::retry::Delays;
 
 use crate::context::Context;
 use feed::Feed;
-use health::Health;
+use health::FeedHealth;
 use intake::Sighting;
 use restore::RestoreAlarm;
 use watched::{HasMetadata, Watched};
@@ -42,7 +43,7 @@ const RECOVERY: Duration = Duration::from_secs(30);
 struct Feeds {
     context: Arc<Context>,
     client: kube::Client,
-    health: Mutex<Health>,
+    health: Mutex<FeedHealth>,
     restore: RestoreAlarm,
 }
 
@@ -51,20 +52,20 @@ pub(crate) fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
     let feeds = Arc::new(Feeds {
         context: context.clone(),
         client: context.api.0.for_watchers(),
-        health: Mutex::new(Health::new(&all)),
+        health: Mutex::new(FeedHealth::new(&all)),
         restore: RestoreAlarm::default(),
     });
     for feed in all {
         match feed.resource {
-            Resource::Pod => tasks.spawn(feeds.clone().follow(feed, intake::pod)),
-            _ => tasks.spawn(feeds.clone().follow(feed, intake::other)),
+            Resource::Pod => tasks.spawn(feeds.clone().list_and_watch(feed, intake::pod)),
+            _ => tasks.spawn(feeds.clone().list_and_watch(feed, intake::other)),
         };
     }
     tasks.spawn(async move { feeds.restore.run(&feeds.context).await });
 }
 
 impl Feeds {
-    async fn follow<T>(self: Arc<Self>, feed: Feed, take_in: fn(&Context, Feed, T, Sighting))
+    async fn list_and_watch<T>(self: Arc<Self>, feed: Feed, take_in: fn(&Context, Feed, T, Sighting))
     where
         T: HasMetadata + DeserializeOwned + Clone + Debug + Send + Sync + 'static,
     {
@@ -154,9 +155,9 @@ impl Feeds {
 
 /// A list that fails slowly burdens the API server, so it waits longer the longer it took.
 fn retry_delay(failures: u32, list_took: Duration) -> Duration {
-    let doubling = 1 << failures.saturating_sub(1).min(8);
-    let after_slow_list = (list_took * doubling.min(8)).min(LONGEST_RETRY_OF_SLOW_LIST);
-    (FIRST_RETRY * doubling).min(LONGEST_RETRY).max(after_slow_list)
+    let after_slow_list = Delays::doubling(list_took, (list_took * 8).min(LONGEST_RETRY_OF_SLOW_LIST));
+    let earlier = failures.saturating_sub(1);
+    Delays::doubling(FIRST_RETRY, LONGEST_RETRY).after(earlier).max(after_slow_list.after(earlier))
 }
 
 #[cfg(test)]

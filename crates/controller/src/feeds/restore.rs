@@ -7,7 +7,6 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use training_api::Kind;
 use training_api::resources::Resource;
 
 use crate::api::List;
@@ -30,8 +29,7 @@ impl RestoreAlarm {
     pub(super) async fn run(&self, context: &Context) {
         let namespace = context.config.namespace.as_deref().unwrap_or("default");
         // An empty list has etcd's present version, and costs it the lookup of one key.
-        let uri =
-            Resource::Pod.collection(Kind::PyTorch, Some(namespace)) + "?fieldSelector=metadata.name%3Dnone";
+        let uri = Resource::Pod.collection(Some(namespace)) + "?fieldSelector=metadata.name%3Dnone";
         loop {
             sleep(INTERVAL).await;
             let known = self.highest_version.load(Ordering::Relaxed);

@@ -9,7 +9,7 @@ use training_api::resources::Resource;
 use training_api::supervision::{AUDIENCE, Ability, Hello};
 
 use super::Port;
-use crate::index::Entry;
+use crate::entry::Entry;
 use crate::job::JobKey;
 
 pub(super) struct Speaker {
@@ -21,8 +21,7 @@ pub(super) struct Speaker {
 
 impl Speaker {
     pub(super) fn is_in(&self, entry: &Entry) -> bool {
-        entry.tracker.job().is_some()
-            && entry.tracker.observed.uid_of(Resource::Pod, &self.pod) == Some(&self.pod_uid)
+        entry.job().is_some() && entry.observed().uid_of(Resource::Pod, &self.pod) == Some(&self.pod_uid)
     }
 }
 
@@ -35,11 +34,11 @@ struct Claims {
 #[derive(Deserialize)]
 struct Binding {
     namespace: String,
-    pod: Pod,
+    pod: BoundPod,
 }
 
 #[derive(Deserialize)]
-struct Pod {
+struct BoundPod {
     name: String,
     uid: String,
 }
@@ -62,7 +61,7 @@ pub(super) async fn identify(port: &Port, hello: &Hello) -> Result<Speaker, Stri
         return Err("the token's pod is not known as one of that job's".into());
     }
     let _slot = port.review_slots.take(&speaker.job.namespace).await;
-    let path = Resource::TokenReview.collection(speaker.job.kind, None);
+    let path = Resource::TokenReview.collection(None);
     let question = json!({"spec": {"token": hello.token, "audiences": [AUDIENCE]}});
     let review: Value = port
         .context

@@ -12,12 +12,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 use tokio_rustls::TlsAcceptor;
-use training_api::Kind;
 use training_api::resources::Resource;
 use training_api::supervision::AUDIENCE;
 
-use super::Config;
 use crate::api::Api;
+use crate::context::PortConfig;
 
 pub(super) struct Key {
     pub(super) tls: TlsAcceptor,
@@ -26,8 +25,11 @@ pub(super) struct Key {
 }
 
 /// Makes one if the Secret is missing.
-pub(super) async fn load(api: &Api, Config { namespace, secret, .. }: &Config) -> anyhow::Result<Key> {
-    let collection = Resource::Secret.collection(Kind::PyTorch, Some(namespace));
+pub(super) async fn load(
+    api: &Api,
+    PortConfig { namespace, secret, .. }: &PortConfig,
+) -> anyhow::Result<Key> {
+    let collection = Resource::Secret.collection(Some(namespace));
     let path = format!("{collection}/{secret}");
     let stored = match api.get::<Secret>(&path).await {
         Err(error) if error.code == 404 => {
@@ -50,11 +52,7 @@ fn read(secret: &Secret) -> anyhow::Result<Key> {
     let field = |name: &str| secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[][..], |it| &it.0);
     let certificate = CertificateDer::from_pem_slice(field("tls.crt"))?;
     let encoded = BASE64_STANDARD.encode(&certificate);
-    let crypto = rustls::crypto::CryptoProvider::get_default().context("the process has no cryptography")?;
-    let mut crypto = (**crypto).clone();
-    // It takes ring milliseconds, and after a failover every supervisor connects at once.
-    crypto.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
-    let mut config = rustls::ServerConfig::builder_with_provider(crypto.into())
+    let mut config = rustls::ServerConfig::builder_with_provider(training_net::quick_crypto())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_no_client_auth()
         .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_slice(field("tls.key"))?)?;

@@ -29,13 +29,6 @@ const BACKLOG: u32 = 4096;
 const TOKEN_REVIEWS_AT_ONCE: usize = 32;
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
-pub struct Config {
-    pub port: u16,
-    /// Where the Secret with the key is.
-    pub namespace: String,
-    pub secret: String,
-}
-
 struct Port {
     context: Arc<Context>,
     tls: TlsAcceptor,
@@ -106,14 +99,7 @@ async fn accept(listener: TcpListener, port: Arc<Port>) {
                 sleep(Duration::from_millis(10)).await;
             }
         }
-        let (stream, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                warn!(%error, "cannot accept a supervisor's connection");
-                sleep(Duration::from_secs(1)).await;
-                continue;
-            }
-        };
+        let (stream, peer) = training_net::accept(&listener).await;
         let has_room = port.sessions.count() + port.strangers.count() < room;
         match has_room.then(|| port.strangers.admit(peer.ip())).flatten() {
             Some(stranger) => port.context.spawn(session::serve(stream, port.clone(), stranger)),

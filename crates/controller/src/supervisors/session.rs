@@ -27,10 +27,10 @@ const UNACKNOWLEDGED_MILLIS: u32 = 20_000;
 const REPORT_BURST: u32 = 16;
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
-type Lines = FramedRead<TlsStream<TcpStream>, LinesCodec>;
+type Connection = FramedRead<TlsStream<TcpStream>, LinesCodec>;
 
 /// Why a connection ends: with a refusal to send, or because the other side has gone.
-type Ending = Option<String>;
+type Hangup = Option<String>;
 
 /// The way to end each pod's one connection, by the pod's UID.
 #[derive(Default)]
@@ -68,7 +68,7 @@ pub(super) async fn serve(stream: TcpStream, port: Arc<Port>, stranger: Stranger
     }
 }
 
-async fn receive<T: DeserializeOwned>(lines: &mut Lines) -> Result<T, Ending> {
+async fn receive<T: DeserializeOwned>(lines: &mut Connection) -> Result<T, Hangup> {
     match lines.next().await {
         Some(Ok(line)) => serde_json::from_str(&line)
             .map_err(|error| Some(format!("the message is malformed: {:.200}", error.to_string()))),
@@ -79,7 +79,7 @@ async fn receive<T: DeserializeOwned>(lines: &mut Lines) -> Result<T, Ending> {
     }
 }
 
-async fn send(lines: &mut Lines, reply: &Reply) -> Result<(), Ending> {
+async fn send(lines: &mut Connection, reply: &Reply) -> Result<(), Hangup> {
     let sending = async {
         lines.get_mut().write_all(&line(reply)).await?;
         lines.get_mut().flush().await
@@ -88,7 +88,7 @@ async fn send(lines: &mut Lines, reply: &Reply) -> Result<(), Ending> {
 }
 
 /// A pod's new connection takes the place of its last one, which may have broken unnoticed.
-async fn attend(port: &Port, speaker: &Speaker, lines: &mut Lines) -> Ending {
+async fn attend(port: &Port, speaker: &Speaker, lines: &mut Connection) -> Hangup {
     let (replaced, connected) = (Arc::new(Notify::new()), &port.context.metrics.supervisors_connected);
     if let Some(earlier) = port.sessions.0.lock().insert(speaker.pod_uid.clone(), replaced.clone()) {
         earlier.notify_one();
@@ -107,23 +107,21 @@ async fn attend(port: &Port, speaker: &Speaker, lines: &mut Lines) -> Ending {
 
 fn hear(port: &Port, Speaker { job, pod, pod_uid, .. }: &Speaker, report: Option<Report>) {
     let now = port.context.now();
-    if let Some(entry) = port.context.index.lock().get(job)
-        && entry.tracker.observe(|observed| observed.heard_from(pod, pod_uid, report, now))
-    {
-        entry.wake();
+    if let Some(entry) = port.context.index.lock().get(job) {
+        entry.observe(|observed| observed.heard_from(pod, pod_uid, report, now));
     }
 }
 
 async fn converse(
     port: &Port,
     speaker: &Speaker,
-    lines: &mut Lines,
-) -> Result<std::convert::Infallible, Ending> {
+    lines: &mut Connection,
+) -> Result<std::convert::Infallible, Hangup> {
     // A pod that was removed by force may live on, and must not hear of the attempt that has replaced it.
     let subscribe = || {
         let mut index = port.context.index.lock();
         let entry = index.get(&speaker.job).filter(|entry| speaker.is_in(entry)).ok_or(None)?;
-        Ok::<_, Ending>(entry.orders.get_or_insert_default().subscribe())
+        Ok::<_, Hangup>(entry.subscribe_to_orders())
     };
     let mut earned = Instant::now();
     loop {

@@ -14,7 +14,7 @@ const MAX_OF_ONE_ADDRESS: usize = 32;
 /// A supervisor sends its `Hello` well within this time, even when thousands connect at once.
 const TIME_TO_GREET: Duration = Duration::from_secs(1);
 
-struct Entry {
+struct Waiting {
     address: IpAddr,
     arrived: Instant,
     /// Absent once it has sent its `Hello`, since it then waits for us.
@@ -23,7 +23,7 @@ struct Entry {
 
 /// By the order of their arrival.
 #[derive(Default)]
-pub(super) struct Strangers(Mutex<BTreeMap<u64, Entry>>);
+pub(super) struct Strangers(Mutex<BTreeMap<u64, Waiting>>);
 
 /// Counts a connection among the strangers until it is dropped.
 pub(super) struct Stranger {
@@ -49,7 +49,7 @@ impl Strangers {
         let (number, dismissal) =
             (entries.last_key_value().map_or(0, |(last, _)| last + 1), CancellationToken::new());
         entries
-            .insert(number, Entry { address, arrived: Instant::now(), dismissal: Some(dismissal.clone()) });
+            .insert(number, Waiting { address, arrived: Instant::now(), dismissal: Some(dismissal.clone()) });
         Some(Stranger { all: self.clone(), number, dismissal })
     }
 

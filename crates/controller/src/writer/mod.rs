@@ -8,76 +8,46 @@ mod ssh_keys;
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use training_api::resources::Resource;
-use training_plan::{Action, Lane, Outcome, Ticket};
+use training_plan::{Lane, Outcome};
 
 use crate::context::Context;
-use crate::index::Entry;
-use crate::job::{JobKey, JobRef};
+use crate::entry::Entry;
+use crate::job::JobKey;
 use crate::slots::Slot;
 use crate::tally::Tally;
-use request::Answer;
 
 pub(crate) fn start_sending(context: &Arc<Context>, entry: &mut Entry) {
     for lane in Lane::BOTH {
-        for _ in 0..entry.window.admit(lane, entry.tracker.unsent_writes(lane)) {
-            let slot = context.write_slots[lane as usize].take(&entry.key.namespace);
-            let (shared, key) = (context.clone(), entry.key.clone());
+        for _ in 0..entry.slots_wanted(lane) {
+            let slot = context.write_slots[lane as usize].take(&entry.key().namespace);
+            let (shared, key) = (context.clone(), entry.key().clone());
             context.spawn(async move { Box::pin(send_one(&shared, &key, lane, slot.await)).await });
         }
     }
 }
 
 async fn send_one(context: &Arc<Context>, key: &JobKey, lane: Lane, _slot: Slot) {
-    let next = context.index.lock().get(key).and_then(|entry| {
-        entry.window.got_slot(lane);
-        Some((entry.job_ref()?, entry.tracker.next_write(lane, context.now())?))
-    });
-    let sent = match next {
-        Some((job, (action, ticket))) => {
-            Some((request::perform(&context.api, &job, &action).await, job, action, ticket))
-        }
-        None => None,
-    };
+    let next = context.index.lock().get(key).and_then(|entry| entry.next_write(lane, context.now()));
+    let answer =
+        OptionFuture::from(next.as_ref().map(|(job, action, _)| request::perform(&context.api, job, action)))
+            .await;
     context.index.lock().update(key, |entry| {
-        entry.window.freed_slot(lane);
-        if let Some((answer, job, action, ticket)) = sent {
-            take_answer(context, entry, job, &action, ticket, answer);
+        if let Some((sent, answer)) = next.zip(answer) {
+            let (_, action, _) = &sent;
+            match answer.outcome {
+                Outcome::Refused(_) => context.metrics.count_retry(key.kind),
+                _ if answer.took_effect && action.resource == Resource::Job && action.is_removal() => {
+                    context.metrics.count_deletion(key)
+                }
+                _ => {}
+            }
+            report(context, entry.write_answered(&sent, answer.outcome, answer.took_effect, context.now()));
         }
+        report(context, entry.free_slot(lane));
         start_sending(context, entry);
-        if entry.tracker.is_done_sending() {
-            report(context, entry.tally.take());
-            entry.wake();
-        }
     });
-}
-
-fn take_answer(
-    context: &Context,
-    entry: &mut Entry,
-    job: JobRef,
-    action: &Action,
-    ticket: Ticket,
-    answer: Answer,
-) {
-    let is_new_refusal = entry.tracker.answered(action, ticket, answer.outcome.clone(), context.now());
-    report(context, entry.tally.take_if(|tally| tally.job != job));
-    let tally = entry.tally.get_or_insert_with(|| Box::new(Tally::new(job)));
-    if let Outcome::Refused(refusal) = answer.outcome {
-        entry.window.refused();
-        context.metrics.count_retry(entry.key.kind);
-        if is_new_refusal {
-            tally.add_refused(action, refusal);
-        }
-        return entry.wake();
-    }
-    entry.window.succeeded();
-    if answer.took_effect {
-        tally.add_done(action);
-        if action.resource == Resource::Job {
-            context.metrics.count_deletion(&entry.key);
-        }
-    }
 }
 
 fn report(context: &Context, tally: Option<Box<Tally>>) {

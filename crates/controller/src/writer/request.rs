@@ -6,9 +6,10 @@ use futures::FutureExt;
 use http::Method;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
-use training_api::Kind;
 use training_api::resources::Resource;
-use training_plan::{Action, Metadata, Outcome, Recipe, Refusal, RefusalCause, Verb};
+use training_plan::{
+    Action, NameClash, Outcome, Refusal, RefusalCause, Verb, dissolving_options, resolve_name_clash,
+};
 
 use super::ssh_keys;
 use crate::api::{Api, ApiError, Header};
@@ -34,9 +35,8 @@ fn refused(cause: RefusalCause, message: impl Into<String>) -> Outcome {
 
 fn classify(error: ApiError) -> Outcome {
     let cause = match error.code {
-        403 if error.message.contains("quota") => RefusalCause::Quota,
-        // A pod webhook that is down refuses with 500.
-        500 if error.message.contains("webhook") => RefusalCause::Rejected,
+        _ if error.is_from_quota() => RefusalCause::Quota,
+        _ if error.is_from_webhook() => RefusalCause::Rejected,
         400 | 402..=407 | 410..=428 => RefusalCause::Rejected,
         _ => RefusalCause::Unknown,
     };
@@ -93,72 +93,42 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
     };
     match (reply, &action.verb) {
         (Ok(()), _) => Ok(Answer { outcome: Outcome::Done, took_effect: true }),
-        (Err(error), Verb::Create(recipe)) if error.reason == "AlreadyExists" => {
-            Ok(Box::pin(whose_name(api, job, action, recipe)).await?.into())
+        (Err(error), Verb::Create(_)) if error.reason == "AlreadyExists" => {
+            Ok(Box::pin(look_at_name(api, job, action)).await?.into())
         }
         (Err(error), _) if !action.is_create() && error.is_outdated() => Ok(Outcome::Done.into()),
         (Err(error), _) => Err(error),
     }
 }
 
-async fn whose_name(api: &Api, job: &JobRef, action: &Action, recipe: &Recipe) -> Result<Outcome, ApiError> {
-    let resource = action.resource;
+async fn look_at_name(api: &Api, job: &JobRef, create: &Action) -> Result<Outcome, ApiError> {
+    let resource = create.resource;
+    // The operator may not read these, so it takes an existing one as it is.
     if resource.is_only_created() {
         return Ok(Outcome::Done);
     }
-    let Some(Header { metadata }) = api.find(&job.key.collection(resource), &action.name).await? else {
+    let Some(Header { metadata }) = api.find(&job.key.collection(resource), &create.name).await? else {
         return Ok(Outcome::Postponed);
     };
-    let owner = metadata.controller();
-    if owner.is_none_or(|owner| *owner.uid != *job.uid) {
-        let owner = owner.map_or("no job".into(), |owner| format!("{} {}", owner.kind, owner.name));
-        let message = format!(
-            "the name is taken by an object that belongs to {owner}; delete that, or rename this job"
-        );
-        return Ok(refused(RefusalCause::NameTaken, message));
-    }
-    if !is_watched(resource, &metadata) {
-        // The MPI Operator gives its Service no labels of these.
-        let is_taken_over = (resource, job.key.kind) == (Resource::Service, Kind::MpiV2);
-        if resource != Resource::Pod && !is_taken_over {
-            return Ok(refused(
-                RefusalCause::NameTaken,
-                "the existing one has lost the job's labels; delete it",
-            ));
+    match resolve_name_clash(job.key.kind, &job.uid, create, &metadata) {
+        NameClash::Settled(outcome) => Ok(outcome),
+        NameClash::Adopt(patch) => {
+            api.write(Method::PATCH, &job.key.path(resource, &create.name), patch).await?;
+            Ok(Outcome::Postponed)
         }
-        let mut wanted = recipe.build();
-        let mut patch = json!({"metadata": {"uid": metadata.uid, "labels": wanted["metadata"]["labels"]}});
-        if is_taken_over {
-            patch["spec"] = wanted["spec"].take();
-        }
-        api.write(Method::PATCH, &job.key.path(resource, &action.name), patch).await?;
     }
-    // The watch will show it in a moment.
-    Ok(Outcome::Postponed)
 }
 
 async fn dissolve(api: &Api, job: &JobRef, path: &str) -> Result<Outcome, ApiError> {
-    let metadata = match api.get::<Header>(path).await {
-        Err(error) if error.code == 404 => return Ok(Outcome::Done),
-        found => found?.metadata,
+    let options = match api.get::<Header>(path).await {
+        Err(error) if error.code == 404 => None,
+        found => dissolving_options(&job.uid, &found?.metadata),
     };
-    if metadata.controller().is_none_or(|owner| *owner.uid != *job.uid) {
-        return Ok(Outcome::Done);
-    }
-    let options = json!({"preconditions": {"uid": metadata.uid}, "propagationPolicy": "Orphan"});
+    let Some(options) = options else { return Ok(Outcome::Done) };
     match api.write(Method::DELETE, path, options).await {
         Err(error) if !error.is_outdated() => Err(error),
-        // The garbage collector removes it once its pods have let go of it.
+        // The garbage collector removes the batch Job once it has taken the owner off its pods.
         _ => Ok(Outcome::Postponed),
-    }
-}
-
-/// Whether it has the labels by which objects of its type reach the index.
-fn is_watched(resource: Resource, metadata: &Metadata) -> bool {
-    match resource {
-        Resource::Pod | Resource::Service => metadata.is_labelled(),
-        Resource::ConfigMap | Resource::Role | Resource::RoleBinding => metadata.labels.mpi_object.is_some(),
-        _ => true,
     }
 }
 

@@ -9,7 +9,7 @@ use training_api::{Job as StoredJob, Kind, label};
 
 use super::{check, check_operator};
 use crate::build::Settings;
-use crate::dialect::v1::{self, Reading};
+use crate::dialect::{self, Reading};
 use crate::json;
 use crate::review::Review;
 use crate::schema::Schema;
@@ -82,7 +82,7 @@ pub(crate) fn offered(stored: &StoredJob, settings: &Settings, review: &mut Revi
 }
 
 fn checked(kind: Kind, stored: &StoredJob, defaults: &Value, settings: &Settings) -> Reading {
-    let mut reading = v1::read_with(kind, stored, defaults);
+    let mut reading = dialect::of(kind).read_job(kind, stored, defaults);
     check(&reading.job, &*reading.framework, &mut reading.review);
     check_operator(&reading.job, settings, &mut reading.review);
     reading

@@ -2,12 +2,12 @@
 
 use training_api::JobStatus;
 
-use crate::dialect::v1::read_state;
+use crate::dialect;
 use crate::model::{Job, Role, Stage};
 use crate::review::Review;
 
 pub(super) fn check(old: &Job, new: &Job, status: &JobStatus, review: &mut Review) {
-    match read_state(status).stage {
+    match dialect::of(old.kind).read_state(status).stage {
         Stage::Ended(ending)
             if new.spec_hash() != old.spec_hash() && ending.spec_hash != Some(new.spec_hash()) =>
         {

@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 use training_api::{Job as StoredJob, JobStatus, Kind, kueue, label};
 
 use crate::build::{Builder, Settings};
-use crate::dialect::v1::{self, Reading};
+use crate::dialect::{self, Reading};
 use crate::framework::Framework;
 use crate::json;
 use crate::model::Job;
@@ -102,7 +102,7 @@ pub fn reviewed_part(job: &str) -> serde_json::Result<Value> {
 /// Reads a job as a user wrote it. The webhook gives it only the [`reviewed_part`].
 pub(crate) fn examine(kind: Kind, object: &Value) -> Reading {
     let mut review = Review::default();
-    let mut reading = v1::read(kind, &as_stored(object, &mut review));
+    let mut reading = dialect::read(kind, &as_stored(object, &mut review));
     reading.review.errors.splice(..0, review.errors);
     check(&reading.job, &*reading.framework, &mut reading.review);
     reading

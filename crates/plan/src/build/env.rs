@@ -8,11 +8,11 @@ const MAX_VARIABLE_BYTES: usize = 128 * 1024;
 
 pub(crate) struct EnvVar {
     name: &'static str,
-    source: Source,
+    source: EnvSource,
     yields: bool,
 }
 
-enum Source {
+enum EnvSource {
     Text(String),
     PodField(&'static str),
 }
@@ -20,11 +20,11 @@ enum Source {
 impl EnvVar {
     /// Replaces the user's variable of the same name.
     pub(crate) fn fixed(name: &'static str, value: impl ToString) -> EnvVar {
-        EnvVar { name, source: Source::Text(value.to_string()), yields: false }
+        EnvVar { name, source: EnvSource::Text(value.to_string()), yields: false }
     }
 
     pub(crate) fn pod_field(name: &'static str, path: &'static str) -> EnvVar {
-        EnvVar { name, source: Source::PodField(path), yields: false }
+        EnvVar { name, source: EnvSource::PodField(path), yields: false }
     }
 
     pub(crate) fn unbuffered_python() -> EnvVar {
@@ -38,20 +38,20 @@ impl EnvVar {
 
     /// Its name and size, if Linux would start no process with it. The limit counts `=` and the closing zero.
     pub(crate) fn oversized(&self) -> Option<(&'static str, usize)> {
-        let Source::Text(text) = &self.source else { return None };
+        let EnvSource::Text(text) = &self.source else { return None };
         let bytes = self.name.len() + text.len() + 2;
         (bytes > MAX_VARIABLE_BYTES).then_some((self.name, bytes))
     }
 
     fn refers_to(&self, entry: &Value) -> bool {
-        let Source::Text(text) = &self.source else { return false };
+        let EnvSource::Text(text) = &self.source else { return false };
         text.contains("$(") && entry["name"].as_str().is_some_and(|name| text.contains(&format!("$({name})")))
     }
 
     fn to_json(&self) -> Value {
         match &self.source {
-            Source::Text(text) => json!({"name": self.name, "value": text}),
-            Source::PodField(path) => {
+            EnvSource::Text(text) => json!({"name": self.name, "value": text}),
+            EnvSource::PodField(path) => {
                 json!({"name": self.name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
             }
         }

@@ -17,12 +17,11 @@ mod wanted;
 use std::sync::Arc;
 
 pub(crate) use env::EnvVar;
-pub use gang::GangScheduler;
 pub(crate) use gang::preempts_unmarked;
 pub use init_template::InitTemplate;
 use serde_json::Value;
 pub(crate) use service::shared_service_name;
-pub use settings::{Cluster, Listener, Settings};
+pub use settings::{Cluster, GangScheduler, Listener, Queues, Settings};
 use training_api::ServiceMode;
 pub(crate) use wanted::WantedObject;
 

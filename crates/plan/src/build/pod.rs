@@ -43,7 +43,7 @@ impl Builder {
         pod["spec"] = spec;
         self.placement.apply(replica.role, &mut pod);
         if self.job.supervises(replica.role) {
-            self.add_supervisor(&mut pod, role);
+            self.add_supervisor(&mut pod, role, replica.index);
         }
         pod
     }

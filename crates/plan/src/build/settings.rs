@@ -1,13 +1,13 @@
 //! What the operator's flags and the cluster contribute to a plan.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde_json::Value;
 use training_api::{ServiceMode, installation, supervision};
 
-use super::kueue::Queues;
-use super::{GangScheduler, InitTemplate};
+use super::InitTemplate;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -79,4 +79,30 @@ pub struct Listener {
     /// DER in base64.
     pub certificate: Arc<str>,
     pub since: Timestamp,
+}
+
+/// What is known of the objects that all queued jobs share.
+#[derive(Clone, Debug, Default)]
+pub struct Queues {
+    /// Without a complete list, a Workload that is not there may exist all the same.
+    pub are_workloads_listed: bool,
+    /// Whether the cluster has Kueue. It is looked up only while the operator makes no Workloads.
+    pub is_installed: bool,
+    /// The namespaces with a LocalQueue named `default`.
+    pub with_default_queue: HashSet<String>,
+    /// The namespaces that match the operator's selector, if it has one.
+    pub selected_namespaces: HashSet<String>,
+    /// The `spec` of each ResourceFlavor.
+    pub flavors: HashMap<String, Value>,
+    /// The value of each WorkloadPriorityClass.
+    pub priorities: HashMap<String, i32>,
+    /// The value of each PriorityClass that is marked as the default.
+    pub default_priorities: HashMap<String, i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GangScheduler {
+    Volcano,
+    Kai,
+    SchedulerPlugins { scheduler_name: String },
 }

@@ -16,7 +16,7 @@ pub(crate) const IDENTITY_VOLUME: &str = "training-supervisor-identity";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 impl Builder {
-    pub(super) fn add_supervisor(&self, pod: &mut Value, role: &Role) {
+    pub(super) fn add_supervisor(&self, pod: &mut Value, role: &Role, index: u32) {
         let Some(image) = &self.settings.agent_image else { return };
         let annotation = ["metadata", "annotations", label::OPERATOR_CERTIFICATE];
         json::set(pod, &annotation, (*self.operator_certificate).into());
@@ -48,7 +48,7 @@ impl Builder {
         let Some(main) = json::list(spec, &["containers"]).get_mut(role.main_position) else { return };
         json::list(main, &["volumeMounts"])
             .extend([home, json!({"name": IDENTITY_VOLUME, "mountPath": IDENTITY, "readOnly": true})]);
-        let own = self.supervisor_command(role);
+        let own = self.supervisor_command(role, index);
         let needs_script = self.job.maker == Maker::KatibTrial
             && (katib::is_script(main) || self.job.policy.progress_pattern().is_some());
         json::list(main, &["command"]).splice(0..0, own.into_iter().map(Value::from));
@@ -66,7 +66,7 @@ impl Builder {
         }
     }
 
-    fn supervisor_command(&self, role: &Role) -> Vec<String> {
+    fn supervisor_command(&self, role: &Role, index: u32) -> Vec<String> {
         let (job, main) = (&self.job, role.main_container());
         let mut command = vec![
             format!("{HOME}/supervisor"),
@@ -99,6 +99,8 @@ impl Builder {
         command.extend(
             job.policy.fence_folders().iter().map(|folder| format!("--fence={}", folder.replace('$', "$$"))),
         );
+        command
+            .extend(job.policy.fence_folders().first().map(|_| format!("--fence-as={}-{index}", role.label)));
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
         command.extend(path.map(|path| format!("--termination-message={path}")));
         command.push("--".into());

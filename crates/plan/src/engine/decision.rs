@@ -1,36 +1,102 @@
 //! What a pass comes to.
 
+use std::fmt;
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use training_api::supervision::Order;
 use training_api::{AvoidedNode, Warning};
 
-use super::MissingPods;
+use super::membership::MissingPods;
 use crate::action::Actions;
-use crate::model::{Event, Failure, IndexSet, State};
+use crate::build::Contents;
+use crate::model::{Event, Failure, IndexSet, Obstacle, RestartCause, State};
+
+/// What to build pods from, or why the spec is invalid.
+pub(crate) type Validity = Result<Arc<dyn Contents>, String>;
 
 pub(crate) struct Decision {
     pub(crate) state: State,
     /// What changed, in order. It is announced once the state is stored.
     pub(crate) news: Vec<News>,
-    /// The actions are off unless the state is stored first.
+    /// No action may be sent until the state is stored.
     pub(crate) must_record: bool,
     /// The state may be stored only if the API server confirms that these pods are gone.
     pub(crate) missing: Option<MissingPods>,
     pub(crate) wanted_logs: Vec<WantedLog>,
-    /// Some departed pods are not accounted for yet, so the next pass must see them again.
-    pub(crate) keeps_departed: bool,
     pub(crate) actions: Actions,
+    pub(crate) requests: Requests,
+}
+
+/// What a pass asks of the controller besides writes. None of it waits for the status to be stored.
+#[derive(Debug, Default)]
+pub struct Requests {
+    /// A line for the debug log.
+    pub summary: Summary,
     /// Troubles that stand now. Each is worth an Event when it first appears.
-    pub(crate) notices: Vec<Event>,
-    /// The UID of a pod whose Events should be read.
-    pub(crate) wants_events_of: Option<Box<str>>,
+    pub notices: Vec<Event>,
+    /// The UID of a pod whose Events the next pass should have.
+    pub wants_events_of: Option<Box<str>>,
     /// For the job's supervisors, if it has any. It follows from the stored state alone.
-    pub(crate) order: Option<Order>,
-    pub(crate) wake_at: Option<Timestamp>,
+    pub order: Option<Order>,
+    pub wake_at: Option<Timestamp>,
+}
+
+/// What a pass decided, or what it waits for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Summary {
+    #[default]
+    LeftAlone,
+    TakingOver,
+    CarryingOn,
+    /// With the reason in `status.blocked`.
+    Blocked(String),
+    Waiting(Wait),
+    Restarting(RestartCause),
+    Suspended,
+    Ended {
+        has_succeeded: bool,
+    },
+    CleaningUp,
+}
+
+/// Why a known failure or success is not acted on yet. Meanwhile no pod is made, and departed pods are remembered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    ReadablePolicy,
+    LateReports,
+    Save,
+    FirstCause,
+    ProcessesToStop,
+    PodsToExit,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Summary::LeftAlone => "leaves the job alone, since it is being deleted or has another manager",
+            Summary::TakingOver => "waits for the last operator's batch Job to go",
+            Summary::CarryingOn => "lets the job run",
+            Summary::Blocked(reason) => return write!(f, "waits, since the job is blocked: {reason}"),
+            Summary::Waiting(Wait::ReadablePolicy) => "waits for the run policy to be corrected",
+            Summary::Waiting(Wait::LateReports) => {
+                "waits for kubelets' reports that could change the outcome"
+            }
+            Summary::Waiting(Wait::Save) => "waits for the ranks to save",
+            Summary::Waiting(Wait::FirstCause) => "waits for a rank to tell of a failure of its own",
+            Summary::Waiting(Wait::ProcessesToStop) => "waits for the supervisors to stop the attempt",
+            Summary::Waiting(Wait::PodsToExit) => "waits for the pods of finished programs to exit",
+            Summary::Restarting(cause) => return write!(f, "restarts for the cause {}", cause.label()),
+            Summary::Suspended => "keeps the job suspended",
+            Summary::Ended { has_succeeded: true } => "ends the job, which has succeeded",
+            Summary::Ended { has_succeeded: false } => "ends the job, which has failed",
+            Summary::CleaningUp => "cleans up after the job's end",
+        })
+    }
 }
 
 pub(crate) enum News {
-    /// After this long, if the job was restarting.
+    /// With the time that the restart took, if the job was restarting.
     Running(Option<SignedDuration>),
     AllStarted(SignedDuration),
     ReplicasSucceeded {
@@ -41,10 +107,10 @@ pub(crate) enum News {
     /// `cause` is absent when only the reason for a restart under way has changed.
     Restarting {
         message: String,
-        cause: Option<&'static str>,
+        cause: Option<RestartCause>,
     },
     Blocked {
-        reason: &'static str,
+        reason: Obstacle,
         message: String,
     },
     /// The job goes on without a replica.

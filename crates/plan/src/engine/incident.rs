@@ -3,29 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 use training_api::supervision::{Cause, ProcessFailure};
 
-use super::pass::Pass;
-use super::replicas::{ReplicaTable, Standing};
-use super::{LogPlace, WantedLog};
+use super::decision::{Limit, LogPlace, Verdict, WantedLog};
+use super::facts::Facts;
 use crate::build::preempts_unmarked;
-use crate::model::{Failure, Replica, Role};
-use crate::observed::{Container, ContainerRole, Exit, KUBELET_DISRUPTIONS, Pod, PodCondition};
+use crate::model::{Failure, Reason, Replica, RestartCause, Role};
+use crate::observed::{Container, ContainerRole, Exit, Pod, PodCondition};
 use crate::{excerpt, fingerprint, text};
 
-pub(super) const DELETED: &str = "PodDeleted";
-pub(super) const OUT_OF_MEMORY: &str = "OOMKilled";
-const LOST_PEER: &str = "LostPeer";
-pub(super) const OPERATOR_UNREACHABLE: &str = "OperatorUnreachable";
-pub(super) const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
-pub(crate) const EVICTED: &str = "Evicted";
-pub(super) const STALLED: &str = "Stalled";
-pub(super) const REQUESTED: &str = "Requested";
-pub(super) const NODE_LOST: &str = "NodeLost";
-/// The ranks saved and exited for something that then did not happen.
-pub(super) const SAVED_IN_VAIN: &str = "StopCalledOff";
-const DRAINS: [&str; 2] = ["EvictionByEvictionAPI", "PreemptionByScheduler"];
-/// The values of [`Incident::category`], and the two causes that are no incidents.
-pub(crate) const RESTART_CAUSES: [&str; 7] =
-    ["Error", OUT_OF_MEMORY, DELETED, "Disruption", STALLED, STARTUP_DEADLINE, REQUESTED];
 /// A kubelet stamps its own disruption once the pod has stopped, which is up to a grace period after it began.
 const USUAL_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(30);
 
@@ -43,9 +27,9 @@ pub(super) struct Incident {
     pub(super) is_pod_alive: bool,
     /// No rank trains on, so a restart is one of the whole job.
     pub(super) stops_all_ranks: bool,
-    /// How the program ended. Absent if the cluster ended it, which sorts before every other cause.
+    /// How the program ended. Absent if the cluster ended the pod, which sorts before every other cause.
     pub(super) cause: Option<Cause>,
-    /// torchrun would have restarted the ranks itself, and has restarts left. So ours is free and meets no rule.
+    /// torchrun would have restarted the ranks itself, so our restart in its place is free and meets no rule.
     pub(super) is_launchers_to_restart: bool,
     /// A supervisor's hash of the program's last words, or 0.
     signature: u32,
@@ -61,7 +45,7 @@ struct Log {
     container: String,
     /// The container's termination message.
     last_words: String,
-    /// What comes before its quotation in the failure's message, if it is to be quoted there.
+    /// The start of the failure's message, which a quotation from the log then follows. Absent if nothing is quoted.
     preface: Option<String>,
 }
 
@@ -77,6 +61,11 @@ pub(super) fn is_part_of_training(role: &Role, container: &Container) -> bool {
     container.role != ContainerRole::Sidecar
         && container.name != "istio-proxy"
         && role.container(&container.name).is_some()
+}
+
+/// A kubelet's word, which may be of any length.
+fn read_reason(word: &str) -> Reason {
+    Reason::from(&*text::head(word))
 }
 
 /// The container that failed, the main one if it did.
@@ -99,31 +88,31 @@ fn fatal_exit<'a>(role: &Role, pod: &'a Pod) -> Option<&'a Exit> {
 
 impl Incident {
     /// For a pod of the current epoch that has not succeeded.
-    pub(super) fn of(pass: &Pass, replica: Replica, pod: &Pod, is_present: bool) -> Option<Incident> {
-        let exit = fatal_exit(&pass.job.roles[replica.role], pod);
+    pub(super) fn of(facts: &Facts, replica: Replica, pod: &Pod, is_present: bool) -> Option<Incident> {
+        let exit = fatal_exit(&facts.job.roles[replica.role], pod);
         if !(pod.is_finished() || pod.interrupted || (exit.is_some() && pod.started)) {
             return None;
         }
         let is_disruption = !pod.was_undisturbed_at(exit.and_then(|exit| exit.time));
-        Some(Incident::describe(pass, replica, pod, is_present, is_disruption))
+        Some(Incident::describe(facts, replica, pod, is_present, is_disruption))
     }
 
     /// For a pod that we are removing: what befell it before that.
     pub(super) fn before_removal(
-        pass: &Pass,
+        facts: &Facts,
         replica: Replica,
         pod: &Pod,
         is_present: bool,
     ) -> Option<Incident> {
-        let exit = fatal_exit(&pass.job.roles[replica.role], pod);
+        let exit = fatal_exit(&facts.job.roles[replica.role], pod);
         let is_earlier =
             |exit: &Exit| pod.deletion.is_none_or(|asked| exit.time.is_some_and(|time| time < asked));
         let is_disruption = pod.started && pod.is_disrupted_by_kubelet();
         (is_disruption || exit.is_some_and(is_earlier))
-            .then(|| Incident::describe(pass, replica, pod, is_present, is_disruption))
+            .then(|| Incident::describe(facts, replica, pod, is_present, is_disruption))
     }
 
-    pub(super) fn lost(pass: &Pass, replica: Replica, name: &str) -> Incident {
+    pub(super) fn lost(facts: &Facts, replica: Replica, name: &str) -> Incident {
         Incident {
             replica,
             pod_uid: None,
@@ -135,16 +124,16 @@ impl Incident {
             is_launchers_to_restart: false,
             signature: 0,
             exits: Vec::new(),
-            conditions: possible_preemption(pass, replica).collect(),
-            failure: failure(pass, name, DELETED),
+            conditions: possible_preemption(facts, replica).collect(),
+            failure: failure(facts, name, Reason::Deleted),
             log: None,
         }
     }
 
     /// For something that ends the attempt although every pod is sound. `failure` names one of them.
-    pub(super) fn of_whole_job(pass: &Pass, failure: Failure) -> Option<Incident> {
-        let replica = pass.job.wanted_replica(&failure.pod).or(pass.job.replicas().next())?;
-        let role = &pass.job.roles[replica.role];
+    pub(super) fn of_whole_job(facts: &Facts, failure: Failure) -> Option<Incident> {
+        let replica = facts.job.wanted_replica(&failure.pod).or(facts.job.replicas().next())?;
+        let role = &facts.job.roles[replica.role];
         let container =
             role.main_container().map(|main| main.name.clone()).filter(|it| role.shares_log_of(it));
         Some(Incident {
@@ -155,17 +144,7 @@ impl Incident {
             cause: Some(Cause::Error),
             log: container.map(|container| Log { container, last_words: String::new(), preface: None }),
             failure,
-            ..Incident::lost(pass, replica, "")
-        })
-    }
-
-    /// For the live pods whose supervisors report a failure of the present attempt.
-    pub(super) fn all_reported(pass: &Pass, replicas: &ReplicaTable) -> impl Iterator<Item = Incident> {
-        pass.job.replicas().filter_map(|replica| {
-            let Standing::Live(pod) = replicas.standing(replica) else { return None };
-            let process =
-                pod.report().filter(|report| report.attempt == pass.state.attempt)?.failure.as_ref()?;
-            Incident::of_process(pass, replica, pod, process, pod.supervision.as_ref()?.failed_at)
+            ..Incident::lost(facts, replica, "")
         })
     }
 
@@ -179,13 +158,13 @@ impl Incident {
     }
 
     pub(super) fn of_process(
-        pass: &Pass,
+        facts: &Facts,
         replica: Replica,
         pod: &Pod,
         process: &ProcessFailure,
         time: Option<Timestamp>,
     ) -> Option<Incident> {
-        let role = &pass.job.roles[replica.role];
+        let role = &facts.job.roles[replica.role];
         let container = role.main_container()?.name.clone();
         let log = Log { container: container.clone(), last_words: String::new(), preface: None };
         let mut incident = Incident {
@@ -193,7 +172,7 @@ impl Incident {
             is_disruption: false,
             is_pod_alive: true,
             conditions: Vec::new(),
-            is_launchers_to_restart: pass.state.launcher_restarts < process.launcher_restarts,
+            is_launchers_to_restart: facts.state.launcher_restarts < process.launcher_restarts,
             exits: vec![FailedContainer {
                 name: container.clone(),
                 code: process.exit_code,
@@ -205,9 +184,9 @@ impl Incident {
                 node: pod.node.to_string(),
                 container,
                 exit_code: Some(process.exit_code),
-                ..failure(pass, &pod.name, "Error")
+                ..failure(facts, &pod.name, Reason::Error)
             },
-            ..Incident::lost(pass, replica, &pod.name)
+            ..Incident::lost(facts, replica, &pod.name)
         };
         incident.take_from_supervisor(process);
         Some(incident)
@@ -217,11 +196,11 @@ impl Incident {
         let failure = &mut self.failure;
         let mut headline = process.headline();
         match process.cause {
-            Cause::OutOfMemory => failure.reason = OUT_OF_MEMORY.into(),
-            Cause::Stopped => failure.reason = OPERATOR_UNREACHABLE.into(),
+            Cause::OutOfMemory => failure.reason = Reason::OutOfMemory,
+            Cause::Stopped => failure.reason = Reason::OperatorUnreachable,
             Cause::LostPeer => {
-                // Nothing speaks against its node.
-                (failure.reason, failure.node) = (LOST_PEER.into(), String::new());
+                // A rank that only lost its peer is no evidence against its own node.
+                (failure.reason, failure.node) = (Reason::LostPeer, String::new());
                 headline =
                     format!("the cause is unknown: {headline}, and no rank told of a failure of its own");
             }
@@ -236,27 +215,36 @@ impl Incident {
         }
     }
 
-    fn describe(pass: &Pass, replica: Replica, pod: &Pod, is_present: bool, is_disruption: bool) -> Incident {
-        let role = &pass.job.roles[replica.role];
+    fn describe(
+        facts: &Facts,
+        replica: Replica,
+        pod: &Pod,
+        is_present: bool,
+        is_disruption: bool,
+    ) -> Incident {
+        let role = &facts.job.roles[replica.role];
         let culprit = culprit(role, pod);
         let exit = culprit.map(|(_, exit)| exit);
         let reason = exit.map(|exit| &*exit.reason).filter(|reason| !reason.is_empty()).unwrap_or("Error");
         let last_words = exit.map_or("", |exit| &exit.message);
         let mut failure = Failure {
-            time: exit.and_then(|exit| exit.time).or(pod.completed).or(Some(pass.stamp)),
+            time: exit.and_then(|exit| exit.time).or(pod.completed).or(Some(facts.stamp)),
             node: pod.node.to_string(),
             container: culprit.map(|(container, _)| container.name.clone()).unwrap_or_default(),
             exit_code: exit.map(|exit| exit.code),
             message: excerpt::of_log(last_words),
-            ..failure(pass, &pod.name, reason)
+            ..failure(facts, &pod.name, read_reason(reason))
         };
         let marked = pod.disruption().filter(|_| is_disruption);
         let outside = pod
             .status_reason()
             .or(marked.map(|condition| (&*condition.reason, &*condition.message)))
-            .or(is_disruption.then_some((DELETED, "")));
-        if let Some((reason, message)) = outside {
-            failure.reason = text::head(if reason.is_empty() { "DisruptionTarget" } else { reason });
+            .map(|(reason, message)| {
+                (read_reason(if reason.is_empty() { "DisruptionTarget" } else { reason }), message)
+            })
+            .or(is_disruption.then_some((Reason::Deleted, "")));
+        if let Some((reason, message)) = outside.clone() {
+            failure.reason = reason;
             failure.message = text::head(message);
             let times = [marked.and_then(|condition| condition.time), pod.deletion, failure.time];
             failure.time = times.into_iter().flatten().min();
@@ -274,9 +262,9 @@ impl Incident {
             culprit.map(|(container, _)| &container.name).or(role.main_container().map(|main| &main.name));
         let has_log = is_present && !pod.is_node_silent && (pod.started || culprit.is_some());
         let own_exit = exit.filter(|_| outside.is_none());
-        let preemption = possible_preemption(pass, replica).filter(|_| failure.reason == DELETED);
+        let preemption = possible_preemption(facts, replica).filter(|_| failure.reason == Reason::Deleted);
         let preemption = Vec::from_iter(preemption);
-        let is_out_of_memory = failure.reason == OUT_OF_MEMORY;
+        let is_out_of_memory = failure.reason == Reason::OutOfMemory;
         let mut incident = Incident {
             replica,
             pod_uid: Some(pod.uid.clone()),
@@ -306,8 +294,9 @@ impl Incident {
                 .exit_code
                 .take_if(|_| told.is_some_and(|(_, it)| it.cause == Cause::Interrupted));
         } else if let Some((attempt, mut process)) = told {
-            if attempt < pass.state.attempt && pass.epoch_of(pod) == pass.state.epoch.number {
-                // That failure is on record. The supervisor never heard of the attempt after it.
+            if attempt < facts.state.attempt && facts.epoch_of(pod) == facts.state.epoch.number {
+                // The message is about an earlier attempt, whose failure is on record. The supervisor exited because
+                // the order for the next attempt never reached it.
                 process =
                     ProcessFailure { cause: Cause::Stopped, rank: None, exception: String::new(), ..process };
             }
@@ -330,28 +319,48 @@ impl Incident {
         self.log.iter_mut().for_each(|log| log.preface = None);
     }
 
-    /// A label for metrics.
-    pub(super) fn category(&self) -> &'static str {
-        match (&*self.failure.reason, self.failure.exit_code) {
-            (DELETED, _) => DELETED,
-            (OUT_OF_MEMORY, _) => OUT_OF_MEMORY,
-            (STALLED, _) => STALLED,
-            (_, Some(_)) if !self.is_disruption => "Error",
-            _ => "Disruption",
+    pub(super) fn restart_cause(&self) -> RestartCause {
+        match (&self.failure.reason, self.failure.exit_code) {
+            (Reason::Deleted, _) => RestartCause::Deleted,
+            (Reason::OutOfMemory, _) => RestartCause::OutOfMemory,
+            (Reason::Stalled, _) => RestartCause::Stalled,
+            (_, Some(_)) if !self.is_disruption => RestartCause::Error,
+            _ => RestartCause::Disruption,
         }
     }
 
-    /// `recorded` is this incident's entry in the state.
-    pub(super) fn wanted_log(&self, recorded: &Failure) -> Option<WantedLog> {
-        let Log { container, last_words, preface } = self.log.clone()?;
-        Some(WantedLog {
-            pod: recorded.pod.clone(),
+    /// The verdict of a job that this incident fails.
+    pub(super) fn verdict(&self, limit: Option<Limit>) -> Verdict {
+        Verdict::PodFailed { failure: self.failure.clone(), role: self.replica.role, limit }
+    }
+
+    pub(super) fn entry(&self, has_spent_a_restart: bool) -> FailureEntry {
+        self.entry_as(Failure { has_spent_a_restart, ..self.failure.clone() })
+    }
+
+    /// An entry for `failure`, with this incident's log.
+    pub(super) fn entry_as(&self, failure: Failure) -> FailureEntry {
+        let log = self.log.clone().map(|Log { container, last_words, preface }| WantedLog {
+            pod: failure.pod.clone(),
             container,
             previous: false,
-            place: LogPlace::Failure(recorded.clone()),
+            place: LogPlace::Failure(failure.clone()),
             preface,
             last_words,
-        })
+        });
+        FailureEntry { failure, log }
+    }
+}
+
+/// A failure as it goes into the state, and the log to keep for it.
+pub(super) struct FailureEntry {
+    pub(super) failure: Failure,
+    pub(super) log: Option<WantedLog>,
+}
+
+impl From<Failure> for FailureEntry {
+    fn from(failure: Failure) -> FailureEntry {
+        FailureEntry { failure, log: None }
     }
 }
 
@@ -360,38 +369,22 @@ pub(super) fn disruption_target() -> PodCondition {
 }
 
 /// What rules see of a plain deletion, where that cannot be told from a preemption.
-fn possible_preemption(pass: &Pass, replica: Replica) -> impl Iterator<Item = PodCondition> + use<> {
-    preempts_unmarked(pass.job, &pass.job.roles[replica.role], &pass.cluster.settings)
+fn possible_preemption(facts: &Facts, replica: Replica) -> impl Iterator<Item = PodCondition> + use<> {
+    preempts_unmarked(facts.job, &facts.job.roles[replica.role], &facts.cluster.settings)
         .then(disruption_target)
         .into_iter()
 }
 
 /// A failure of `pod`, now and in this attempt.
-pub(super) fn failure(pass: &Pass, pod: &str, reason: &str) -> Failure {
-    let (time, attempt) = (Some(pass.stamp), pass.state.attempt);
-    Failure { time, attempt, pod: pod.into(), reason: text::head(reason), ..Failure::default() }
-}
-
-/// One line for conditions and Events.
-pub(crate) fn summary(failure: &Failure) -> String {
-    let Failure { pod, container, reason, .. } = failure;
-    match failure.exit_code {
-        Some(code) if let Some(rank) = failure.rank => {
-            format!("pod {pod} failed: rank {rank} exited with code {code} ({reason})")
-        }
-        Some(code) => format!("pod {pod} failed: container {container} exited with code {code} ({reason})"),
-        None if reason == DELETED => format!("pod {pod} was deleted"),
-        None if reason == STALLED => format!("pod {pod} stalled: {}", failure.message),
-        None if reason == SAVED_IN_VAIN => failure.message.clone(),
-        None if DRAINS.contains(&&**reason) => format!("pod {pod} had to leave its node ({reason})"),
-        None => format!("pod {pod} failed ({reason})"),
-    }
+pub(super) fn failure(facts: &Facts, pod: &str, reason: Reason) -> Failure {
+    let (time, attempt) = (Some(facts.stamp), facts.state.attempt);
+    Failure { time, attempt, pod: pod.into(), reason, ..Failure::default() }
 }
 
 /// When a failure began. Times have whole seconds; within one, a process that was killed comes before those
 /// that then gave up or aborted.
 pub(super) fn onset(failure: &Failure) -> (Option<Timestamp>, u8) {
-    let is_by_kubelet = KUBELET_DISRUPTIONS.contains(&&*failure.reason);
+    let is_by_kubelet = failure.reason.is_kubelets_disruption();
     let lead = if is_by_kubelet { USUAL_GRACE_PERIOD } else { SignedDuration::ZERO };
     (
         failure.time.and_then(|time| time.checked_sub(lead).ok()),
@@ -399,10 +392,10 @@ pub(super) fn onset(failure: &Failure) -> (Option<Timestamp>, u8) {
     )
 }
 
-pub(super) fn order_within_a_second(code: Option<i32>, reason: &str) -> u8 {
+pub(super) fn order_within_a_second(code: Option<i32>, reason: &Reason) -> u8 {
     match (code, reason) {
-        (Some(1 | 134 | 143), "Error") => 2,
-        (Some(_), "Error") => 1,
+        (Some(1 | 134 | 143), Reason::Error) => 2,
+        (Some(_), Reason::Error) => 1,
         _ => 0,
     }
 }
@@ -410,6 +403,6 @@ pub(super) fn order_within_a_second(code: Option<i32>, reason: &str) -> u8 {
 /// Sorts the likeliest first cause first.
 pub(super) fn causal_order(failure: &Failure) -> impl Ord + use<> {
     // A pod that went unseen has no time of its own, and others may have failed since.
-    let went_unseen = failure.reason == DELETED && failure.node.is_empty();
-    (!went_unseen, failure.reason == LOST_PEER, onset(failure))
+    let went_unseen = failure.reason == Reason::Deleted && failure.node.is_empty();
+    (!went_unseen, failure.reason == Reason::LostPeer, onset(failure))
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::build::identity::repair_patch;
-use crate::model::{Job, Origin, Replica, Stage, State};
-use crate::observed::{Metadata, OwnerId, Phase, Pod};
+use crate::model::{Job, Metadata, Origin, OwnerId, Replica, Stage, State};
+use crate::observed::{Phase, Pod};
 
 /// A pod without an owner is adopted if the job knows of it, or if the pod still runs.
 /// A finished one may be left from an earlier job, whose result must not pass for this one's.
@@ -45,7 +45,7 @@ pub struct MissingPods {
 
 /// What the pod of a missing one's name turns out to be.
 #[derive(Debug, PartialEq)]
-pub enum Finding {
+pub enum PodLookup {
     Another,
     /// The watch has yet to show it.
     NotYetSeen,
@@ -58,7 +58,7 @@ impl MissingPods {
         self.pods.iter().map(|(name, _)| name.as_str())
     }
 
-    pub fn examine(&self, found: &Metadata) -> Finding {
+    pub fn examine(&self, found: &Metadata) -> PodLookup {
         let uid = self.pods.iter().find(|(name, _)| *name == found.name).and_then(|(_, uid)| uid.as_deref());
         let is_the_one = match (uid, found.owner()) {
             (Some(uid), _) if uid != found.uid => false,
@@ -66,9 +66,9 @@ impl MissingPods {
             (_, None) => uid.is_some() || found.is_labelled() || !found.annotations.template_hash.is_empty(),
         };
         match self.job.replica_of(&found.name).filter(|_| is_the_one) {
-            None => Finding::Another,
-            Some(_) if found.is_labelled() && found.owner().is_some() => Finding::NotYetSeen,
-            Some(replica) => Finding::Unlabelled(repair_patch(&self.job, replica, &found.resource_version)),
+            None => PodLookup::Another,
+            Some(_) if found.is_labelled() && found.owner().is_some() => PodLookup::NotYetSeen,
+            Some(replica) => PodLookup::Unlabelled(repair_patch(&self.job, replica, &found.resource_version)),
         }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use training_api::InPlaceStep;
 
+use super::facts::Facts;
 use super::incident::{self, Incident};
-use super::pass::Pass;
-use super::{nodes, success};
+use super::{completion, lost_nodes};
 use crate::build::Presence;
-use crate::model::{IndexSet, Job, Origin, Replica, ReplicaSet};
+use crate::model::{Event, IndexSet, Job, Origin, Replica, ReplicaSet};
 use crate::observed::{Phase, Pod};
 
 /// How one replica stands.
@@ -38,6 +38,11 @@ impl<'a> Standing<'a> {
 
     pub(super) fn is_running(&self) -> bool {
         matches!(self, Standing::Live(pod) if pod.is_running())
+    }
+
+    /// A failed pod that nobody has deleted.
+    pub(super) fn is_failed_pod_that_stays(&self) -> bool {
+        matches!(self, Standing::Failed(Some(pod)) if pod.deletion.is_none())
     }
 
     pub(super) fn has_started(&self) -> bool {
@@ -73,46 +78,64 @@ pub(super) struct ReplicaTable<'a> {
     pub(super) has_old_pods: bool,
 }
 
+/// What matching found out, for the state to keep.
+#[derive(Default)]
+pub(super) struct Discoveries {
+    /// The UIDs of pods that must go although they have not failed.
+    pub(super) to_retire: Vec<String>,
+    /// The UIDs of pods that have not started and have an old template.
+    pub(super) outdated: Vec<String>,
+    /// The UIDs of outdated pods that started before they could be deleted, and so stay.
+    pub(super) reprieved: HashSet<String>,
+    /// The names of pods that went while no operator watched.
+    pub(super) lost: Vec<String>,
+    pub(super) notices: Vec<Event>,
+}
+
 impl<'a> ReplicaTable<'a> {
-    /// Also notes in `pass` the pods that must go for reasons other than failure. An invalid spec removes none.
-    pub(super) fn take(pass: &mut Pass<'a>, is_valid: bool) -> ReplicaTable<'a> {
-        let job: &Job = pass.job;
-        let standings = job.roles.iter().map(|role| {
-            let mut standings = vec![Standing::NoPod; role.replicas as usize];
-            let ignored = pass.state.epoch.ignored.of(&role.name).below(role.replicas);
-            ignored.for_each(|index| standings[index as usize] = Standing::Ignored);
-            let succeeded = pass.state.epoch.succeeded.of(&role.name).below(role.replicas);
-            succeeded.for_each(|index| standings[index as usize] = Standing::Succeeded);
-            standings
-        });
-        let mut table = ReplicaTable {
+    pub(super) fn empty(job: &'a Job) -> ReplicaTable<'a> {
+        ReplicaTable {
             job,
-            standings: standings.collect(),
+            standings: Vec::new(),
             leaving: Vec::new(),
             incidents: Vec::new(),
             false_starts: Vec::new(),
             has_old_pods: false,
-        };
-        let departed = pass.departed.iter().map(|pod| (*pod, false));
-        let pods: Vec<_> = departed.chain(pass.pods.iter().map(|pod| (*pod, true))).collect();
+        }
+    }
 
-        // An outdated pod that started before it could be deleted stays.
-        if !pass.state.epoch.outdated.is_empty() {
+    /// Without `may_remove`, as for an invalid spec, no pod goes for being outdated or scaled away.
+    pub(super) fn of(facts: &Facts<'a>, may_remove: bool) -> (ReplicaTable<'a>, Discoveries) {
+        let mut found = Discoveries::default();
+        let job: &Job = facts.job;
+        let standings = job.roles.iter().map(|role| {
+            let mut standings = vec![Standing::NoPod; role.replicas as usize];
+            let ignored = facts.state.epoch.ignored.of(&role.name).below(role.replicas);
+            ignored.for_each(|index| standings[index as usize] = Standing::Ignored);
+            let succeeded = facts.state.epoch.succeeded.of(&role.name).below(role.replicas);
+            succeeded.for_each(|index| standings[index as usize] = Standing::Succeeded);
+            standings
+        });
+        let mut table = ReplicaTable { standings: standings.collect(), ..ReplicaTable::empty(job) };
+        let departed = facts.departed.iter().map(|pod| (*pod, false));
+        let pods: Vec<_> = departed.chain(facts.pods.iter().map(|pod| (*pod, true))).collect();
+
+        let (retired, outdated) = (&facts.state.retired, &facts.state.epoch.outdated);
+        if !outdated.is_empty() {
             let staying =
                 pods.iter().filter(|(pod, _)| (pod.started || pod.is_finished()) && !pod.interrupted);
-            let staying: HashSet<&str> = staying.map(|(pod, _)| &*pod.uid).collect();
-            pass.state.epoch.outdated.retain(|uid| !staying.contains(uid.as_str()));
+            found.reprieved = staying.map(|(pod, _)| pod.uid.to_string()).collect();
         }
-        let noted: HashSet<String> =
-            pass.state.retired.iter().chain(&pass.state.epoch.outdated).cloned().collect();
+        let outdated = outdated.iter().filter(|uid| !found.reprieved.contains(*uid));
+        let noted: HashSet<String> = retired.iter().chain(outdated).cloned().collect();
         for (pod, is_present) in pods {
-            let is_earlier = pass.is_of_earlier_epoch(pod);
+            let is_earlier = facts.is_of_earlier_epoch(pod);
             table.has_old_pods |= is_earlier && is_present;
             let leaves = match job.wanted_replica(&pod.name) {
                 _ if is_earlier || pod.history.is_retired || noted.contains(&*pod.uid) => true,
-                Some(replica) => table.place(pass, replica, pod, is_present, is_valid),
-                None if is_valid && is_present => {
-                    pass.retire(pod);
+                Some(replica) => table.place(facts, replica, pod, is_present, may_remove, &mut found),
+                None if may_remove && is_present => {
+                    found.to_retire.push(pod.uid.to_string());
                     true
                 }
                 None => false,
@@ -122,20 +145,21 @@ impl<'a> ReplicaTable<'a> {
             }
         }
         table.has_old_pods |=
-            pass.state.epoch.in_place.step == InPlaceStep::Starting && !table.leaving.is_empty();
-        table.find_lost(pass);
+            facts.state.epoch.in_place.step == InPlaceStep::Starting && !table.leaving.is_empty();
+        found.lost = table.find_lost(facts);
         table.incidents.sort_by_key(|incident| incident::causal_order(&incident.failure));
-        table
+        (table, found)
     }
 
     /// Places a pod of the current epoch. Returns whether it must go instead.
     fn place(
         &mut self,
-        pass: &mut Pass,
+        facts: &Facts,
         replica: Replica,
         pod: &'a Pod,
         is_present: bool,
-        is_valid: bool,
+        may_remove: bool,
+        found: &mut Discoveries,
     ) -> bool {
         let is_outdated =
             pod.template_hash.is_some_and(|hash| hash != self.job.roles[replica.role].template_hash);
@@ -144,28 +168,30 @@ impl<'a> ReplicaTable<'a> {
             return false;
         }
         if matches!(standing, Standing::Ignored) {
-            pass.retire(pod);
+            found.to_retire.push(pod.uid.to_string());
             return true;
         }
-        if success::has_succeeded(pass.job, pod) {
-            let is_held_back = is_present && success::awaits_collector(pass, pod);
+        let stranding =
+            lost_nodes::stranding(facts, pod).filter(|_| !pod.is_finished() && !is_false_start(pod));
+        if completion::has_succeeded(facts.job, pod) {
+            let is_held_back = is_present && completion::awaits_collector(facts, pod);
             *standing = if is_held_back { Standing::Live(pod) } else { Standing::Succeeded };
-        } else if is_false_start(pod) || (!pod.is_finished() && nodes::is_stranded(pass, pod)) {
+        } else if is_false_start(pod) || stranding.is_some() {
+            found.notices.extend(stranding);
             self.false_starts.push((replica, pod));
-            pass.retire(pod);
+            found.to_retire.push(pod.uid.to_string());
             return true;
-        } else if pod.interrupted && pass.origin == Origin::Upstream {
-            // That operator may have deleted it, and left no note of that.
-            pass.retire(pod);
+        } else if pod.interrupted && facts.origin == Origin::Upstream {
+            // Upstream may have deleted this pod itself, and records no such deletion.
+            found.to_retire.push(pod.uid.to_string());
             return true;
         } else if let Some(incident) =
-            Incident::of(pass, replica, pod, is_present).or_else(|| nodes::give_up(pass, replica, pod))
+            Incident::of(facts, replica, pod, is_present).or_else(|| lost_nodes::give_up(facts, replica, pod))
         {
             self.incidents.push(incident);
             *standing = Standing::Failed(is_present.then_some(pod));
-        } else if is_valid && !pod.started && is_outdated {
-            pass.state.epoch.outdated.push(pod.uid.to_string());
-            pass.must_record = true;
+        } else if may_remove && !pod.started && is_outdated {
+            found.outdated.push(pod.uid.to_string());
             return true;
         } else {
             *standing = Standing::Live(pod);
@@ -204,12 +230,8 @@ impl<'a> ReplicaTable<'a> {
     }
 
     /// Makes way for a new pod of a replica whose failure is dealt with.
-    pub(super) fn replace(&mut self, pass: &mut Pass, incident: &Incident) {
+    pub(super) fn vacate(&mut self, incident: &Incident) {
         let standing = &mut self.standings[incident.replica.role][incident.replica.index as usize];
-        if let Some(uid) = &incident.pod_uid {
-            pass.state.retired.push(uid.to_string());
-        }
-        pass.must_record = true;
         match *standing {
             Standing::Failed(None) => *standing = Standing::NoPod,
             Standing::Failed(Some(pod)) if Some(&pod.uid) == incident.pod_uid.as_ref() => self.dismiss(pod),
@@ -217,24 +239,36 @@ impl<'a> ReplicaTable<'a> {
         }
     }
 
-    /// Finds the pods that the state knows of and that went while no operator watched.
-    fn find_lost(&mut self, pass: &mut Pass) {
-        let departed = pass.departed.iter().filter(|pod| !pass.is_of_earlier_epoch(pod));
+    /// Adds an incident for each pod that the state knows of and that went while no operator watched. Returns their names.
+    fn find_lost(&mut self, facts: &Facts) -> Vec<String> {
+        let departed = facts.departed.iter().filter(|pod| !facts.is_of_earlier_epoch(pod));
         let seen_going: HashSet<&str> = departed.map(|pod| &*pod.name).collect();
         let mut lost = Vec::new();
         for (position, role) in self.job.roles.iter().enumerate() {
-            let created = pass.state.epoch.created.of(&role.name).below(role.replicas);
+            let created = facts.state.epoch.created.of(&role.name).below(role.replicas);
             let replicas = created.map(|index| Replica { role: position, index });
             lost.extend(replicas.filter(|replica| matches!(self.standing(*replica), Standing::NoPod)));
         }
+        let mut names = Vec::new();
         for replica in lost {
             let name = self.job.pod_name(replica);
             if !seen_going.contains(&*name) {
-                self.incidents.push(Incident::lost(pass, replica, &name));
+                self.incidents.push(Incident::lost(facts, replica, &name));
                 self.standings[replica.role][replica.index as usize] = Standing::Failed(None);
-                pass.lost.push(name);
+                names.push(name);
             }
         }
+        names
+    }
+
+    /// For the live pods whose supervisors report a failure of the present attempt.
+    pub(super) fn reported_incidents(&self, facts: &Facts) -> impl Iterator<Item = Incident> {
+        self.job.replicas().filter_map(|replica| {
+            let Standing::Live(pod) = self.standing(replica) else { return None };
+            let process =
+                pod.report().filter(|report| report.attempt == facts.state.attempt)?.failure.as_ref()?;
+            Incident::of_process(facts, replica, pod, process, pod.supervision.as_ref()?.failed_at)
+        })
     }
 
     pub(super) fn standing(&self, replica: Replica) -> Standing<'a> {

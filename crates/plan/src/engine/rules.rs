@@ -3,20 +3,25 @@
 use training_api::supervision::Cause;
 use training_api::{ExitCodeOperator, FailureAction, FailureRule, OnPodCondition, RestartScope};
 
-use super::Limit;
-use super::incident::{EVICTED, Incident, SAVED_IN_VAIN, STALLED};
-use crate::model::{Job, RestartPolicy, Role};
+use super::decision::Limit;
+use super::incident::Incident;
+use crate::model::{Job, Reason, RestartPolicy, Role};
 
 #[derive(Clone, Copy)]
 pub(super) enum Reaction {
     /// The pod stays as it is, and nothing is recorded.
     Tolerate,
     Ignore,
+    /// With the limit that is reached, if the failure alone would not have ended the job.
     Fail(Option<Limit>),
     Restart(Restart),
 }
 
 impl Reaction {
+    pub(super) fn spends_budget(&self) -> bool {
+        matches!(self, Reaction::Restart(restart) if restart.spends_budget)
+    }
+
     pub(super) fn is_for_one_pod(&self) -> bool {
         matches!(
             self,
@@ -45,18 +50,19 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
         None => Reaction::Restart(Restart { scope, spends_budget }),
     };
     let was_only_stopped = job.policy.restarts_in_place() && incident.cause == Some(Cause::Stopped);
-    if was_only_stopped || incident.is_launchers_to_restart || incident.failure.reason == SAVED_IN_VAIN {
+    if was_only_stopped || incident.is_launchers_to_restart || incident.failure.reason == Reason::SavedInVain
+    {
         return restart(RestartScope::Job, false);
     }
     let Some(policy) = job.policy.on_failure() else {
         let is_permanent =
             !incident.is_disruption && incident.failure.exit_code.is_some_and(|code| code < 128);
         return match role.restart_policy {
-            _ if incident.failure.reason == STALLED => restart(RestartScope::Job, true),
-            _ if job.description.has_batch_leader && job.leader_position == Some(incident.replica.role) => {
+            _ if incident.failure.reason == Reason::Stalled => restart(RestartScope::Job, true),
+            _ if job.description.retries_leader && job.leader_position == Some(incident.replica.role) => {
                 restart(RestartScope::Pod, true)
             }
-            _ if job.description.has_batch_leader && incident.failure.reason == EVICTED => {
+            _ if job.description.fails_on_eviction && incident.failure.reason == Reason::Evicted => {
                 Reaction::Fail(None)
             }
             _ if role.is_expendable && incident.stops_all_ranks => restart(RestartScope::Job, true),
@@ -81,7 +87,7 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32) -> Reaction {
     }
 }
 
-/// Such a failure stays in the table, pass after pass, while the job trains on.
+/// A tolerated failure stays in the table, pass after pass, while the job trains on.
 pub(super) fn is_tolerated(job: &Job, incident: &Incident) -> bool {
     matches!(react(job, incident, 0), Reaction::Tolerate)
 }

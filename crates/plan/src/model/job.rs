@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use training_api::{Kind, Maker, label};
 
+use super::pod_name::{self, NameEnd};
 use super::{Policy, RestartPolicy, Role, SuccessRule};
 use crate::fingerprint;
 
@@ -29,9 +30,17 @@ pub(crate) struct Description {
     pub(crate) has_host_names: bool,
     /// Whether its pods say their role in `job-role`, and have no `replica-type`.
     pub(crate) labels_role_only: bool,
-    /// Whether its leader is treated as the pod of a batch Job, which it was under the operator that defined the
-    /// kind: it is retried whatever its restart policy, only its restarts count, and clean-up keeps it.
-    pub(crate) has_batch_leader: bool,
+    /// Whether a failed leader is replaced whatever its restart policy. Only its container restarts then count
+    /// towards the backoff limit.
+    pub(crate) retries_leader: bool,
+    /// Whether, without a failure policy, the eviction of a pod that is not retried fails the job.
+    pub(crate) fails_on_eviction: bool,
+    /// Whether the other pods are stopped when any pod fails the job, and not only at a limit.
+    pub(crate) stops_pods_on_failure: bool,
+    /// The label of a role whose pods `cleanPodPolicy` does not delete.
+    pub(crate) role_kept_at_clean_up: Option<&'static str>,
+    /// Whether the operator that we replace ran the leader through a batch Job, whose pod has a generated name.
+    pub(crate) inherits_batch_job: bool,
     /// Whether its gang takes a queue from an annotation and a priority from its pods, and overrules their scheduler.
     pub(crate) has_mpi_operators_gangs: bool,
 }
@@ -50,7 +59,11 @@ impl Description {
         is_started_by_leader: false,
         has_host_names: false,
         labels_role_only: false,
-        has_batch_leader: false,
+        retries_leader: false,
+        fails_on_eviction: false,
+        stops_pods_on_failure: false,
+        role_kept_at_clean_up: None,
+        inherits_batch_job: false,
         has_mpi_operators_gangs: false,
     };
 }
@@ -87,12 +100,6 @@ pub(crate) struct Job {
 pub(crate) struct Replica {
     pub(crate) role: usize,
     pub(crate) index: u32,
-}
-
-/// What a batch Job adds to its own name for a pod.
-pub(crate) fn is_random_suffix(text: &str) -> bool {
-    text.strip_prefix('-')
-        .is_some_and(|rest| rest.len() == 5 && rest.bytes().all(|c| c.is_ascii_alphanumeric()))
 }
 
 impl Job {
@@ -143,22 +150,26 @@ impl Job {
         self.replica_name(&self.roles[replica.role], replica.index)
     }
 
+    fn name_end(&self, name: &str, role_label: &str, is_indexed: bool) -> Option<NameEnd> {
+        let end = pod_name::end_of(name, &self.name, role_label, is_indexed)?;
+        (self.description.inherits_batch_job || !matches!(end, NameEnd::Generated)).then_some(end)
+    }
+
     /// The inverse of [`Self::pod_name`]. The index may be out of range.
     pub(crate) fn replica_of(&self, name: &str) -> Option<Replica> {
-        let suffix = name.strip_prefix(&self.name)?.strip_prefix('-')?;
         self.roles.iter().enumerate().find_map(|(position, role)| {
-            let index = match (suffix.strip_prefix(&role.label)?, role.is_indexed) {
-                ("", false) => 0,
-                (rest, false) if self.description.has_batch_leader && is_random_suffix(rest) => 0,
-                (index, true) => {
-                    let digits = index.strip_prefix('-')?;
-                    let is_canonical = digits == "0" || !digits.starts_with(['0', '+']);
-                    digits.parse().ok().filter(|_| is_canonical)?
-                }
+            let index = match (self.name_end(name, &role.label, role.is_indexed)?, role.is_indexed) {
+                (NameEnd::Index(index), true) => index,
+                (NameEnd::Nothing | NameEnd::Generated, false) => 0,
                 _ => return None,
             };
             Some(Replica { role: position, index })
         })
+    }
+
+    /// This also works for a finished job, which has dropped its roles to save memory.
+    pub(crate) fn is_pod_of_role(&self, name: &str, role_label: &str) -> bool {
+        self.name_end(name, role_label, true).is_some()
     }
 
     /// Like [`Self::replica_of`], for a replica that the spec asks for.

@@ -4,7 +4,11 @@
 mod event;
 mod index_set;
 mod job;
+pub(crate) mod metadata;
+mod object;
+mod pod_name;
 mod policy;
+mod reason;
 mod role;
 mod state;
 mod success;
@@ -12,8 +16,12 @@ mod template;
 
 pub use event::Event;
 pub(crate) use index_set::{IndexSet, ReplicaSet};
-pub(crate) use job::{Description, Job, Replica, is_random_suffix};
+pub(crate) use job::{Description, Job, Replica};
+pub use metadata::{Metadata, OwnerId, OwnerReference};
+pub use object::Object;
 pub(crate) use policy::{CleanPods, Policy};
+pub use reason::RestartCause;
+pub(crate) use reason::{Obstacle, Reason};
 pub(crate) use role::{RestartPolicy, Role};
 pub(crate) use state::*;
 pub(crate) use success::{Needs, SuccessRule};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use training_api::{AvoidedNode, InPlaceStep, Saving, ServiceMode, TimeSpent, TrainerStatus, Warning};
 
-use super::ReplicaSet;
+use super::{Obstacle, Reason, ReplicaSet};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
@@ -173,16 +173,38 @@ pub(crate) struct Failure {
     pub(crate) container: String,
     pub(crate) rank: Option<i32>,
     pub(crate) exit_code: Option<i32>,
-    pub(crate) reason: String,
+    pub(crate) reason: Reason,
     pub(crate) message: String,
     pub(crate) has_spent_a_restart: bool,
     /// The program's own launcher or shell went on after it.
     pub(crate) is_survived: bool,
 }
 
+impl Failure {
+    /// One line for conditions and Events.
+    pub(crate) fn summary(&self) -> String {
+        let Failure { pod, container, reason, message, .. } = self;
+        match (self.exit_code, reason) {
+            (Some(code), _) if let Some(rank) = self.rank => {
+                format!("pod {pod} failed: rank {rank} exited with code {code} ({reason})")
+            }
+            (Some(code), _) => {
+                format!("pod {pod} failed: container {container} exited with code {code} ({reason})")
+            }
+            (None, Reason::Deleted) => format!("pod {pod} was deleted"),
+            (None, Reason::Stalled) => format!("pod {pod} stalled: {message}"),
+            (None, Reason::SavedInVain) => message.clone(),
+            (None, Reason::Drained | Reason::PreemptedByScheduler) => {
+                format!("pod {pod} had to leave its node ({reason})")
+            }
+            (None, _) => format!("pod {pod} failed ({reason})"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Blocked {
-    pub(crate) reason: String,
+    pub(crate) reason: Obstacle,
     pub(crate) message: String,
     pub(crate) since: Option<Timestamp>,
 }

@@ -1,18 +1,19 @@
 //! Writes that are under way, not yet shown by a watch, or refused. They are not sent again too soon.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use training_api::resources::Resource;
+use training_api::retry::Delays;
 
 use crate::action::{Action, Verb};
 
 /// A watch that misses an object altogether must not hold its job for ever.
 const WATCH_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 const RECHECK: SignedDuration = SignedDuration::from_secs(2);
-const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(250);
-const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(10);
-const LONGEST_POSTPONEMENT: SignedDuration = SignedDuration::from_secs(30);
+const RETRIES: Delays = Delays::doubling(Duration::from_millis(250), Duration::from_secs(10));
+const POSTPONEMENTS: Delays = Delays::doubling(RECHECK.unsigned_abs(), Duration::from_secs(30));
 /// Each taken name is tried again this much later for every other, which bounds a job's requests.
 const DELAY_PER_TAKEN_NAME: SignedDuration = SignedDuration::from_millis(50);
 
@@ -85,7 +86,7 @@ impl Intent {
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct SentWrite {
     resource: Resource,
     name: Box<str>,
     intent: Intent,
@@ -99,7 +100,7 @@ struct Entry {
     refusal: Option<Box<Refusal>>,
 }
 
-impl Entry {
+impl SentWrite {
     /// Refused in a way that shows it did not take effect.
     fn is_clearly_refused(&self) -> bool {
         self.refusal.as_ref().is_some_and(|refusal| refusal.cause != RefusalCause::Unknown)
@@ -109,7 +110,7 @@ impl Entry {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
     /// Sorted by resource and name.
-    entries: Vec<Entry>,
+    entries: Vec<SentWrite>,
     /// Roles whose creates wait, because one of them was refused.
     holds: Vec<(Resource, usize, Timestamp)>,
     tickets: u32,
@@ -124,11 +125,11 @@ impl Ledger {
         self.entries.binary_search_by(|entry| (entry.resource, &*entry.name).cmp(&(resource, name)))
     }
 
-    fn entry(&self, resource: Resource, name: &str) -> Option<&Entry> {
+    fn entry(&self, resource: Resource, name: &str) -> Option<&SentWrite> {
         self.position(resource, name).ok().map(|position| &self.entries[position])
     }
 
-    fn earlier(&self, action: &Action) -> Option<&Entry> {
+    fn earlier(&self, action: &Action) -> Option<&SentWrite> {
         self.entry(action.resource, &action.name).filter(|entry| Intent::of(action).repeats(entry.intent))
     }
 
@@ -203,7 +204,7 @@ impl Ledger {
         self.tickets = self.tickets.wrapping_add(1);
         let (setbacks, refusal) =
             self.earlier(action).map(|entry| (entry.setbacks, entry.refusal.clone())).unwrap_or_default();
-        let entry = Entry {
+        let entry = SentWrite {
             resource: action.resource,
             name: action.name.as_str().into(),
             intent: Intent::of(action),
@@ -246,7 +247,8 @@ impl Ledger {
         else {
             return false;
         };
-        let doubling = 1 << entry.setbacks.min(8);
+        let next =
+            |delays: Delays| SignedDuration::try_from(delays.after(entry.setbacks)).unwrap_or_default();
         let refusal = match outcome {
             Outcome::Refused(refusal) => refusal,
             Outcome::Done => {
@@ -255,12 +257,12 @@ impl Ledger {
                 return false;
             }
             Outcome::Postponed => {
-                entry.until = after(now, (RECHECK * doubling).min(LONGEST_POSTPONEMENT));
+                entry.until = after(now, next(POSTPONEMENTS));
                 (entry.setbacks, entry.refusal) = (entry.setbacks + 1, None);
                 return false;
             }
         };
-        let delay = (FIRST_RETRY * doubling).min(LONGEST_RETRY);
+        let delay = next(RETRIES);
         let delay = match refusal.cause {
             RefusalCause::NameTaken => delay.max(DELAY_PER_TAKEN_NAME * taken_names as i32),
             // Long enough for a watch to show it, had it taken effect.

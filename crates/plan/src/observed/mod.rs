@@ -2,51 +2,24 @@
 //! do not show yet. Some may belong to an earlier job of that name; the engine tells which.
 
 mod ledger;
-mod metadata;
 mod node;
 mod pod;
 pub mod pod_object;
 mod supervision;
-pub(crate) mod workload;
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
 pub(crate) use ledger::Ledger;
 pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
-pub use metadata::{Metadata, OwnerId, OwnerReference};
 pub use node::{NodeObject, NodeReading, is_outage};
-pub(crate) use pod::KUBELET_DISRUPTIONS;
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
 pub(crate) use supervision::PulseTimes;
 pub use supervision::Supervision;
 use training_api::resources::Resource;
 use training_api::supervision::Report;
 
-/// Any object other than a pod.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Object {
-    pub resource: Resource,
-    pub name: Box<str>,
-    pub uid: Box<str>,
-    pub owner: Option<OwnerId>,
-    pub is_terminating: bool,
-    /// The whole object as JSON, for the types that get updated.
-    pub body: Option<Box<str>>,
-}
-
-impl Object {
-    pub fn new(resource: Resource, metadata: &Metadata, body: Option<Box<str>>) -> Object {
-        Object {
-            resource,
-            name: metadata.name.as_str().into(),
-            uid: metadata.uid.as_str().into(),
-            owner: metadata.owner(),
-            is_terminating: metadata.deletion_timestamp.is_some(),
-            body,
-        }
-    }
-}
+use crate::model::Object;
 
 /// The most telling Event of a pod that does not start. The kubelet says nowhere else why.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -158,7 +131,7 @@ impl Observed {
     /// Takes a report of a pod's supervisor, or without one the end of its connection.
     pub fn heard_from(&mut self, name: &str, uid: &str, report: Option<Report>, now: Timestamp) -> bool {
         let position = self.pod_position(name).ok().filter(|found| &*self.pods[*found].uid == uid);
-        let pulse = report.as_ref().and_then(|report| report.pulse.as_ref());
+        let pulse = report.as_ref().map(|report| &report.pulse);
         self.has_new_progress |= pulse.is_some_and(|pulse| pulse.trainer.is_some());
         position
             .is_some_and(|position| self.pods[position].supervision.get_or_insert_default().hear(report, now))

@@ -10,9 +10,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use training_api::AvoidedNode;
 
-use super::metadata::time_or_none;
 use super::pod_object::Condition;
 use super::{Observed, Pod};
+use crate::model::metadata::time_or_none;
 
 /// Most pods are ready sooner, and cost no request.
 const DOUBT_AFTER: SignedDuration = SignedDuration::from_secs(20);

@@ -3,14 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 use training_api::supervision::{self, Pulse, Report};
 
-use super::{OwnerId, PulseTimes, Supervision};
+use super::{PulseTimes, Supervision};
+use crate::model::OwnerId;
 
 /// Times have whole seconds and come from two machines. A smaller gap proves no order.
 const CLOCK_MARGIN: SignedDuration = SignedDuration::from_secs(2);
 /// The reasons of a pod that its kubelet evicted, preempted or shut down with the node.
-pub(crate) const KUBELET_DISRUPTIONS: [&str; 6] =
-    ["TerminationByKubelet", "Evicted", "Preempting", "Terminated", "Shutdown", "NodeShutdown"];
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
@@ -157,7 +155,7 @@ impl Pod {
     }
 
     pub(crate) fn pulse(&self) -> Option<(&Pulse, PulseTimes)> {
-        Some((self.report()?.pulse.as_deref()?, self.supervision.as_ref()?.pulse_times))
+        Some((&self.report()?.pulse, self.supervision.as_ref()?.pulse_times))
     }
 
     pub(crate) fn is_supervisor_connected(&self) -> bool {
@@ -186,7 +184,10 @@ impl Pod {
     pub(crate) fn is_disrupted_by_kubelet(&self) -> bool {
         let reasons =
             [self.status_reason().map(|(reason, _)| reason), self.disruption().map(|it| &*it.reason)];
-        reasons.into_iter().flatten().any(|reason| KUBELET_DISRUPTIONS.contains(&reason))
+        reasons
+            .into_iter()
+            .flatten()
+            .any(|reason| crate::model::Reason::from(reason).is_kubelets_disruption())
     }
 
     /// Whether a container that ended at `time` surely did so before anything told the pod to stop.

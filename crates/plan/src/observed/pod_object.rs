@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::metadata::time_or_none;
-use super::{Container, ContainerRole, Exit, Metadata, Phase, Pod, PodCondition, Supervision, Trouble};
+use super::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Supervision, Trouble};
 use crate::fingerprint;
+use crate::model::metadata::{Metadata, time_or_none};
 
 /// The reason with which the kubelet reports a container that it has no trace of.
 const NEVER_SEEN: &str = "ContainerStatusUnknown";

@@ -87,7 +87,7 @@ impl Supervision {
         for failure in report.failure.iter_mut().chain(report.survived.iter_mut().map(|it| &mut it.failure)) {
             failure.exception = text::tail(&failure.exception);
         }
-        report.pulse.iter_mut().for_each(|pulse| self.take_pulse(pulse));
+        self.take_pulse(&mut report.pulse);
         let known = self.report.as_ref();
         if !report.survived.is_empty()
             && known.is_none_or(|known| known.survived.len() < report.survived.len())

@@ -18,7 +18,7 @@ fn saver(spec: Spec) -> Scene {
 
 impl Scene {
     fn asks_to_save(&self) -> bool {
-        self.plan().order.is_some_and(|order| order.save.is_some())
+        self.plan().requests.order.is_some_and(|order| order.save.is_some())
     }
 
     fn has_saved(&mut self, pod: &str) {

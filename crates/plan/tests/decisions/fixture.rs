@@ -386,7 +386,7 @@ impl Scene {
     }
 
     pub(crate) fn seconds_to_wake(&self) -> Option<i64> {
-        self.plan().wake_at.map(|time| time.duration_since(self.now).as_secs())
+        self.plan().requests.wake_at.map(|time| time.duration_since(self.now).as_secs())
     }
 
     /// The writes other than status since this was last asked.

@@ -181,7 +181,7 @@ fn survivors_start_once_the_new_pod_has_an_address() {
         });
     }
     scene.settle();
-    let order = scene.plan().order.unwrap();
+    let order = scene.plan().requests.order.unwrap();
     assert_eq!((order.step, order.attempt, scene.status.restarts), (Step::Run, 1, Some(1)));
     assert_eq!(Vec::from_iter(order.newcomers.iter().map(|it| &*it.name)), [MASTER, SECOND]);
 }
@@ -215,12 +215,12 @@ fn memory_replaces_one_pod_and_an_edit_or_a_crash_loop_replaces_all() {
     assert_eq!(fail(&mut edited, Cause::Signal), 3);
 
     let mut looping = start(in_place().with("run.failurePolicy.avoidNodes", "Never"));
-    let replaced = [(); 4].map(|()| {
+    let replaced = [(); 3].map(|()| {
         let replaced = fail(&mut looping, Cause::Signal);
         looping.wait(10);
         replaced
     });
-    assert_eq!(replaced, [0, 0, 0, 3]);
+    assert_eq!(replaced, [0, 0, 3]);
 }
 
 #[test]

@@ -40,9 +40,9 @@ fn a_pod_that_does_not_start_is_explained_by_its_latest_event() {
         let mut scene = jax(1).submit(Settings::default());
         let now = scene.now;
         scene.change("j-worker-0", |pod| (pod.node, pod.creating_since) = ("n1".into(), Some(now)));
-        assert_eq!((scene.plan().wants_events_of, scene.seconds_to_wake()), (None, Some(10)));
+        assert_eq!((scene.plan().requests.wants_events_of, scene.seconds_to_wake()), (None, Some(10)));
         scene.wait(10);
-        let (pod_uid, read_at) = (scene.plan().wants_events_of.unwrap(), scene.now);
+        let (pod_uid, read_at) = (scene.plan().requests.wants_events_of.unwrap(), scene.now);
         let (reason, message) = (event.into(), "the kubelet's words".into());
         scene.tracker.observed.pod_event = Some(Box::new(PodEvent { pod_uid, reason, message, read_at }));
         scene.wait(seconds);

@@ -86,7 +86,7 @@ fn the_programs_steps_date_the_start_the_loss_and_the_recovery() {
     scene.tell(FIRST, Phase::Running, failure(Cause::Error, 1, 1));
     for (pod, pulse) in [(MASTER, steps(162, 60)), (SECOND, Pulse::default()), (FIRST, Pulse::default())] {
         scene.hear(pod, |report| {
-            (report.heard, report.phase, report.pulse) = (1, Phase::Stopped, Some(Box::new(pulse)));
+            (report.heard, report.phase, report.pulse) = (1, Phase::Stopped, pulse);
         });
     }
     [MASTER, FIRST, SECOND].iter().for_each(|pod| _ = scene.hear_pulse(pod, Pulse::default()));

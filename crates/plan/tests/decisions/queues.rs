@@ -184,7 +184,7 @@ fn a_job_that_ran_before_the_flag_runs_on() {
     scene.cluster.queues.are_workloads_listed = true;
     scene.wait(1);
     assert!(scene.state() == "Running" && workload(&scene).is_null());
-    assert_eq!(scene.plan().notices[0].reason, "NotQueued");
+    assert_eq!(scene.plan().requests.notices[0].reason, "NotQueued");
 }
 
 #[test]

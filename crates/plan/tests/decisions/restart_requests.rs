@@ -54,7 +54,7 @@ fn the_ranks_save_first() {
     let mut scene = start(with_command(jax(1)).with("run.supervisor.checkpoint", json!({})));
     scene.hear(FIRST, |report| report.save = Some(SaveState::NotAsked));
     ask(&mut scene, "now");
-    assert!(scene.deleted().is_empty() && scene.plan().order.unwrap().save.is_some());
+    assert!(scene.deleted().is_empty() && scene.plan().requests.order.unwrap().save.is_some());
     scene.fail(FIRST, 143);
     assert_eq!(scene.deleted(), [FIRST]);
 }

@@ -230,7 +230,13 @@ fn transitions_are_counted_once() {
     use Transition::*;
     assert_eq!(
         scene.transitions,
-        [Created, AllStarted(seconds(3)), Restarted { cause: "Error" }, Recovered(seconds(5)), Failed]
+        [
+            Created,
+            AllStarted(seconds(3)),
+            Restarted { cause: training_plan::RestartCause::Error },
+            Recovered(seconds(5)),
+            Failed
+        ]
     );
 }
 
@@ -241,7 +247,7 @@ fn a_first_status_waits_ten_seconds_for_the_jobs_turn_and_then_one_for_its_pods(
     let seconds_to_status = |scene: &mut Scene| {
         let step = scene.tracker.pass(&scene.cluster, scene.now);
         assert!(step.store.is_none());
-        step.wake_at.unwrap().duration_since(scene.now).as_secs()
+        step.requests.wake_at.unwrap().duration_since(scene.now).as_secs()
     };
     assert_eq!(seconds_to_status(&mut scene), 10);
     scene.now += jiff::SignedDuration::from_secs(4);

@@ -57,7 +57,7 @@ fn the_limit_follows_the_policy_the_gaps_and_what_the_processes_do() {
 #[test]
 fn processes_are_examined_only_while_the_whole_job_is_past_its_limit() {
     let mut scene = restarting(in_place());
-    let examines = |scene: &Scene| scene.plan().order.is_some_and(|order| order.examine);
+    let examines = |scene: &Scene| scene.plan().requests.order.is_some_and(|order| order.examine);
     hang(&mut scene, 70, |rank, pulse| (pulse.examination, pulse.is_quiet) = (None, rank != 2));
     assert!(!examines(&scene));
     hang(&mut scene, 70, |_, pulse| pulse.examination = None);
@@ -142,7 +142,7 @@ fn pods_are_recreated_after_three_attempts_without_progress_and_not_after_those_
             for pod in PODS {
                 scene.hear(pod, |report| {
                     (report.heard, report.phase) = (report.attempt + 1, Phase::Stopped);
-                    report.pulse = Some(Box::new(Pulse { evidence, ..Pulse::default() }));
+                    report.pulse = Pulse { evidence, ..Pulse::default() };
                 });
             }
             let replaced = scene.deleted().len();
@@ -167,9 +167,7 @@ fn time_out(spec: Spec, places: [(Suspicion, &str, u64); 3]) -> Scene {
         let pulse = Pulse { whereabouts: Some(Examination { motion: Still, places }), ..steps(900, 540) };
         let exception = "Watchdog caught collective operation timeout".into();
         let failure = failure(Cause::LostPeer, 0, 134).map(|it| ProcessFailure { exception, ..it });
-        scene.hear(pod, |report| {
-            (report.pulse, report.failure) = (Some(pulse.into()), failure.filter(|_| rank == 0))
-        });
+        scene.hear(pod, |report| (report.pulse, report.failure) = (pulse, failure.filter(|_| rank == 0)));
     }
     scene
 }
@@ -219,10 +217,10 @@ fn supervisors_that_could_crash_a_rank_by_looking_are_asked_only_briefly() {
         let mut scene = restarting(in_place());
         for pod in PODS {
             scene.hear(pod, |report| {
-                report.pulse = Some(Pulse { is_quiet: true, ..steps(silent, silent) }.into());
+                report.pulse = Pulse { is_quiet: true, ..steps(silent, silent) };
                 report.abilities = vec![Ability::HarmlessStacks; abilities];
             });
         }
-        assert_eq!(scene.plan().order.unwrap().examine, expected, "{abilities} {silent}");
+        assert_eq!(scene.plan().requests.order.unwrap().examine, expected, "{abilities} {silent}");
     }
 }

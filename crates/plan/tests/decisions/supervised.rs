@@ -40,7 +40,7 @@ pub(crate) fn start(spec: Spec) -> Scene {
 
 impl Scene {
     pub(crate) fn order(&self) -> (Step, i32) {
-        self.plan().order.map(|order| (order.step, order.attempt)).expect("the job has supervisors")
+        self.plan().requests.order.map(|order| (order.step, order.attempt)).expect("the job has supervisors")
     }
 
     /// The pod's supervisor has heard the present order, and reports on the stored attempt.
@@ -83,7 +83,7 @@ impl Scene {
     }
 
     pub(crate) fn hear_pulse(&mut self, pod: &str, pulse: Pulse) -> bool {
-        self.hear(pod, |report| report.pulse = Some(Box::new(pulse)))
+        self.hear(pod, |report| report.pulse = pulse)
     }
 
     pub(crate) fn disconnect(&mut self, pod: &str) {
@@ -116,8 +116,7 @@ impl Scene {
             for pod in self.pods() {
                 self.hear(&pod, |report| {
                     (report.phase, report.heard) = (phase, report.attempt + ahead);
-                    (report.failure, report.pulse) =
-                        ((pod == FIRST).then(|| failure.clone()), Some(pulse.clone().into()));
+                    (report.failure, report.pulse) = ((pod == FIRST).then(|| failure.clone()), pulse.clone());
                 });
             }
         }

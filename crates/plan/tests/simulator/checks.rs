@@ -118,7 +118,7 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
         ignored.into_iter().all(|only| only.parse::<u32>().is_ok()),
         "stays ignored: past the limit: {new:?}"
     );
-    let requested = Transition::Restarted { cause: "Requested" };
+    let requested = Transition::Restarted { cause: training_plan::RestartCause::Requested };
     if change.transitions.contains(&requested) {
         assert!(world.history.requests > 0, "counted once: a restart that nobody asked for");
         world.history.requests = 0;

@@ -160,15 +160,15 @@ impl Operator {
             return false;
         }
         let step = self.tracker.pass(&self.cluster, clock(world));
-        self.order = step.order;
+        self.order = step.requests.order;
         world.trace(|| {
             let (position, order) = (self.position, &self.order);
             format!(
                 "operator {position} plans, wakes at {:?}, orders {order:?} and notes {:?}",
-                step.wake_at, step.new_notices
+                step.requests.wake_at, step.requests.notices
             )
         });
-        (self.wake_at, self.is_woken) = (step.wake_at.map(|time| time - skew(world)), false);
+        (self.wake_at, self.is_woken) = (step.requests.wake_at.map(|time| time - skew(world)), false);
         self.status = step.store.map(|write| StatusRequest { write, reply: None });
         true
     }

@@ -8,7 +8,7 @@ use training_api::Job;
 use training_api::resources::Resource;
 use training_plan::pod_object::PodObject;
 use training_plan::{
-    Action, Finding, Metadata, Object, Outcome, OwnerId, Refusal, RefusalCause, StatusChange, StatusWrite,
+    Action, Metadata, Object, Outcome, OwnerId, PodLookup, Refusal, RefusalCause, StatusChange, StatusWrite,
     Verb,
 };
 
@@ -210,10 +210,12 @@ impl World {
         let mut are_gone = true;
         if let Some(missing) = &write.change.missing {
             for name in missing.names() {
-                let finding =
-                    self.pods.get(name).map_or(Finding::Another, |pod| missing.examine(&pod.object.metadata));
-                are_gone &= finding == Finding::Another;
-                if let Finding::Unlabelled(patch) = finding {
+                let finding = self
+                    .pods
+                    .get(name)
+                    .map_or(PodLookup::Another, |pod| missing.examine(&pod.object.metadata));
+                are_gone &= finding == PodLookup::Another;
+                if let PodLookup::Unlabelled(patch) = finding {
                     self.repair(name, &patch);
                 }
             }

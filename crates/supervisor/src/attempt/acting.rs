@@ -11,7 +11,7 @@ use crate::save::Savers;
 use crate::sweep::Sweep;
 use crate::{Conduct, processes};
 
-/// Processes with hooks announce themselves. Others are looked for: often while they start, and then now and again.
+/// Pythons with hooks announce themselves. Other processes are found in `/proc`: often at the start, then rarely.
 const CENSUS_WHILE_STARTING: Duration = Duration::from_millis(100);
 const CENSUS_LATER: Duration = Duration::from_secs(2);
 const STARTING_LASTS: Duration = Duration::from_secs(60);
@@ -89,7 +89,8 @@ impl Attempt {
             if conduct.is_undisturbed() {
                 self.watch.progress.lock().end(self.watch.now());
             }
-            // A rank may have failed unnoticed, or its shell may not have given up yet, and it may be the cause.
+            // Look once more before killing: a rank that has already failed, unnoticed or under a shell, may be the
+            // first cause.
             self.take_census(conduct);
             self.reap(conduct);
             self.read_exit_codes_from_output();

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use training_api::supervision::Evidence;
 
 use super::{Attempt, Held};
-use crate::exception::{Exception, Link};
+use crate::exception::{ChainedException, Exception};
 use crate::notes::{Content, Note};
 use crate::tree::{Deed, Membership, Training};
 use crate::{Conduct, preload};
@@ -81,7 +81,7 @@ impl Attempt {
         }
     }
 
-    fn exception_of(&mut self, pid: i32, chain: &[Link]) -> Option<Exception> {
+    fn exception_of(&mut self, pid: i32, chain: &[ChainedException]) -> Option<Exception> {
         let exception = Exception::new(chain)?;
         self.savers.iter_mut().for_each(|savers| savers.raised(pid, &exception, self.args.hide_exceptions));
         Some(exception)

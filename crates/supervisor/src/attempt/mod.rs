@@ -15,7 +15,7 @@ use training_api::supervision::{Awaited, Cause, ProcessFailure, Symptom};
 
 use crate::causes::Causes;
 use crate::census::{Census, End};
-use crate::exception::{Exception, Link};
+use crate::exception::{ChainedException, Exception};
 use crate::last_words::signature;
 use crate::save::Savers;
 use crate::stacks::Subject;
@@ -25,13 +25,13 @@ use crate::tree::{ProcessTree, Role, Training};
 use crate::watch::Watch;
 use crate::{ABORTED, Args, Conduct, KILLED, memory, preload, processes};
 
-/// A Python that has not spoken by then has no hooks.
+/// A Python that has sent no note by then runs without our hooks.
 const HOOKS_LOAD_WITHIN: Duration = Duration::from_secs(3);
 
-/// A launcher that is kept from learning of a rank's failure, until its connection is closed.
+/// A launcher whose `waitpid` hook waits for our answer, so that it has yet to learn of a rank's failure.
 struct Held {
     _connection: UnixStream,
-    /// It is itself saving, and may have to wait for that rank before it exits.
+    /// The launcher is itself a rank that is saving, and may have to wait for the failed rank before it exits.
     is_saver: bool,
 }
 
@@ -39,20 +39,20 @@ pub(crate) struct Attempt {
     args: Arc<Args>,
     watch: Arc<Watch>,
     began: Duration,
-    /// Until it has been reaped.
+    /// The command's pid, until it has been reaped.
     command: Option<i32>,
     tree: ProcessTree,
     census: Census,
     last_census: Duration,
     causes: Causes,
-    /// The ranks and their seats, each with when it was first seen as one.
+    /// The pids of ranks and of their seats (see `tree/roles.rs`), each with when it was first seen in that role.
     watched: HashMap<i32, Duration>,
-    /// Each resolves to the pid of one of those when it ends.
+    /// One future for each watched process, which gives its pid when it ends.
     pub(crate) ends: FuturesUnordered<LocalBoxFuture<'static, i32>>,
     /// Ranks without hooks that their launcher reaped before we could read their exit codes.
     unexplained: Vec<i32>,
     held: Vec<Held>,
-    /// The ending of a launcher's ranks after one has failed, and the ending of all processes.
+    /// `hurry` ends one launcher's other ranks after a failure. The other sweep ends all processes.
     hurry: Option<Sweep>,
     sweep: Option<Sweep>,
     savers: Option<Savers>,
@@ -101,12 +101,12 @@ impl Attempt {
         self.tree.role(pid).and_then(Role::rank_at_stake).is_some_and(|rank| rank.is_certain)
     }
 
-    /// For a pid from `ends`.
+    /// Handles a pid that `ends` has given.
     pub(crate) fn process_ended(&mut self, pid: i32) {
         self.census.end_of(pid).map(|end| self.take_end(end));
     }
 
-    /// Returns whether a rank has failed with it.
+    /// Records the end of a process. Returns whether that means that a rank has failed.
     fn take_end(&mut self, (pid, code): End) -> bool {
         if code.is_none() && self.tree.get(pid).is_some_and(|it| !it.has_hooks) && self.is_rank_or_seat(pid) {
             self.unexplained.push(pid);
@@ -121,14 +121,15 @@ impl Attempt {
         has_failed
     }
 
-    /// What the output says of a failure that no hook could tell of.
+    /// The traceback in the program's output, for a process that has no hooks to report it.
     fn printed_cause(&self, pid: i32, code: i32) -> Option<Exception> {
         let (process, rank) = (self.tree.get(pid)?, self.tree.role(pid)?.as_rank()?);
         let mut last_words = self.watch.last_words.lock();
         match code {
-            ABORTED => {
-                Exception::new(&[Link { summary: last_words.collective_timeout.clone()?, ..Link::default() }])
-            }
+            ABORTED => Exception::new(&[ChainedException {
+                summary: last_words.collective_timeout.clone()?,
+                ..ChainedException::default()
+            }]),
             1 if !process.has_hooks => Exception::printed_by(rank.number, &last_words.text()),
             _ => None,
         }
@@ -172,7 +173,7 @@ impl Attempt {
         self.review_tree(conduct);
     }
 
-    /// Follows up on any change in the ranks.
+    /// Acts on ranks that have appeared or changed their role.
     fn review_tree(&mut self, conduct: &mut Conduct) {
         let now = self.watch.now();
         if self.causes.review_ranks(&self.tree, now) && conduct.is_undisturbed() {
@@ -220,7 +221,8 @@ impl Attempt {
             (exception, _) => signature(exception),
         };
         if self.args.hide_exceptions {
-            // The operator must still know a timeout, to look for the rank that hung.
+            // Even when exceptions are hidden, the operator must learn that this was a timeout, to look for the rank
+            // that hung.
             let is_timeout = Symptom::of(&failure.exception) == Some(Symptom::Timeout);
             failure.exception =
                 if is_timeout { "collective operation timeout".into() } else { String::new() };

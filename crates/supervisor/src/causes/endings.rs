@@ -8,30 +8,30 @@ use training_api::supervision::{Cause, ProcessFailure};
 use crate::exception::Exception;
 use crate::tree::{ProcessTree, Program, Role};
 
-/// A parent that fails later than this after its child has a reason of its own.
+/// A parent that fails this long after its child did not just pass the child's failure on.
 const PASSED_ON_WITHIN: Duration = Duration::from_secs(2);
 /// A program may catch the `SystemExit` of its own `sys.exit`, and run on.
 const EXITS_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Ending {
+pub(super) struct ProcessEnd {
     pub(super) exception: Option<Exception>,
-    /// Absent while it runs, and if it vanished: only its parent, a shell, saw the code.
+    /// Absent while the process runs, and if its parent reaped it before we could read the code.
     pub(super) exit_code: Option<i32>,
-    /// The code of its last `sys.exit`, which may or may not have ended it.
+    /// The code of the process's last `sys.exit`, which the program may have caught.
     announced_code: Option<i32>,
     has_shut_down: bool,
     pub(super) has_vanished: bool,
-    /// When it raised or called `sys.exit`, or else when it ended.
+    /// When the process raised or called `sys.exit`, or else when it ended.
     pub(super) began: Duration,
     pub(super) latest: Duration,
 }
 
 #[derive(Default)]
-pub(super) struct Endings(HashMap<i32, Ending>);
+pub(super) struct Endings(HashMap<i32, ProcessEnd>);
 
 impl Endings {
-    pub(super) fn get(&self, pid: i32) -> Option<&Ending> {
+    pub(super) fn get(&self, pid: i32) -> Option<&ProcessEnd> {
         self.0.get(&pid)
     }
 
@@ -42,7 +42,7 @@ impl Endings {
     pub(super) fn raised(&mut self, pid: i32, exception: Option<Exception>, now: Duration) {
         self.0.insert(
             pid,
-            Ending { exception, exit_code: Some(1), began: now, latest: now, ..Ending::default() },
+            ProcessEnd { exception, exit_code: Some(1), began: now, latest: now, ..ProcessEnd::default() },
         );
     }
 
@@ -51,13 +51,13 @@ impl Endings {
             let announced_code = Some(code);
             self.0.insert(
                 pid,
-                Ending { exception, announced_code, began: now, latest: now, ..Ending::default() },
+                ProcessEnd { exception, announced_code, began: now, latest: now, ..ProcessEnd::default() },
             );
         }
     }
 
     pub(super) fn shutting_down(&mut self, pid: i32, now: Duration) {
-        let fresh = Ending { began: now, latest: now, ..Ending::default() };
+        let fresh = ProcessEnd { began: now, latest: now, ..ProcessEnd::default() };
         let ending = self.0.entry(pid).or_insert(fresh.clone());
         if ending.exit_code.is_none() && now > ending.began + EXITS_WITHIN {
             *ending = fresh;
@@ -65,7 +65,7 @@ impl Endings {
         ending.has_shut_down = true;
     }
 
-    /// Its last `sys.exit` was not caught. Returns the code of that.
+    /// Notes that the process's last `sys.exit` was not caught, and returns that call's code.
     pub(super) fn confirm_exit(&mut self, pid: i32, now: Duration) -> Option<i32> {
         let ending = self.0.get_mut(&pid)?;
         (ending.exit_code, ending.has_shut_down, ending.latest) = (Some(ending.announced_code?), true, now);
@@ -74,14 +74,14 @@ impl Endings {
 
     /// `code` is absent if the process was reaped before we could read it.
     pub(super) fn ended(&mut self, tree: &ProcessTree, pid: i32, code: Option<i32>, now: Duration) {
-        let ending = self.0.entry(pid).or_insert(Ending { began: now, ..Ending::default() });
-        // A parent with hooks is about to tell of any code but 0.
+        let ending = self.0.entry(pid).or_insert(ProcessEnd { began: now, ..ProcessEnd::default() });
+        // If the parent has hooks, its `waitpid` is about to report any code but 0.
         let is_told_later = tree.ancestors(pid).next().is_some_and(|parent| parent.has_hooks);
         let own_word =
             ending.has_shut_down.then_some(ending.announced_code.filter(|_| !is_told_later).unwrap_or(0));
         let has_raised = ending.announced_code.is_none() && ending.exception.is_some();
         ending.exit_code = match code {
-            // A signal while it shuts down, or a wrapper's 0, does not undo its exception.
+            // A process that has raised has failed, even if a signal then kills it or a wrapper exits 0.
             Some(0 | 128..) | None if has_raised => ending.exit_code,
             Some(128..) if ending.has_shut_down && ending.announced_code.is_some() => ending.announced_code,
             Some(code) => {
@@ -100,7 +100,7 @@ impl Endings {
         self.0.entry(pid).and_modify(|ending| ending.exception = ending.exception.take().or(exception));
     }
 
-    /// The failure of a process that exited with this code, or that of the descendant which it passed on.
+    /// Why a process exited with this code: its own failure, or a descendant's that it only passed on.
     pub(super) fn explain(&self, tree: &ProcessTree, pid: i32, code: i32) -> ProcessFailure {
         let exception = self.get(pid).and_then(|own| own.exception.as_ref());
         let rank = tree.role(pid).and_then(Role::rank_at_stake).and_then(|rank| rank.number);
@@ -121,7 +121,7 @@ impl Endings {
         }
     }
 
-    /// That descendant, and the code to report for it.
+    /// The descendant whose failure this process passed on, and the exit code to report.
     fn passed_on(&self, tree: &ProcessTree, pid: i32, code: i32) -> Option<(i32, i32)> {
         let (own, program) = (self.get(pid)?, &tree.get(pid)?.program);
         let blames_child = own.exception.as_ref().is_some_and(Exception::is_of_a_child);

@@ -13,7 +13,8 @@ use crate::exception::Exception;
 use crate::tree::{Launch, ProcessTree, Program, Rank, Role};
 use crate::{KILLED, TERMINATED, WAIT_FOR_CAUSE};
 
-/// A program that is only presumed to train decides the outcome if it ran to within this time of the command's end.
+/// Where no process is known to train, the likeliest one decides the outcome only if it ended this close to the
+/// command.
 const RAN_TO_THE_END: Duration = Duration::from_secs(5);
 const VANISHED: &str = "Its shell did not pass on how it ended. Most likely a signal killed it.";
 
@@ -34,31 +35,31 @@ pub(crate) struct RankFailure {
     /// When the rank was started.
     pub(crate) started: Duration,
     rank: Rank,
-    /// Present once its launcher is bound to learn of it.
+    /// The rank's launcher, once it is certain to see this failure.
     launch: Option<Launch>,
     is_command: bool,
     is_started_by_shell: bool,
-    /// It got SIGTERM, or `timeout` ended it, which may be what its launcher or the user's script meant.
+    /// The rank got SIGTERM, or `timeout` ended it. Its launcher or the user's script may have meant that.
     was_stopped: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Causes {
     endings: Endings,
-    /// Since ranks were last started again.
+    /// The ranks since the last time that a launcher or a shell started them again.
     runs: Vec<Run>,
     failures: Vec<RankFailure>,
     /// The failure of ranks after which the command went on to another program.
     abandoned: Option<RankFailure>,
     /// Earlier ranks have all finished, so later ones may be an optional step.
     has_trained_to_the_end: bool,
-    /// A launcher has learnt of a failure, so it is the one that signals ranks from now on.
+    /// A launcher has seen a failure, so later signals to ranks are its doing and no new failures.
     is_launcher_stopping: bool,
     survived: Vec<RankFailure>,
 }
 
 impl Causes {
-    /// Takes note of new ranks. Returns whether they take the place of earlier ones.
+    /// Records new ranks. Returns whether they are a restart of earlier ones.
     pub(crate) fn review_ranks(&mut self, tree: &ProcessTree, now: Duration) -> bool {
         self.endings.forget_all_but(|pid| tree.get(pid).is_some());
         // What looked like a rank may have turned out to be a launcher, or the stand-in of a preloaded rank.
@@ -90,7 +91,7 @@ impl Causes {
         rerun == Some(true) || is_next_program
     }
 
-    /// The launcher or a shell runs the same script again, which makes up for what happened to these ranks.
+    /// A launcher or a shell runs the same script again, so the earlier ranks' failure was survived.
     fn begin_again(&mut self, is_replaced: impl Fn(&Rank) -> bool) {
         let failures = Vec::from_iter(self.failures.extract_if(.., |it| is_replaced(&it.rank)));
         if let Some(mut first) = likeliest(failures.iter()).cloned() {
@@ -136,8 +137,8 @@ impl Causes {
         self.endings.confirm_exit(pid, now).map(|code| self.record(tree, pid, code));
     }
 
-    /// It may be called again when the code becomes known. `printed` is what the output says of the process.
-    /// Returns whether a rank has failed with it.
+    /// Records the end of a process, again once its exit code is known. `printed` is its traceback in the output.
+    /// Returns whether that means that a rank has failed.
     pub(crate) fn ended(
         &mut self,
         tree: &ProcessTree,
@@ -150,7 +151,7 @@ impl Causes {
         self.endings.add_exception(pid, printed);
         let Some(ending) = self.endings.get(pid) else { return false };
         let (code, has_vanished) = (ending.exit_code, ending.has_vanished);
-        // A shell that is a seat may have run nothing that we saw.
+        // A shell that was started as a rank may have failed before it ran any Python.
         if let Some(Role::Launcher(Some(rank))) = tree.role(pid)
             && !self.runs.iter().any(|run| run.rank.seat == pid)
         {
@@ -159,7 +160,7 @@ impl Causes {
         for run in self.runs.iter_mut().filter(|run| run.pid == pid) {
             (run.has_ended, run.has_finished) = (true, code == Some(0));
         }
-        // A launcher without hooks cannot be kept from learning of a failure, and from stopping the other ranks.
+        // We cannot hold back a launcher without hooks, so it will see the failure and stop the other ranks.
         let launcher = tree.launch_of(pid).and_then(|launch| tree.get(launch.launcher));
         let is_launcher_unheld = launcher.is_some_and(|launcher| !launcher.has_hooks);
         let has_failed = match code {
@@ -173,7 +174,7 @@ impl Causes {
     }
 
     fn record(&mut self, tree: &ProcessTree, pid: i32, code: i32) -> bool {
-        // A rank that has ended may have lost its role to a likelier one since.
+        // The tree may since have given this process another role, so use the role that it had when it ran.
         let run = self.runs.iter().find(|run| run.pid == pid);
         let rank = tree.role(pid).and_then(Role::rank_at_stake).or(run.map(|run| &run.rank));
         let (Some(rank), Some(ending)) = (rank, self.endings.get(pid)) else { return false };
@@ -200,7 +201,7 @@ impl Causes {
         };
         match self.failures.iter_mut().find(|known| known.is_of(rank)) {
             Some(known) if known.rank.is_certain && !rank.is_certain => {}
-            // The shell of a rank that failed has now given up too, perhaps long after.
+            // The failed rank's shell has now exited too, perhaps much later.
             Some(known)
                 if known.rank.is_certain && new.failure.exception.is_empty() && known.has_exception() =>
             {
@@ -220,7 +221,7 @@ impl Causes {
         self.is_launcher_stopping |= self.first().is_some();
     }
 
-    /// Among the processes that are certain to be ranks.
+    /// The likeliest first cause among the processes that are certain to be ranks.
     pub(crate) fn first(&self) -> Option<&RankFailure> {
         likeliest(self.failures.iter().filter(|it| it.rank.is_certain))
     }
@@ -229,7 +230,7 @@ impl Causes {
     pub(crate) fn sequel(&self, given: Circumstances) -> Option<(&RankFailure, Sequel)> {
         let relevant = self.failures.iter().filter(|it| it.rank.is_certain || it.is_command);
         let sequels = relevant.clone().map(|it| match Sequel::of(it.launch, it.is_command, given) {
-            // Its launcher may be stopping all ranks, which may be saving.
+            // The rank got a stop signal. Its launcher may be stopping all ranks, and they may be saving.
             Sequel::HurryLauncher(_) if it.was_stopped => Sequel::Wait,
             sequel => sequel,
         });
@@ -237,7 +238,8 @@ impl Causes {
         Some((self.first().or(likeliest(relevant))?, sequel))
     }
 
-    /// Until when to leave the other ranks alone, because only a symptom is known and one of them may be the cause.
+    /// While only a symptom is known, one of the other ranks may be the cause. Returns until when to let them end by
+    /// themselves.
     pub(crate) fn awaits_cause_until(&self, tree: &ProcessTree, given: Circumstances) -> Option<Duration> {
         let (first, sequel) = self.sequel(given)?;
         let has_failed = |rank: &Rank| self.failures.iter().any(|it| it.is_of(rank));
@@ -261,7 +263,7 @@ impl Causes {
             return self.hidden_failure(tree, now).map(|it| (it.failure, it.at));
         }
         let own = self.endings.explain(tree, command, code);
-        // A launcher that was told to stop has ended its ranks itself.
+        // If the launcher was told to stop, it killed the ranks itself, and they are not the cause.
         let is_cause = |first: &&RankFailure| !first.was_stopped || own.exception.is_empty();
         let Some(RankFailure { failure, at, .. }) = self.first().filter(is_cause).or(self.abandoned.as_ref())
         else {
@@ -279,7 +281,8 @@ impl Causes {
         Some((ProcessFailure { cause, exit_code: code, ..failure.clone() }, *at))
     }
 
-    /// A failure whose exit code a wrapper has dropped. One that the wrapper may have meant to drop was survived.
+    /// For a command that exited 0: a rank's failure that a wrapper hid. If that may have been meant, it counts as
+    /// survived.
     fn hidden_failure(&mut self, tree: &ProcessTree, now: Duration) -> Option<RankFailure> {
         if let Some(hidden) = self.abandoned.as_ref().or(self.standing()) {
             return Some(hidden.clone());
@@ -301,7 +304,7 @@ impl Causes {
         None
     }
 
-    /// The first cause, if the command must not count as a success after it.
+    /// The first cause, if it is grave enough that an exit 0 of the command is no success.
     fn standing(&self) -> Option<&RankFailure> {
         let has_one_finished = self.runs.iter().any(|run| run.rank.is_certain && run.has_finished);
         let stands = |it: &RankFailure| match it.launch {

@@ -9,11 +9,11 @@ use crate::tree::Launch;
 pub(crate) enum Sequel {
     /// The attempt is lost. `launcher_restarts` is not 0 if torchrun would have restarted the ranks itself.
     EndAttempt { launcher_restarts: u32 },
-    /// End this launcher's other ranks, so that it exits soon and what started it can decide.
+    /// End this launcher's other ranks, so that the launcher exits soon and the shell around it can decide what to do.
     HurryLauncher(i32),
     /// The launcher starts its ranks again by itself.
     LauncherRestarts,
-    /// The command's exit will tell.
+    /// Do nothing until the command exits.
     Wait,
 }
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::exception::Link;
+use crate::exception::ChainedException;
 use crate::tree::tests::Sketch;
 
 const OWN: &str = "ValueError: no";
@@ -26,7 +26,7 @@ fn of(rank: impl Into<Option<i32>>, exit_code: i32, exception: &str) -> Option<T
 }
 
 fn exception(summary: &str) -> Option<Exception> {
-    Exception::new(&[Link { frames: "  File \"a.py\"\n".into(), summary: summary.into() }])
+    Exception::new(&[ChainedException { frames: "  File \"a.py\"\n".into(), summary: summary.into() }])
 }
 
 impl Story {

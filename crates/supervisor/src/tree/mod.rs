@@ -25,7 +25,7 @@ pub(crate) struct Sighting {
     pub(crate) parent: i32,
     pub(crate) words: Vec<String>,
     pub(crate) variables: Variables,
-    /// It runs a copy of its parent's program.
+    /// The process is a fork that has not called `exec`.
     pub(crate) is_fork: bool,
 }
 
@@ -38,14 +38,14 @@ pub(crate) enum Deed {
         value: String,
     },
     BecameWarmParent,
-    /// It was forked from a warm parent, to run the program of this process.
+    /// The process was forked from a warm parent, to run the program of the process with this pid.
     WasPreloadedFor(i32),
     BeganToJoin(Membership),
     Joined(Membership),
     Reached(Training),
 }
 
-/// A place in a process group.
+/// A process's rank in a process group of PyTorch or JAX.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Membership {
     pub(crate) rank: Option<i32>,
@@ -71,7 +71,7 @@ pub(crate) struct Process {
     parent: Option<i32>,
     pub(crate) program: Program,
     script: Arc<str>,
-    /// Those that it was started with, and the same after its own changes.
+    /// The rank variables that the process started with. The next field has them after its own changes.
     variables: Variables,
     own_variables: Variables,
     pub(crate) is_fork: bool,
@@ -85,7 +85,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// It has gone to a process group, or has made an optimizer's step.
+    /// Whether the process has begun to join a process group, or has made an optimizer's step.
     pub(crate) fn has_trained(&self) -> bool {
         self.membership.is_some() || matches!(self.training, Training::Stepped { .. })
     }
@@ -97,7 +97,7 @@ pub(crate) struct Launch {
     pub(crate) launcher: i32,
     pub(crate) max_restarts: u32,
     pub(crate) has_restarts_left: bool,
-    /// No shell or script stands above it, so the command fails when it does.
+    /// The launcher is the container's command, with no shell or script around it, so the command fails when it does.
     pub(crate) is_command: bool,
 }
 
@@ -107,7 +107,7 @@ pub(crate) struct ProcessTree {
     /// A parent comes before its children.
     processes: Vec<Process>,
     positions: HashMap<i32, usize>,
-    /// In the order of `processes`. Any new fact clears them.
+    /// A cache of each process's role, in the order of `processes`. Any new fact clears it.
     roles: OnceCell<Vec<Role>>,
 }
 
@@ -180,7 +180,7 @@ impl ProcessTree {
                         Process { pid, parent: Some(stand_in.pid), is_preloaded: true, ..stand_in.clone() };
                 }
             }
-            // Only its first group counts. A later one may be a part of the job, or something else.
+            // Only a process's first group gives its rank. A later one may be a subgroup, or belong to something else.
             Deed::BeganToJoin(membership) if process.membership.is_none() => {
                 (process.membership, process.is_joining) = (Some(membership), true)
             }
@@ -220,7 +220,7 @@ impl ProcessTree {
         self.living().filter_map(|(process, role)| Some((process, role.as_rank()?)))
     }
 
-    /// From its parent upwards.
+    /// The process's parent, then that one's parent, and so on.
     pub(crate) fn ancestors(&self, pid: i32) -> impl Iterator<Item = &Process> {
         let parent = |process: &Process| self.get(process.parent?);
         std::iter::successors(self.get(pid).and_then(parent), move |process| parent(process))
@@ -230,7 +230,7 @@ impl ProcessTree {
         self.ancestors(pid).any(|it| it.pid == ancestor)
     }
 
-    /// The process that was really started to run this one's program: itself, or its stand-in.
+    /// The pid that the launcher knows for this process: its own, or if it was preloaded that of its stand-in.
     pub(crate) fn as_started(&self, pid: i32) -> i32 {
         self.get(pid).filter(|it| it.is_preloaded).and_then(|it| it.parent).unwrap_or(pid)
     }
@@ -244,7 +244,7 @@ impl ProcessTree {
         let is_launcher = |it: &Process| matches!(it.program, Program::Launcher(_));
         let (process, launcher) = (self.get(seat)?, self.ancestors(seat).next()?);
         let Variables { restarts, max_restarts, .. } = process.variables;
-        // A program of any name may run torchrun's agent within itself.
+        // A script of any name may embed torchrun's agent, which shows in the variables of its ranks.
         let is_torchrun = restarts.is_some() && launcher.variables.restarts.is_none();
         (is_torchrun || is_launcher(launcher)).then(|| Launch {
             launcher: launcher.pid,

@@ -5,11 +5,13 @@ use std::sync::Arc;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Program {
     Shell,
-    /// It starts ranks, and fails when one of them has failed for good. It takes long to import these modules.
+    /// It starts ranks, and fails when one of them has failed for good. It comes with the slow imports that are worth
+    /// preloading.
     Launcher(&'static [&'static str]),
     /// A launcher whose ranks may be in other pods, and which passes signals on to them.
     RemoteLauncher,
-    /// It removes the shared memory of other processes after they have gone.
+    /// A process such as `multiprocessing`'s resource tracker, which removes others' shared memory after they have
+    /// gone.
     Janitor,
     /// A child of `multiprocessing`, which goes on with its parent's script.
     PythonWorker,
@@ -19,7 +21,7 @@ pub(crate) enum Program {
     PythonScript,
     /// A command that was installed with a package, such as `pip`.
     PythonTool,
-    /// `timeout`, whose user means it to end its command.
+    /// The `timeout` command, so an end of its child is what the user meant.
     Timeout,
     Other,
 }
@@ -29,7 +31,7 @@ const REMOTE_LAUNCHERS: [&str; 6] =
     ["mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "horovodrun"];
 const INSTALLERS: [&str; 3] = ["pip", "venv", "ensurepip"];
 
-// None of these is the module that `-m` runs, since Python warns if that is imported already.
+// The module that `-m` runs is not among these, since Python warns if that one is imported already.
 const TORCHRUN: Program = Program::Launcher(&["torch.distributed.launcher.api"]);
 const ACCELERATE: Program =
     Program::Launcher(&["accelerate.commands.config", "torch.distributed.launcher.api"]);
@@ -44,7 +46,7 @@ pub(crate) fn is_shell(path: &str) -> bool {
 }
 
 impl Program {
-    /// Also returns its script, module or file, by which a second run of it is known.
+    /// Also returns the script, module or file, by which a second run of the same program is recognised.
     pub(crate) fn of(words: &[String]) -> (Program, Arc<str>) {
         let Some((first, arguments)) = words.split_first() else { return (Program::Other, "".into()) };
         let program = match file_name(first) {
@@ -66,7 +68,7 @@ impl Program {
         let (flag, target) = loop {
             let Some(word) = words.next() else { return (Program::PythonSnippet, "".into()) };
             let Some(letters) = word.strip_prefix('-') else { break (' ', word) };
-            // These four take a value, in the same word or the next.
+            // Python's flags `-c`, `-m`, `-W` and `-X` take a value, in the same word or the next.
             let valued = letters.char_indices().find(|(_, letter)| "cmWX".contains(*letter));
             if let Some((at, flag)) = valued.filter(|_| !letters.starts_with('-')) {
                 let value = Some(&letters[at + 1..]).filter(|rest| !rest.is_empty()).or_else(|| words.next());

@@ -15,7 +15,7 @@ pub(crate) enum Role {
     /// It starts ranks and does not train: a launcher, a shell or a script around them, or the stand-in of a
     /// preloaded process. It has a `Rank` if it is itself a seat.
     Launcher(Option<Rank>),
-    /// It may have started other ranks too, as Lightning's first does.
+    /// A rank may also be the parent of other ranks, as Lightning's rank 0 is.
     Rank(Rank),
     /// It serves a rank, as a DataLoader's worker does, or runs beside them.
     Helper,
@@ -25,13 +25,14 @@ pub(crate) enum Role {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rank {
-    /// In the whole job.
+    /// The global rank, if it is known.
     pub(crate) number: Option<i32>,
-    /// Among the ranks of this pod.
+    /// The local rank.
     pub(crate) place: i32,
-    /// Otherwise it is only the likeliest process, and may be a step before or after the training.
+    /// If false, this is only the likeliest process to train, and may be a script that runs before or after the
+    /// training.
     pub(crate) is_certain: bool,
-    /// The process that was started for it, and whose exit its launcher sees.
+    /// The pid that the launcher started for this rank and whose exit it sees: the rank itself, or a shell around it.
     pub(crate) seat: i32,
     script: Arc<str>,
     seats_script: Arc<str>,
@@ -58,7 +59,7 @@ impl Rank {
     }
 }
 
-/// The facts that take a look at the whole tree.
+/// What can be known only from a look at the whole tree.
 struct Survey<'a> {
     tree: &'a ProcessTree,
     seats: HashSet<i32>,
@@ -130,7 +131,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// It has started local ranks 1 and up, and has kept 0 for itself.
+    /// Whether the process has started local ranks 1 and up and kept 0 for itself, as Lightning does.
     fn is_first_of_its_own_ranks(&self, process: &Process) -> bool {
         let has_kept_0 = |given: &Vec<i32>| !given.is_empty() && !given.contains(&0);
         process.program.is_python() && self.given.get(&process.pid).is_some_and(has_kept_0)
@@ -173,7 +174,7 @@ impl<'a> Survey<'a> {
         if seat_and_launcher.is_some() && has_own_rank {
             return variables.rank.or(variables.local_rank).or(Some(0));
         }
-        // An inherited RANK is the pod's number, which the operator has set.
+        // A `RANK` that was only inherited is the pod's index, which the operator has set, and not a process's rank.
         let last_local = self.given.get(&launcher.pid).and_then(|given| given.iter().max().copied());
         let Some(local) = variables.local_rank.or(last_local.map(|_| 0)) else {
             return variables.tensorflow_task;

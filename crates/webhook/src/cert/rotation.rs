@@ -29,7 +29,7 @@ impl Lifetimes {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum RotationStep {
     /// Nothing works, so there is nothing to overlap with.
     StartAfresh,
     AddCa,
@@ -45,38 +45,38 @@ pub(super) fn next_step(
     settled: bool,
     lifetimes: Lifetimes,
     now: Timestamp,
-) -> Option<Step> {
+) -> Option<RotationStep> {
     let Some((material, issuer)) = material.and_then(|material| Some((material, material.issuer.as_ref()?)))
     else {
-        return Some(Step::StartAfresh);
+        return Some(RotationStep::StartAfresh);
     };
     let signer = material.signer.as_ref().filter(|signer| stored && signer.expiry > now);
     if material.leaf_expiry.min(issuer.expiry) <= now {
-        return Some(if signer.is_some() { Step::IssueLeaf } else { Step::StartAfresh });
+        return Some(if signer.is_some() { RotationStep::IssueLeaf } else { RotationStep::StartAfresh });
     }
     let is_ending =
         |expiry: Timestamp, lifetime: Duration| now + (lifetime / 3).min(LONGEST_NOTICE) >= expiry;
     let Some(signer) = signer else {
         let is_due =
             is_ending(issuer.expiry, lifetimes.ca) || is_ending(material.leaf_expiry, lifetimes.leaf);
-        return (is_due || !stored).then_some(Step::AddCa);
+        return (is_due || !stored).then_some(RotationStep::AddCa);
     };
     // A certificate of ours that outlasts its lifetime is from before the flag was lowered.
     let is_due = |expiry, lifetime| is_ending(expiry, lifetime) || expiry > now + lifetime + CLOCK_SKEW;
     if signer != issuer {
-        settled.then_some(Step::IssueLeaf)
+        settled.then_some(RotationStep::IssueLeaf)
     } else if material.bundle_size > 1 && settled {
-        Some(Step::DropOldCa)
+        Some(RotationStep::DropOldCa)
     } else if is_due(signer.expiry, lifetimes.ca) {
-        (material.bundle_size == 1).then_some(Step::AddCa)
+        (material.bundle_size == 1).then_some(RotationStep::AddCa)
     } else {
-        is_due(material.leaf_expiry, lifetimes.leaf).then_some(Step::IssueLeaf)
+        is_due(material.leaf_expiry, lifetimes.leaf).then_some(RotationStep::IssueLeaf)
     }
 }
 
 /// The Secret's data after `step`. Keys that are not ours to manage stay as they are in `data`.
 pub(super) fn take(
-    step: Step,
+    step: RotationStep,
     material: Option<&Material>,
     mut data: Data,
     host: &str,
@@ -96,21 +96,21 @@ pub(super) fn take(
     let kept_leaf = || anyhow::Ok(Pair { certificate: text(LEAF)?, key: text(LEAF_KEY)? });
 
     let (bundle, signer_key, leaf) = match step {
-        Step::StartAfresh => {
+        RotationStep::StartAfresh => {
             let authority = new_authority()?;
             let leaf = new_leaf(&authority)?;
             (authority.certificate, authority.key, leaf)
         }
-        Step::AddCa => {
+        RotationStep::AddCa => {
             let authority = new_authority()?;
             (authority.certificate + &issuer()?.pem, authority.key, kept_leaf()?)
         }
-        Step::IssueLeaf => {
+        RotationStep::IssueLeaf => {
             let signer = Pair { certificate: signer()?.pem.clone(), key: text(SIGNER_KEY)? };
             let leaf = new_leaf(&signer)?;
             (text(BUNDLE)?, signer.key, leaf)
         }
-        Step::DropOldCa => (signer()?.pem.clone(), text(SIGNER_KEY)?, kept_leaf()?),
+        RotationStep::DropOldCa => (signer()?.pem.clone(), text(SIGNER_KEY)?, kept_leaf()?),
     };
     data.remove(UPSTREAM_SIGNER_KEY);
     for (key, pem) in

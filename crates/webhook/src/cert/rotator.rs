@@ -10,9 +10,9 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use super::rotation::{self, Step};
+use super::rotation::{self, RotationStep};
 use super::{Lifetimes, Material, Store};
-use crate::follow::Seen;
+use crate::watch_one::Seen;
 use crate::{Config, Configuration, entries};
 
 /// An installer that is replacing or removing the Secret gets this long to finish.
@@ -131,7 +131,7 @@ impl<'a> Rotator<'a> {
         Secret { metadata, ..Secret::default() }
     }
 
-    async fn write(&self, step: Step, secret: Secret) -> anyhow::Result<()> {
+    async fn write(&self, step: RotationStep, secret: Secret) -> anyhow::Result<()> {
         let name = &self.config.secret;
         let written = match secret.metadata.resource_version {
             Some(_) => self.api.replace(name, &PostParams::default(), &secret).await,

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::material::{Data, Material};
-use crate::follow::Seen;
 use crate::metrics::Metrics;
+use crate::watch_one::Seen;
 use crate::{CertSource, Config};
 
 #[derive(Clone, Default)]

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Api, ObjectMeta, PostParams};
 use tracing::{debug, error, info};
 
-use super::cause::{Cause, Failure};
+use super::cause::{Cause, ProbeFailure};
 use crate::{Config, describe};
 
 /// Events expire after an hour, so a lasting fault is announced again.
@@ -27,7 +27,7 @@ impl<'a> Announcer<'a> {
         Announcer { client, config, announced: None }
     }
 
-    pub(super) fn unreachable(&mut self, failure: &Failure) {
+    pub(super) fn unreachable(&mut self, failure: &ProbeFailure) {
         let period = |cause| if cause == failure.cause { REMINDER_PERIOD } else { NEW_CAUSE_PERIOD };
         if self.announced.is_some_and(|(cause, at)| at.elapsed() < period(cause)) {
             return;

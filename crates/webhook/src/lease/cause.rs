@@ -16,15 +16,15 @@ pub(super) enum Cause {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Failure {
+pub(super) struct ProbeFailure {
     pub(super) cause: Cause,
     /// Whether the API server tried to call our webhook, as it would for a job.
     pub(super) is_ours: bool,
     pub(super) detail: String,
 }
 
-impl Failure {
-    pub(super) fn from_status(code: u16, message: String) -> Failure {
+impl ProbeFailure {
+    pub(super) fn from_status(code: u16, message: String) -> ProbeFailure {
         let is_ours = message.contains(&format!("webhook \"{}\"", PROBE_ENTRY));
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let cause = match is_ours {
@@ -39,11 +39,11 @@ impl Failure {
             }
             true => Cause::Other,
         };
-        Failure { cause, is_ours, detail: message }
+        ProbeFailure { cause, is_ours, detail: message }
     }
 
-    pub(super) fn not_ours(cause: Cause, detail: impl Into<String>) -> Failure {
-        Failure { cause, is_ours: false, detail: detail.into() }
+    pub(super) fn not_ours(cause: Cause, detail: impl Into<String>) -> ProbeFailure {
+        ProbeFailure { cause, is_ours: false, detail: detail.into() }
     }
 }
 
@@ -115,7 +115,7 @@ mod tests {
                  Post \"https://training-operator.kubeflow.svc:443/probe?timeout=5s\": {words}",
                 PROBE_ENTRY
             );
-            let failure = Failure::from_status(500, message);
+            let failure = ProbeFailure::from_status(500, message);
             assert_eq!((failure.cause, failure.is_ours), (cause, true), "{words}");
         }
     }
@@ -126,7 +126,10 @@ mod tests {
             (500, "failed calling webhook \"policy.example.com\": context deadline exceeded", Cause::Other),
             (403, "leases.coordination.k8s.io is forbidden", Cause::Forbidden),
         ] {
-            assert_eq!(Failure::from_status(code, message.into()), Failure::not_ours(cause, message));
+            assert_eq!(
+                ProbeFailure::from_status(code, message.into()),
+                ProbeFailure::not_ours(cause, message)
+            );
         }
     }
 }

@@ -9,12 +9,13 @@ use kube::core::Status;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use training_api::installation::{self, PROBE_ANSWER};
+use training_api::retry::Delays;
 
 use super::announce::Announcer;
-use super::cause::{Cause, Failure};
+use super::cause::{Cause, ProbeFailure};
 use super::{Health, PROOF};
-use crate::follow::Seen;
 use crate::metrics::{Metrics, State};
+use crate::watch_one::Seen;
 use crate::{Config, Configuration, describe, entries};
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(10);
@@ -103,8 +104,8 @@ impl<'a> Prober<'a> {
     }
 
     /// The API server's time, if the webhook answered.
-    async fn probe(&self) -> Result<Timestamp, Failure> {
-        let other = |detail: String| Failure::not_ours(Cause::Other, detail);
+    async fn probe(&self) -> Result<Timestamp, ProbeFailure> {
+        let other = |detail: String| ProbeFailure::not_ours(Cause::Other, detail);
         let (collection, lease) = installation::probe(&self.config.namespace);
         let request = http::Request::post(format!("{collection}?dryRun=All"))
             .header(CONTENT_TYPE, "application/json")
@@ -116,11 +117,11 @@ impl<'a> Prober<'a> {
         if !head.status.is_success() {
             let message = serde_json::from_slice::<Status>(&body)
                 .map_or(head.status.to_string(), |status| status.message);
-            return Err(Failure::from_status(head.status.as_u16(), message));
+            return Err(ProbeFailure::from_status(head.status.as_u16(), message));
         }
         let mut warnings = head.headers.get_all(WARNING).into_iter().filter_map(|value| value.to_str().ok());
         if !warnings.any(|warning| warning.contains(PROBE_ANSWER)) {
-            return Err(Failure::not_ours(
+            return Err(ProbeFailure::not_ours(
                 Cause::NotCalled,
                 "the probe was admitted without the webhook's answer",
             ));
@@ -146,7 +147,7 @@ fn period(state: State, health: Health, lease: Option<Duration>) -> Duration {
     match health {
         // Slowing down by degrees soon exposes a proof that was luck.
         Health::Answered { in_a_row, .. } => {
-            usual.min(PERIOD_WHILE_PROVING * (1 << in_a_row.saturating_sub(PROOF).min(8)))
+            Delays::doubling(PERIOD_WHILE_PROVING, usual).after(in_a_row.saturating_sub(PROOF))
         }
         _ if state == State::Starting => PERIOD_WHILE_STARTING,
         _ => usual.min(PERIOD_WHILE_UNREACHABLE),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Check, Finding, Level, Shell, some_of};
-use crate::doctor::facts::{Backend, Entry, Facts, Outcome, is_in_force, is_training_hook};
+use crate::doctor::facts::{Backend, DryRunAnswer, Facts, WebhookEntry, is_in_force, is_training_hook};
 
 const LEFTOVERS: Check = Check("leftovers");
 const NEIGHBOURS: Check = Check("neighbours");
@@ -27,11 +27,11 @@ pub(super) fn check(facts: &Facts, shell: &Shell) -> Vec<Finding> {
     findings
 }
 
-fn fails_closed(entry: &Entry, facts: &Facts) -> bool {
+fn fails_closed(entry: &WebhookEntry, facts: &Facts) -> bool {
     entry.hook.failure_policy.as_deref() != Some("Ignore") && is_in_force(&entry.hook, facts.now)
 }
 
-fn state(entry: &Entry) -> Option<String> {
+fn state(entry: &WebhookEntry) -> Option<String> {
     let service = entry.hook.client_config.service.as_ref()?;
     let fault = match entry.backend? {
         Backend::Ready => return None,
@@ -42,24 +42,25 @@ fn state(entry: &Entry) -> Option<String> {
     Some(format!("Service {}/{} {fault}", service.namespace, service.name))
 }
 
-fn delete(entry: &Entry, shell: &Shell) -> String {
+fn delete(entry: &WebhookEntry, shell: &Shell) -> String {
     shell.kubectl(&["delete", entry.resource, &entry.configuration])
 }
 
-fn patch(entries: &[&Entry], field: &str, value: &str, shell: &Shell) -> String {
+fn patch(entries: &[&WebhookEntry], field: &str, value: &str, shell: &Shell) -> String {
     let changes: Vec<_> =
         entries.iter().map(|entry| json!({"name": entry.hook.name, field: value})).collect();
     let patch = json!({"webhooks": changes}).to_string();
     shell.kubectl(&["patch", entries[0].resource, &entries[0].configuration, "-p", &patch])
 }
 
-fn leftover(entries: &[Entry], facts: &Facts, shell: &Shell) -> Option<Finding> {
-    let training: Vec<&Entry> = entries.iter().filter(|entry| is_training_hook(&entry.hook.name)).collect();
+fn leftover(entries: &[WebhookEntry], facts: &Facts, shell: &Shell) -> Option<Finding> {
+    let training: Vec<&WebhookEntry> =
+        entries.iter().filter(|entry| is_training_hook(&entry.hook.name)).collect();
     let first = *training.first()?;
     let name = &first.configuration;
     let owners = || facts.operators.iter().filter(|operator| operator.setup.configuration == *name);
     if owners().any(|owner| owner.setup.serves_webhook) {
-        let upstreams: Vec<&Entry> =
+        let upstreams: Vec<&WebhookEntry> =
             training.iter().copied().filter(|entry| entry.hook.name.starts_with("validator.")).collect();
         return (!upstreams.is_empty() && upstreams.len() < training.len()).then(|| {
             let message = format!(
@@ -82,14 +83,16 @@ fn leftover(entries: &[Entry], facts: &Facts, shell: &Shell) -> Option<Finding> 
     Some(LEFTOVERS.at(level, format!("{name} is left over and {effect}: {why}")).cure(delete(first, shell)))
 }
 
-fn neighbour(entries: &[Entry], facts: &Facts, shell: &Shell) -> Option<Finding> {
-    let failure = |entry: &Entry| {
+fn neighbour(entries: &[WebhookEntry], facts: &Facts, shell: &Shell) -> Option<Finding> {
+    let failure = |entry: &WebhookEntry| {
         facts.trials.iter().find_map(|trial| match &trial.outcome {
-            Outcome::CallFailed { webhook, error } if *webhook == entry.hook.name => Some((trial, error)),
+            DryRunAnswer::CallFailed { webhook, error } if *webhook == entry.hook.name => {
+                Some((trial, error))
+            }
             _ => None,
         })
     };
-    let down: Vec<&Entry> = (entries.iter())
+    let down: Vec<&WebhookEntry> = (entries.iter())
         .filter(|entry| !is_training_hook(&entry.hook.name) && fails_closed(entry, facts))
         .filter(|entry| state(entry).is_some() || failure(entry).is_some())
         .collect();
@@ -127,7 +130,7 @@ fn neighbour(entries: &[Entry], facts: &Facts, shell: &Shell) -> Option<Finding>
 fn trials(facts: &Facts, is_explained: bool) -> Finding {
     let check = Check("dry run");
     let failed = facts.trials.iter().find_map(|trial| match &trial.outcome {
-        Outcome::CallFailed { webhook, error } => Some((trial, webhook, error)),
+        DryRunAnswer::CallFailed { webhook, error } => Some((trial, webhook, error)),
         _ => None,
     });
     if let Some((trial, webhook, error)) = failed {
@@ -139,14 +142,14 @@ fn trials(facts: &Facts, is_explained: bool) -> Finding {
     let mut excuse = "";
     for trial in &facts.trials {
         match &trial.outcome {
-            Outcome::Denied(message) => {
+            DryRunAnswer::Denied(message) => {
                 return check.warning(format!(
                     "a policy refuses a minimal {} in {}: {message}",
                     trial.kind, trial.namespace
                 ));
             }
-            Outcome::NotTried(reason) if excuse.is_empty() => excuse = reason,
-            Outcome::Admitted { .. } if !admitted.contains(&trial.kind) => admitted.push(trial.kind),
+            DryRunAnswer::NotTried(reason) if excuse.is_empty() => excuse = reason,
+            DryRunAnswer::Admitted { .. } if !admitted.contains(&trial.kind) => admitted.push(trial.kind),
             _ => {}
         }
     }

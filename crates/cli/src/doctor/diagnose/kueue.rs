@@ -5,7 +5,7 @@ use training_api::{GROUP, Kind};
 
 use super::{Check, Finding, some_of};
 use crate::doctor::facts::Facts;
-use crate::doctor::kueue::Settings;
+use crate::doctor::kueue::KueueSettings;
 use crate::doctor::setup::Setup;
 
 const KUEUE: Check = Check("kueue");
@@ -39,7 +39,7 @@ pub(super) fn check(setup: &Setup, facts: &Facts) -> Option<Finding> {
     })
 }
 
-fn mismatches(setup: &Setup, kueue: &Settings) -> Vec<String> {
+fn mismatches(setup: &Setup, kueue: &KueueSettings) -> Vec<String> {
     let (mut found, integrations) = (Vec::new(), &kueue.integrations);
     let external = |kind: &Kind| format!("{}.{}.{GROUP}", kind.name(), kind.version());
     let is_built_in = |kind: Kind| {

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::doctor::facts::{Backend, Certificate, Crd, Entry, Outcome, Trial};
+use crate::doctor::facts::{Backend, Certificate, Crd, DryRunAnswer, Trial, WebhookEntry};
 use crate::doctor::needs::needs;
 use crate::doctor::setup::Setup;
 
@@ -25,9 +25,9 @@ fn hook(name: &str) -> ValidatingWebhook {
     }))
 }
 
-fn entry(configuration: &str, name: &str, backend: Backend) -> Entry {
+fn entry(configuration: &str, name: &str, backend: Backend) -> WebhookEntry {
     let resource = "validatingwebhookconfiguration";
-    Entry { resource, configuration: configuration.into(), hook: hook(name), backend: Some(backend) }
+    WebhookEntry { resource, configuration: configuration.into(), hook: hook(name), backend: Some(backend) }
 }
 
 fn lapsed(mut hook: ValidatingWebhook) -> ValidatingWebhook {
@@ -63,7 +63,9 @@ fn operator(args: &[&str]) -> Operator {
         policies: Ok(Vec::new()),
         supervisor_dial: None,
         entries: Ok(Some(vec![hook("create.training-operator.kubeflow.org")])),
-        probe: Outcome::Admitted { warnings: vec!["299 - \"training-operator answered the probe\"".into()] },
+        probe: DryRunAnswer::Admitted {
+            warnings: vec!["299 - \"training-operator answered the probe\"".into()],
+        },
     }
 }
 
@@ -82,13 +84,13 @@ fn healthy() -> Facts {
         trials: vec![Trial {
             kind: "TFJob",
             namespace: "default".into(),
-            outcome: Outcome::Admitted { warnings: vec![] },
+            outcome: DryRunAnswer::Admitted { warnings: vec![] },
         }],
     }
 }
 
-fn call_failed(webhook: &str, error: &str) -> Outcome {
-    Outcome::of_refusal(&format!(
+fn call_failed(webhook: &str, error: &str) -> DryRunAnswer {
+    DryRunAnswer::of_refusal(&format!(
         "Internal error occurred: failed calling webhook \"{webhook}\": failed to call webhook: {error}"
     ))
 }
@@ -173,7 +175,7 @@ fn each_mismatch_with_kueues_settings_names_its_cure() {
         let found = worst(&Facts {
             operators: vec![operator(&["--kueue", flag])],
             has_kueue: Ok(true),
-            kueue_settings: crate::doctor::kueue::Settings::read(&text),
+            kueue_settings: crate::doctor::kueue::KueueSettings::read(&text),
             ..healthy()
         });
         assert!(
@@ -202,7 +204,10 @@ fn each_fault_is_reported_once_at_its_cause() {
             &["may not get/list pytorchjobs"],
         ),
         (|f| f.operators[0].entries = Ok(None), &["Problem webhook", "is missing"]),
-        (|f| f.operators[0].probe = Outcome::Admitted { warnings: vec![] }, &["does not match the probe"]),
+        (
+            |f| f.operators[0].probe = DryRunAnswer::Admitted { warnings: vec![] },
+            &["does not match the probe"],
+        ),
         (|f| probe_fails(f, TIMEOUT), &["Problem webhook: a firewall", "TCP 9443", "Creates of jobs fail"]),
         (
             |f| probe_fails(f, "Post \"/probe?timeout=3s\": EOF"),
@@ -266,7 +271,7 @@ fn each_fault_is_reported_once_at_its_cause() {
         (
             |f| {
                 let old = entry("old", "create.training-operator.kubeflow.org", Backend::NoService);
-                f.webhooks.as_mut().unwrap().push(Entry { hook: lapsed(old.hook.clone()), ..old });
+                f.webhooks.as_mut().unwrap().push(WebhookEntry { hook: lapsed(old.hook.clone()), ..old });
             },
             &["Warning leftovers", "blocks nothing"],
         ),

@@ -9,7 +9,7 @@ use training_api::installation::{CREATE_ENTRY, PROBE_ANSWER, PROBE_ENTRY};
 
 use super::operator::ready;
 use super::{Check, Finding, Level, Shell, network};
-use crate::doctor::facts::{Backend, Certificate, Operator, Outcome, is_in_force};
+use crate::doctor::facts::{Backend, Certificate, DryRunAnswer, Operator, is_in_force};
 
 const WEBHOOK: Check = Check("webhook");
 
@@ -114,7 +114,7 @@ fn certificate(operator: &Operator, certificate: &Certificate, now: Timestamp, s
 }
 
 fn is_answered(operator: &Operator) -> bool {
-    matches!(&operator.probe, Outcome::Admitted { warnings } if warnings.iter().any(|text| text.contains(PROBE_ANSWER)))
+    matches!(&operator.probe, DryRunAnswer::Admitted { warnings } if warnings.iter().any(|text| text.contains(PROBE_ANSWER)))
 }
 
 /// A policy drops packets silently or, with some network plugins, refuses the connection.
@@ -135,7 +135,7 @@ fn policies(operator: &Operator, shell: &Shell) -> Finding {
         _ if is_answered(operator) => {
             check.ok(format!("{names} selects the pods, and the API server gets through"))
         }
-        Outcome::CallFailed { error, .. } if is_dropped(error) => {
+        DryRunAnswer::CallFailed { error, .. } if is_dropped(error) => {
             check.problem(format!("NetworkPolicy {names} closes port {port} to the API server")).cure(cure)
         }
         _ => {
@@ -176,12 +176,12 @@ fn path(
                 "the API server reaches it, but the leader has not switched it on, which takes a few seconds",
             )
             .look(shell.logs(operator)),
-        Outcome::Admitted { .. } => WEBHOOK
+        DryRunAnswer::Admitted { .. } => WEBHOOK
             .problem(format!(
                 "entry {PROBE_ENTRY} is missing or does not match the probe, so the webhook stays off"
             ))
             .cure(shell.reapply(operator)),
-        Outcome::CallFailed { webhook, error } if webhook == PROBE_ENTRY => {
+        DryRunAnswer::CallFailed { webhook, error } if webhook == PROBE_ENTRY => {
             let failure = if has_cause {
                 WEBHOOK.warning(format!("unreachable, for the reason above. {effect}"))
             } else if error.contains("x509") || error.contains("unable to load root certificates") {
@@ -198,13 +198,13 @@ fn path(
             };
             Finding { message: format!("{} ({error})", failure.message), ..failure }
         }
-        Outcome::CallFailed { webhook, error } => {
+        DryRunAnswer::CallFailed { webhook, error } => {
             WEBHOOK.problem(format!("webhook {webhook} fails on the probe, so ours stays off: {error}"))
         }
-        Outcome::Denied(message) => {
+        DryRunAnswer::Denied(message) => {
             WEBHOOK.problem(format!("a policy refuses the probe, so the webhook stays off: {message}"))
         }
-        Outcome::NotTried(reason) => WEBHOOK.skipped(reason),
+        DryRunAnswer::NotTried(reason) => WEBHOOK.skipped(reason),
     }
 }
 

@@ -9,16 +9,9 @@ use serde_json::Value;
 use training_api::SchedulingPolicy;
 use training_api::resources::Resource;
 
-use super::{Builder, Cluster, Settings, WantedObject};
+use super::{Builder, Cluster, GangScheduler, Settings, WantedObject};
 use crate::model::{Job, Replica, Role};
 use crate::quantity::Amount;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum GangScheduler {
-    Volcano,
-    Kai,
-    SchedulerPlugins { scheduler_name: String },
-}
 
 pub(crate) trait Scheduler {
     /// The type of the PodGroup that the operator makes for it, if it does.

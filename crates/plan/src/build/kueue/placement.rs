@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use training_api::limits::MAX_NAME_LENGTH;
 
-use super::Queues;
+use super::stored::Workload;
+use crate::build::Queues;
 use crate::json::{self, items, text};
 use crate::model::Job;
-use crate::observed::workload::Workload;
 
 /// The maps that an addition may fill: their names in it, and their places in a pod.
 const MAPS: [(&str, [&str; 2]); 3] = [

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::stored::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, Workload};
 use crate::json::{self, text};
-use crate::observed::workload::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, Workload};
 
 const NOT_READY: &str = "Not every pod is ready";
 

@@ -1,38 +1,20 @@
 //! Turns the engine's news into conditions, Events and the transitions that metrics count, in upstream's words.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use training_api::condition::{CREATED, FAILED, RESTARTING, RUNNING, SUCCEEDED, SUSPENDED};
 use training_api::kueue::QUEUED;
 use training_api::{AvoidedNode, Condition, Kind, Warning};
 
+use super::Kubeflow;
 use super::conditions::Conditions;
 use crate::build::Settings;
-use crate::dialect::v2beta1;
-use crate::engine::{EVICTED, Limit, News, Verdict, summary};
-use crate::model::{Event, Job, RestartPolicy};
+use crate::dialect::Transition;
+use crate::engine::{Limit, News, Verdict};
+use crate::model::{Event, Job, Obstacle, Reason, RestartPolicy};
 use crate::text;
 
-/// What the metrics count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transition {
-    Created,
-    Succeeded,
-    Failed,
-    /// `cause` is one of [`Transition::RESTART_CAUSES`].
-    Restarted {
-        cause: &'static str,
-    },
-    /// All replicas have started, this long after the job did.
-    AllStarted(SignedDuration),
-    /// The job runs again, this long after it began to restart.
-    Recovered(SignedDuration),
-}
-
-impl Transition {
-    pub const RESTART_CAUSES: [&str; 7] = crate::engine::RESTART_CAUSES;
-}
-
 struct Announcer<'a> {
+    dialect: &'a Kubeflow,
     job: &'a Job,
     conditions: Conditions<'a>,
     events: Vec<Event>,
@@ -40,7 +22,8 @@ struct Announcer<'a> {
 }
 
 /// For a job that had not ended.
-pub(crate) fn announce(
+pub(super) fn announce(
+    dialect: &Kubeflow,
     job: &Job,
     news: Vec<News>,
     conditions: &mut Vec<Condition>,
@@ -48,7 +31,7 @@ pub(crate) fn announce(
 ) -> (Vec<Event>, Vec<Transition>) {
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
     let conditions = Conditions { list: conditions, now };
-    let mut announcer = Announcer { job, conditions, events: Vec::new(), transitions: Vec::new() };
+    let mut announcer = Announcer { dialect, job, conditions, events: Vec::new(), transitions: Vec::new() };
     let created = announcer.state(CREATED);
     if announcer.conditions.set_created(&created.reason, &created.message) {
         announcer.transitions.push(Transition::Created);
@@ -110,23 +93,27 @@ impl Announcer<'_> {
                     );
                     self.events.push(Event::normal("ExitedWithCode", message));
                 }
-                if job.kind == Kind::Mpi && failure.reason == EVICTED {
-                    self.events.push(Event::warning("MPIJobEvicted", summary(&failure)));
+                if job.kind == Kind::Mpi && failure.reason == Reason::Evicted {
+                    self.events.push(Event::warning("MPIJobEvicted", failure.summary()));
                 }
             }
             News::Restarting { message, cause } => {
                 self.set(RESTARTING, true, Event::warning(self.reason(RESTARTING), message));
                 self.transitions.extend(cause.map(|cause| Transition::Restarted { cause }));
             }
-            News::Blocked { reason: "InvalidSpec", message } => {
+            News::Blocked { reason: Obstacle::InvalidSpec, message } => {
                 self.events.push(Event::warning(self.reason("FailedValidation"), message));
             }
-            News::Blocked { reason: QUEUED, message } => self.events.push(Event::normal(QUEUED, message)),
-            News::Blocked { reason, message } => self.events.push(Event::warning(reason, message)),
+            News::Blocked { reason: Obstacle::Queued, message } => {
+                self.events.push(Event::normal(QUEUED, message))
+            }
+            News::Blocked { reason, message } => {
+                self.events.push(Event::warning(reason.to_string(), message))
+            }
             News::Ignored(message) => self.events.push(Event::warning("FailureIgnored", message)),
             News::Survived(failure) => {
                 let message =
-                    format!("The program's own launcher or script went on after {}", summary(&failure));
+                    format!("The program's own launcher or script went on after {}", failure.summary());
                 self.events.push(Event::warning("FailureSurvived", message));
             }
             News::RanksRestarted => {
@@ -166,7 +153,7 @@ impl Announcer<'_> {
             self.set_running();
         }
         let name = format!("{} {}", job.kind, job.name);
-        let own_reason = (job.kind == Kind::MpiV2).then(|| v2beta1::reason_of(&verdict)).flatten();
+        let own_reason = (self.dialect.own_failure_reason)(&verdict);
         let (mut reason, mut is_warning) = (FAILED, false);
         let why = match verdict {
             Verdict::Succeeded => {
@@ -197,12 +184,12 @@ impl Announcer<'_> {
                     }
                     None => String::new(),
                 };
-                format!("{} {}{limit}", role.name, summary(&failure))
+                format!("{} {}{limit}", role.name, failure.summary())
             }
             Verdict::Exhausted(first) => {
                 format!(
                     "no Worker can still run{}",
-                    first.map(|it| format!("; {}", summary(&it))).unwrap_or_default()
+                    first.map(|it| format!("; {}", it.summary())).unwrap_or_default()
                 )
             }
             Verdict::DeadlinePassed(why) | Verdict::LimitReached(why) => why,

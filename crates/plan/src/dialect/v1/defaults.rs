@@ -4,17 +4,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use training_api::{CommonSpec, Job as StoredJob, Kind, label};
 
+use crate::dialect::PolicyEntry;
 use crate::json;
-
-/// One field of the policy in force.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PolicyEntry {
-    /// As in `failurePolicy.rules[0]`.
-    pub field: String,
-    pub value: Value,
-    /// Where it comes from, for people.
-    pub source: &'static str,
-}
 
 fn annotation(stored: &StoredJob, key: &str) -> Value {
     let mut value =

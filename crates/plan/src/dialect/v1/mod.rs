@@ -7,9 +7,53 @@ mod defaults;
 mod spec;
 mod status;
 
-pub use announce::Transition;
-pub(crate) use announce::{announce, override_warnings};
-pub use defaults::PolicyEntry;
-pub(crate) use defaults::describe as describe_policy;
-pub(crate) use spec::{Reading, read, read_with, stored_defaults};
-pub(crate) use status::{read_state, write_failure, write_state};
+use jiff::Timestamp;
+use serde_json::Value;
+use training_api::{Job as StoredJob, JobStatus, Kind};
+
+use super::{Dialect, PolicyEntry, Reading, Transition};
+use crate::build::Settings;
+use crate::engine::{News, Verdict};
+use crate::model::{Event, Failure, Job, State};
+
+/// Kubeflow's job APIs, whose specs and statuses have one shape.
+pub(super) struct Kubeflow {
+    /// The reason of the Failed condition, where the API has another than `<Kind>Failed`.
+    pub(super) own_failure_reason: fn(&Verdict) -> Option<&'static str>,
+}
+
+impl Dialect for Kubeflow {
+    fn read_job(&self, kind: Kind, stored: &StoredJob, defaults: &Value) -> Reading {
+        spec::read(kind, stored, defaults)
+    }
+
+    fn read_state(&self, status: &JobStatus) -> State {
+        status::read_state(status)
+    }
+
+    fn write_state(&self, job: &Job, state: State, stored: &JobStatus) -> JobStatus {
+        status::write_state(job, state, stored)
+    }
+
+    fn write_failure(&self, failure: Failure) -> training_api::Failure {
+        status::write_failure(failure)
+    }
+
+    fn announce(
+        &self,
+        job: &Job,
+        news: Vec<News>,
+        status: &mut JobStatus,
+        now: Timestamp,
+    ) -> (Vec<Event>, Vec<Transition>) {
+        announce::announce(self, job, news, &mut status.conditions, now)
+    }
+
+    fn override_warnings(&self, job: &Job, settings: &Settings) -> Vec<Event> {
+        announce::override_warnings(job, settings).collect()
+    }
+
+    fn describe_policy(&self, kind: Kind, stored: &StoredJob, defaults: &Value) -> Vec<PolicyEntry> {
+        defaults::describe(kind, stored, defaults)
+    }
+}

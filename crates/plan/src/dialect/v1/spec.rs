@@ -1,7 +1,7 @@
 //! Reads a job's metadata and spec into the model.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -11,6 +11,7 @@ use training_api::{
 };
 
 use super::annotation;
+use crate::dialect::Reading;
 use crate::framework::{self, Framework};
 use crate::model::{Job, Needs, Policy, RestartPolicy, Role, SuccessRule, TemplateView};
 use crate::review::Review;
@@ -24,22 +25,7 @@ const LIVE_OPTIONS: [&[&str]; 4] = [
     &["elasticPolicy", "maxReplicas"],
 ];
 
-pub(crate) struct Reading {
-    pub(crate) job: Job,
-    pub(crate) framework: Arc<dyn Framework>,
-    /// What could not be read.
-    pub(crate) review: Review,
-}
-
-pub(crate) fn stored_defaults(stored: &StoredJob) -> &Value {
-    stored.status.defaults.as_deref().unwrap_or(&Value::Null)
-}
-
-pub(crate) fn read(kind: Kind, stored: &StoredJob) -> Reading {
-    read_with(kind, stored, stored_defaults(stored))
-}
-
-pub(crate) fn read_with(kind: Kind, stored: &StoredJob, defaults: &Value) -> Reading {
+pub(super) fn read(kind: Kind, stored: &StoredJob, defaults: &Value) -> Reading {
     let mut review = Review::default();
     let spec = CommonSpec::of(kind, stored);
     let mut policy = read_policy(stored, &spec, defaults, &mut review);

@@ -93,8 +93,9 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
             quick_restarts: tracking.quick_restarts,
             replaced: read_set(&tracking.replaced),
         },
-        blocked: (status.blocked.as_deref().cloned())
-            .map(|api::Blocked { reason, message, since }| Blocked { reason, message, since }),
+        blocked: (status.blocked.as_deref().cloned()).map(|api::Blocked { reason, message, since }| {
+            Blocked { reason: Obstacle::from(&*reason), message, since }
+        }),
         service_mode: tracking.service_mode,
         workload_number: tracking.workload,
         admitted_seconds: tracking.admitted_seconds,
@@ -160,7 +161,7 @@ fn read_failure(stored: api::Failure) -> Failure {
         container,
         rank,
         exit_code,
-        reason,
+        reason: Reason::from(&*reason),
         message,
         has_spent_a_restart: counted,
         is_survived: survived,
@@ -189,7 +190,7 @@ pub(crate) fn write_failure(failure: Failure) -> api::Failure {
         container,
         rank,
         exit_code,
-        reason,
+        reason: reason.to_string(),
         message,
         counted: has_spent_a_restart,
         survived: is_survived,
@@ -257,8 +258,9 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         restarts: is_ours.then_some(state.restarts).or(stored.restarts),
         container_restarts: state.container_restarts,
         unapplied_edit: state.unapplied_edit,
-        blocked: (state.blocked)
-            .map(|Blocked { reason, message, since }| Box::new(api::Blocked { reason, message, since })),
+        blocked: (state.blocked).map(|Blocked { reason, message, since }| {
+            Box::new(api::Blocked { reason: reason.to_string(), message, since })
+        }),
         warnings: state.warnings,
         failures: state.failures.into_iter().map(write_failure).collect(),
         avoided_nodes: state.avoided_nodes,

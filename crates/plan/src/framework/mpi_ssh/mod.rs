@@ -57,7 +57,11 @@ impl Framework for MpiOverSsh {
             always_reports_running: true,
             has_host_names: true,
             labels_role_only: true,
-            has_batch_leader: true,
+            retries_leader: true,
+            fails_on_eviction: true,
+            stops_pods_on_failure: true,
+            role_kept_at_clean_up: Some("launcher"),
+            inherits_batch_job: true,
             has_mpi_operators_gangs: true,
             ..WITH_LAUNCHER
         }

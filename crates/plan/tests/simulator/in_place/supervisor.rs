@@ -66,7 +66,7 @@ impl Supervisor {
             self.progress.advance(Evidence::Steps, age);
         }
         self.progress.examined(Examination { motion: Motion::Still, places: Vec::new() }, age);
-        Report { pulse: Some(Box::new(self.progress.pulse(age))), ..self.conduct.report(age) }
+        Report { pulse: self.progress.pulse(age), ..self.conduct.report(age) }
     }
 
     /// The attempt of which it has processes.

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::Step::*;
+use super::RotationStep::*;
 use super::*;
 
 const HOST: &str = "training-operator.kubeflow.svc";
@@ -16,7 +16,7 @@ fn at(second: u64) -> Timestamp {
     Timestamp::from_second(1_800_000_000).unwrap() + Duration::from_secs(second)
 }
 
-fn after(step: Step, material: Option<&Material>, lifetimes: Lifetimes, second: u64) -> Material {
+fn after(step: RotationStep, material: Option<&Material>, lifetimes: Lifetimes, second: u64) -> Material {
     let data = material.map(|material| material.data.clone()).unwrap_or_default();
     Material::read_complete(&take(step, material, data, HOST, lifetimes, at(second)).unwrap(), HOST).unwrap()
 }

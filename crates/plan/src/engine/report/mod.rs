@@ -1,0 +1,9 @@
+//! Works out what status says of a job. Nothing here changes what happens to it.
+
+pub(super) mod blocked;
+pub(super) mod counts;
+pub(super) mod edits;
+mod slow_start;
+pub(super) mod time_spent;
+pub(super) mod trainer_status;
+pub(super) mod warnings;
