@@ -99,6 +99,10 @@ def ranks(job: Job, launcher: str = "") -> list[str]:
     return [found[rank][0].removeprefix(f"{job.name}-") for rank in range(4)]
 
 
+class PlaneWithBatchJobs(ControlPlane):
+    controllers = f"{ControlPlane.controllers},job"
+
+
 class MpiOperator:
     """The real one, as a process. `source` is a checkout of it."""
 

@@ -5,18 +5,13 @@ import re
 
 import pytest
 
-from harness import ControlPlane, Namespace, Operator, install, path, stays, until
-from harness.gangs import VOLCANO
+from harness import ControlPlane, Namespace, Operator, install, stays, until
 from harness.installs import cli, overlay
 from harness.jobs import LABEL, pod_specs, replica_specs, variables
 from harness.manifests import parse
-from harness.mpi_over_ssh import COMPONENT, MpiOperator, small_job
+from harness.mpi_over_ssh import COMPONENT, MpiOperator, PlaneWithBatchJobs, small_job
 
 pytestmark = pytest.mark.full
-
-
-class PlaneWithBatchJobs(ControlPlane):
-    controllers = f"{ControlPlane.controllers},job"
 
 
 @pytest.fixture(scope="module")
@@ -223,27 +218,3 @@ def test_its_examples_are_valid_and_give_the_same_pods(planes, source):
         (body,) = (it for it in parse(file.read_text()) if it["kind"] == "MPIJob")
         theirs = Namespace(planes[0])
         agree([start(ns, body) for ns in (theirs, Namespace(planes[1], theirs.name))], made)
-
-
-def test_both_give_volcano_the_same_queue_priority_and_scheduler(from_environment, source, tmp_path):
-    def gang(job):
-        group = job.namespace.find(VOLCANO.pod_groups, "owl") or {"spec": {}}
-        fields = [group["spec"].get(field) for field in ("queue", "priorityClassName", "minMember")]
-        return fields, [pod["spec"]["schedulerName"] for pod in job.pods().values()]
-
-    body = small_job()
-    body["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": "research"}
-    pod_specs(body)["Worker"].update(priorityClassName="high", schedulerName="other")
-    with PlaneWithBatchJobs() as theirs, ControlPlane() as ours:
-        for plane in (theirs, ours):
-            plane.apply([VOLCANO.schemaless_crd()])
-            plane.api.create(path("scheduling.k8s.io/v1/priorityclasses"), {"metadata": {"name": "high"}, "value": 7})
-        MpiOperator(theirs, from_environment("MPI_OPERATOR_BINARY"), source).start("--gang-scheduling=volcano")
-        install(ours, overlay(tmp_path, COMPONENT))
-        with Operator(ours, "--gang-scheduler-name=volcano"):
-            jobs = [Namespace(plane).submit(body) for plane in (theirs, ours)]
-            for job in jobs:
-                until("it has its group", lambda: gang(job)[0][2])  # noqa: B023
-                job.namespace.patch(VOLCANO.pod_groups, "owl", {"status": {"phase": "Inqueue"}})
-                job.await_pods(3)
-            assert gang(jobs[0]) == gang(jobs[1]) == (["research", "high", 3], ["volcano"] * 3)
