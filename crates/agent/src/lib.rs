@@ -32,7 +32,7 @@ enum Agent {
         to: PathBuf,
     },
     /// Run a container's command under the supervisor
-    Supervise(training_supervisor::Args),
+    Supervise(Box<training_supervisor::Args>),
     /// Print the stacks of the processes under this container's supervisor, as JSON
     Stacks,
     /// Print the addresses of a host
@@ -58,7 +58,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
             Agent::WaitDns(args) => block_on(until_stopped(wait_dns::run(args))),
             Agent::Deliver(args) => block_on(until_stopped(deliver::run(args))),
             Agent::InstallSupervisor { to } => training_supervisor::install(&to).map(|()| ExitCode::SUCCESS),
-            Agent::Supervise(args) => block_on(training_supervisor::supervise(args)),
+            Agent::Supervise(args) => block_on(training_supervisor::supervise(*args)),
             Agent::Stacks => training_supervisor::print_stacks().map(|()| ExitCode::SUCCESS),
             Agent::LookUp { host } => {
                 training_supervisor::print_addresses(&host).map(|()| ExitCode::SUCCESS).map_err(Into::into)
