@@ -24,7 +24,7 @@ def install() -> None:
 
 @guarded("preload")
 def start() -> None:
-    """Returns in the process that is to run the program, which is a fork of a warm parent if there can be one."""
+    """Ends Python's start-up. With preload, this returns in a fork of the process that has imported the modules."""
     endings.report_fatal_exceptions()
     role, modules = notes.started()
     if modules:

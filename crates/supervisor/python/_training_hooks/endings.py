@@ -21,7 +21,7 @@ MAX_CHARACTERS = 8000
 _has_reported_exception = False
 _is_watching_exits = False
 has_exited_with_error = False
-# Forks, such as a DataLoader's workers, always end through `os._exit`, and only a rank among them is worth a note.
+# The process whose `os._exit` is reported. Forks such as DataLoader workers always end that way, and are left out.
 _reporting_pid = 0
 
 
@@ -37,7 +37,7 @@ def report_fatal_exceptions() -> None:
 
     def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         print_exception(kind, error, trace)
-        # Some libraries call the hook for an exception that they survive. Python names a fatal one first.
+        # Some libraries call the hook for an exception that they survive. Only a fatal one is in `last_value`.
         if getattr(sys, "last_value", None) is error:
             _report_exception(error)
 
@@ -57,7 +57,7 @@ def watch_exits() -> None:
 
 
 class _WatchedExit(SystemExit):
-    """The program may catch it. If not, Python itself asks for the code, when no frame is left."""
+    """A `SystemExit` that notices when nothing has caught it: the interpreter then reads `code` with no frame left."""
 
     def __getattribute__(self, name: str) -> object:
         global has_exited_with_error

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
 
 def install() -> None:
-    Observed(os, "kill", unless=_has_had_it)
+    Observed(os, "kill", unless=_repeats_the_supervisors_signal)
 
 
 @guarded("signals")
-def _has_had_it(target: object = None, number: object = None, *_: object) -> bool:
+def _repeats_the_supervisors_signal(target: object = None, number: object = None, *_: object) -> bool:
     if not (isinstance(target, int) and isinstance(number, int) and 0 < number < _signal.NSIG):
         return False
     handler = code_of_handler(number)

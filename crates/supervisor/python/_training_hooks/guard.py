@@ -36,14 +36,14 @@ def guarded(hook: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 def code_of_handler(number: int) -> set[object]:
-    """What runs first when this signal comes, if the program handles it in Python."""
+    """The code objects of the program's Python handler for this signal, by which its frames can be recognised."""
     handler = _signal.getsignal(number)
     functions = [getattr(handler, "func", handler), type(handler).__call__] if callable(handler) else []
     return {function.__code__ for function in functions if hasattr(function, "__code__")}
 
 
 def _is_from_signal_handler(error: BaseException) -> bool:
-    """Python runs the program's signal handlers between any two lines, also ours, and what they raise is not ours."""
+    """A signal handler of the program can run in the middle of a hook. Its exceptions must reach the program."""
     codes = {code for number in range(1, _signal.NSIG) for code in code_of_handler(number)}
     trace = error.__traceback__
     while trace and trace.tb_frame.f_code not in codes:

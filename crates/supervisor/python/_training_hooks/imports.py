@@ -39,7 +39,7 @@ class _Finder:
             spec = next(filter(None, specs), None)
         finally:
             self._searching.discard(name)
-        # Only a loader of one file is that module's alone.
+        # A loader that serves many modules, such as the zip importer, must not be patched for one of them.
         if spec is not None and getattr(spec.loader, "name", None) == name and hasattr(spec.loader, "__dict__"):
             _hook_loader(spec.loader, name)
         return spec

@@ -59,7 +59,7 @@ def count_steps(torch: Any) -> None:
     counter, is_compiling = array.array("Q", [0]), torch.compiler.is_compiling
 
     def count(*_: object) -> None:
-        # In a compiled step, a count would be a guard that fails every time.
+        # `torch.compile` would guard on the counter's value, and so compile again at every step.
         if not is_compiling():
             counter[0] += 1
             if counter[0] == 1:
