@@ -90,7 +90,8 @@ def test_a_crash_loop_under_torchrun(cluster, node_ns):
     assert_shown(node_ns, owl, "CrashLoop", "restarted", "exited with code 1", "has no attribute 'pth'")
     restarts = owl.status()["containerRestarts"]
     (row,) = cli(cluster, "list", "--namespace", node_ns.name).stdout.splitlines()[1:]
-    assert restarts > 0 and "CrashLoop" in row and str(restarts) in row.split()
+    # The container may restart between the readings.
+    assert 0 < restarts <= int(row.split()[5]) <= owl.status()["containerRestarts"] and "CrashLoop" in row
 
 
 def test_a_silent_node(cluster, node_ns):

@@ -78,6 +78,7 @@ def test_ranks_save_before_the_deadline(operator_pod, node_ns):
 
 
 @full
+@pytest.mark.guard
 def test_ranks_save_although_the_operator_goes_in_the_middle(operator_pod, node_ns):
     owl = start_saver(node_ns, 25, {"supervisor": {"checkpoint": {}}})
     owl.edit({"runPolicy": {"suspend": True}})
@@ -97,6 +98,7 @@ time.sleep(600)
 
 
 @full
+@pytest.mark.guard
 def test_a_failed_save_keeps_its_exception_and_its_log(cluster, operator_pod, node_ns):
     container, run = {"command": ["python", "train.py"]}, {"supervisor": {"checkpoint": {}}}
     body = with_code(node_ns, job("PyTorchJob", {"Worker": 1}, container=container, run=run), train=FAILS_TO_SAVE)

@@ -141,6 +141,7 @@ def test_the_supervisor_alone_names_a_culprit_that_lingers(node_ns, undisturbed_
 
 @full
 @pytest.mark.parametrize("pod", [MASTER, WORKER])
+@pytest.mark.guard
 def test_only_an_evicted_pod_is_replaced(node_ns, undisturbed_weights, pod):
     job = train(node_ns, in_place_job(node_ns))
     pods = job.uids()
@@ -165,6 +166,7 @@ def test_only_a_pod_that_runs_out_of_memory_is_replaced(node_ns, undisturbed_wei
 
 
 @full
+@pytest.mark.guard
 def test_only_the_pod_of_a_lost_node_is_replaced(cluster, node_ns, undisturbed_weights):
     job = train(node_ns, in_place_job(node_ns))
     pods = job.uids()

@@ -87,6 +87,7 @@ DEFAULTS = f"--default-run-policy={json.dumps(manuals('defaults.md', 'agent')['d
 
 
 @pytest.mark.operator_flags(f"--agent-image={OPERATOR_IMAGE}", DEFAULTS)
+@pytest.mark.guard
 def test_a_job_written_for_upstream_survives_a_killed_rank_in_place(node_ns):
     body = example(node_ns, "pytorch/resilient", PYTORCH)
     del body["spec"]["runPolicy"]

@@ -94,6 +94,7 @@ def test_the_operator_killed_in_mid_restart(cluster, operator_pod, training, rec
     assert operator_pod.pods()[operator]["status"]["containerStatuses"][0]["restartCount"] > 0
 
 
+@pytest.mark.guard
 def test_the_api_server_restarted_in_mid_restart(cluster, training, recovers):
     release = hold_in_mid_restart(training)
     cluster.restart_api_server()

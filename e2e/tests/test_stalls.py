@@ -80,6 +80,7 @@ def test_by_default_a_hang_is_only_reported(cluster, node_ns):
 
 
 @full
+@pytest.mark.guard
 def test_a_hang_without_a_restart_in_place_has_the_pods_recreated(node_ns):
     body = faulty_job(node_ns, steps=60)
     stall = {"afterSeconds": LIMIT, "progressPattern": r"step +\d+", "action": "Restart"}

@@ -132,7 +132,9 @@ def test_what_a_release_stored_opens_whole(old, method):
             assert Admission(ns).secret() == secret
             assert not operator.metric("training_operator_jobs_created_total")
             carry_on(ns, jobs)
-            assert not metrics - series(operator)
+            # A counter has no series before its first count.
+            ns.submit(job("PyTorchJob", {"Worker": 1}, name="new")).await_condition("Created")
+            until("the old release's series are all there", lambda: metrics <= series(operator))
 
 
 def series(operator):
@@ -165,16 +167,21 @@ def carry_on(ns, jobs):
     stays("the blocked job keeps its pods", lambda: len(jobs["blocked"].pods()) == 2, 0.5)
 
 
-def test_every_flag_of_a_release_is_still_taken(old):
+REMOVED_FLAGS = {"--all-ranks"}
+
+
+def test_every_flag_of_a_release_is_still_taken_unless_the_changelog_says_otherwise(old):
     def flags(binary, *command):
-        lines = re.findall(r"^ +((?:-\w, )?--[a-z-]+)", run(binary, *command, "--help").stdout, re.MULTILINE)
+        listed = r"(?:^ +|\[alias(?:es)?: )((?:-\w, )?--[a-z-]+)"
+        lines = re.findall(listed, run(binary, *command, "--help").stdout, re.MULTILINE)
         return {flag for line in lines for flag in line.split(", ")}
 
     earlier = old / "training-operator"
     commands = set(re.findall(r"^  ([a-z]+)  ", run(earlier, "help").stdout, re.MULTILINE)) - {"help"}
     assert {"status", "doctor"} <= commands
     for command in [[], *([name] for name in commands)]:
-        assert set() < flags(earlier, *command) <= flags(operator_binary(), *command), command
+        assert set() < flags(earlier, *command) - REMOVED_FLAGS <= flags(operator_binary(), *command), command
+    assert all(flag in (ROOT / "CHANGELOG.md").read_text() for flag in REMOVED_FLAGS)
 
 
 def leaves(value, *path):

@@ -87,6 +87,7 @@ def test_a_job_that_fails_shows_why_and_exits_1(ada, node_ns):
     assert "Attempt 0 failed in pod train-" in done.stderr
 
 
+@pytest.mark.guard
 def test_python_before_the_script_still_starts_every_rank(ada, node_ns):
     program = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier(); print(f'is {d.get_rank()};')"
     ada.write({"train.py": program})
@@ -110,8 +111,9 @@ def test_a_mistake_is_tried_twice_and_is_the_last_line(ada, node_ns, flags, prog
         done = ada.types(f"kubectl train submit --image {IMAGE} --name owl {flags} train.py 2>&1")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, last_line), done.stdout
     status = Job(node_ns, "PyTorchJob", "owl").status()
-    # A pod has no log until its kubelet has reported it running, so the very first error may go unread.
-    assert status["restarts"] in ((1, 2) if "--pip" in flags else (1,)) and "avoidedNodes" not in status
+    # pip's error is only in the log, which cannot be read until the kubelet has reported the container as running.
+    unread = sum(last_line not in it["message"] for it in status["failures"]) if "--pip" in flags else 0
+    assert status["restarts"] == min(unread + 1, 3) and "avoidedNodes" not in status
 
 
 def test_an_ordinary_user_can_write_its_checkpoints_under_restricted_pod_security(ada, node_ns):

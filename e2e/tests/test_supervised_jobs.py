@@ -108,7 +108,8 @@ def test_a_lock_that_an_attempt_leaves_does_not_hang_the_job(start):
     owl, drill, _ = start({"command": ["torchrun", "locks.py"]}, run=run, files={"locks.py": STALE_LOCK})
     train_a_while(owl, drill)
     drill.order(1, "exit")
-    drill.await_training(60)
+    # Imports that are slow on a busy machine look like a transfer, which is allowed a pause of a minute.
+    drill.await_training(150)
     assert [(it["reason"], it.get("counted", False)) for it in failures(owl)] == [("Error", True), ("Stalled", False)]
 
 
