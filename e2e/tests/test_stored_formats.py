@@ -89,7 +89,8 @@ def store_jobs_in_every_state(ns):
         ns.kubelet.exit(f"{name}-worker-0", code)
         jobs[-1].await_condition(verdict)
 
-    jobs.append(start("restarting", run=WHOLE))
+    # With the usual grace period, the old pod would become overdue in the middle of a slow run.
+    jobs.append(start("restarting", run=WHOLE, pod={"terminationGracePeriodSeconds": 3600}))
     ns.kubelet.exit("restarting-worker-1", 1)
     until("one old pod is left", lambda: list(jobs[-1].pods()) == ns.kubelet.terminating() == ["restarting-worker-0"])
     return {each.name: each for each in jobs}
