@@ -1,6 +1,7 @@
 """Looking at a rank never disturbs it."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -119,4 +120,7 @@ print(weight.tolist(), dict(torch._dynamo.utils.counters["stats"]))
 def test_counting_steps_changes_nothing_for_a_compiled_optimizer(alone):
     command = [PYTORCH.install() / "bin/python", "-c", COMPILED_STEP]
     bare = subprocess.run(command, capture_output=True, check=True)
-    assert alone(*command).communicate() == (bare.stdout, bare.stderr) and b"unique_graphs" in bare.stdout
+    output, errors = alone(*command).communicate()
+    assert output == bare.stdout and b"unique_graphs" in output
+    time_and_pid = re.compile(rb"^W\d+ [\d:.]+ +\d+ ", re.MULTILINE)
+    assert time_and_pid.sub(b"", errors) == time_and_pid.sub(b"", bare.stderr)
