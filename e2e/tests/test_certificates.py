@@ -150,7 +150,7 @@ def test_a_role_from_before_the_webhook_is_enough(start, ns, admission):
     ns.submit(job("TFJob", {"Worker": 1})).await_pods(1)
     stays("it stays ready", operator.ready)
     assert admission.secret() == {}
-    assert operator.log().count("cannot watch") == 2
+    assert operator.log().count("cannot watch; will keep trying") == 2
 
 
 @pytest.mark.full
