@@ -195,6 +195,7 @@ def test_a_job_that_waits_for_its_peers_does_not_train(start):
     owl, drill, _ = start('while [ $RANK = 1 ] && [ ! -e "$DRILL/go" ]; do sleep 0.2; done; torchrun train.py')
     owl.await_condition("Running")
     until("it is starting", lambda: owl.status()["timeSpent"]["activity"] == "Starting")
+    stays("it is starting", lambda: owl.status()["timeSpent"]["activity"] == "Starting", 2)
     (drill.folder / "go").touch()
     until("it trains", lambda: owl.status()["timeSpent"]["activity"] == "Training")
     assert "lowerBound" not in owl.status()["timeSpent"]

@@ -15,9 +15,14 @@ def join(rank, size):
             listener.bind(address)
             listener.listen(size)
             peers = [listener.accept()[0] for _ in range(size - 1)]
+        for peer in peers:
+            peer.send(b"!")
     else:
         while (first := socket.socket(socket.AF_UNIX)).connect_ex(address):
             time.sleep(0.01)
+        # As in a real group, no rank goes on until all have joined.
+        if not first.recv(1):
+            raise RuntimeError(LOST_PEER)
         peers = [first]
     os.register_at_fork(after_in_child=lambda: [peer.close() for peer in peers])
     return peers
