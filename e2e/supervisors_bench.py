@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from bench.meters import cpu_seconds, memory_mb, operator_writes
 from bench.stage import Plane
-from harness import Job, Namespace, Operator, free_port, install, job, until
+from harness import Job, Namespace, Object, Operator, free_port, install, job, until
 from harness.shell import step
 from harness.supervisors import IN_PLACE, StandIn, operator_flags, pod_token, trusting
 
@@ -18,6 +18,7 @@ SYMPTOM = {"cause": "LostPeer", "rank": 1, "exitCode": 1, "exception": "a line o
 REQUESTS_AT_ONCE = 8
 # After this long without a failure, the operator restarts a job with no delay.
 RAN_WELL_SECONDS = 62
+PULSE_SECONDS = 5
 
 
 def writes(plane: Plane) -> float:
@@ -59,6 +60,24 @@ def restart(supervisors: list[StandIn], attempt: int) -> float:
     return time.monotonic() - began
 
 
+def pulse(pod: int, step: int, attempt: int) -> Object:
+    """That of a pod with eight healthy ranks, whose steps take a second."""
+    phases = [100, 90_000, 2_000, 5_000, 300_000, 550_000 + pod, 50_000, 0]
+    window = {"steps": 20, "medianMicros": sum(phases), "phases": phases}
+    timing = {"recent": window, "longer": window | {"steps": 200}, "atFirst": phases, "noise": [3_000] * 6}
+    steps = {"run": attempt, "count": step, "done": step, "microsPerStep": 10**6, "firstAgeMillis": 1000 * step}
+    return {"evidence": "Steps", "steps": steps, "timings": [timing | {"rank": 8 * pod + it} for it in range(8)]}
+
+
+def train(supervisors: list[StandIn], attempt: int) -> None:
+    began = time.monotonic()
+    for step in range(PULSE_SECONDS, RAN_WELL_SECONDS, PULSE_SECONDS):
+        for pod, supervisor in enumerate(supervisors):
+            supervisor.report(attempt, attempt, "Running", pulse=pulse(pod, step, attempt))
+            time.sleep(max(0, began + step - PULSE_SECONDS * (1 - pod / len(supervisors)) - time.monotonic()))
+    time.sleep(max(0, began + RAN_WELL_SECONDS - time.monotonic()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=5000)
@@ -88,11 +107,12 @@ def main() -> None:
                 supervisors = connect(owl, port, tokens)
             connecting = time.monotonic() - began
 
-            seconds, written, idle = [], [], []
+            seconds, written, idle, passes = [], [], [], []
             for attempt in range(options.runs):
                 with step(f"restart {attempt + 1}"):
-                    cpu_before = cpu_seconds(pid)
-                    time.sleep(RAN_WELL_SECONDS)
+                    cpu_before, passes_before = cpu_seconds(pid), operator.metric("workqueue_adds_total")
+                    train(supervisors, attempt)
+                    passes.append(operator.metric("workqueue_adds_total") - passes_before)
                     idle.append((cpu_seconds(pid) - cpu_before) / RAN_WELL_SECONDS)
                     writes_before = writes(plane)
                     seconds.append(restart(supervisors, attempt))
@@ -105,6 +125,7 @@ def main() -> None:
                 "The operator's memory before they connect": f"{memory_before:.0f} MB",
                 "At its peak": f"{memory_mb(pid, peak=True):.0f} MB",
                 "Its share of a core while they train": f"{statistics.median(idle):.1%}",
+                "Its passes in that minute, those for the first step included": f"{statistics.median(passes):.0f}",
             }
     print(f"| {options.pods:,} supervisors | |\n| --- | --: |")
     for title, figure in rows.items():

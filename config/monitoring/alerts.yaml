@@ -84,6 +84,31 @@ spec:
             summary: Training jobs hold their GPUs and make no progress.
             description: "`kubectl train list -A --sort-by lost` shows which jobs, and `status` the rank that hangs."
 
+        - alert: TrainingJobsDiverged
+          expr: sum(training_operator_jobs_warned{reason="NotFinite"}) > 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: Training jobs go on with a loss or a gradient norm that is not finite.
+            description: They may overwrite their last good checkpoints. `kubectl train list -A` shows which jobs.
+
+        - alert: TrainingJobsSlowed
+          expr: sum by (reason) (training_operator_jobs_warned{reason=~"SlowRank|WaitingForData"}) > 0
+          for: 30m
+          labels: {severity: info}
+          annotations:
+            summary: Training jobs have had the warning {{ $labels.reason }} for half an hour.
+            description: "`kubectl train list -A` shows which jobs, and `top` how their ranks spend each step."
+
+        - alert: TrainingJobsRepeatWork
+          expr: |
+            sum by (job_namespace) (increase(training_operator_job_training_seconds_total{part="repeated"}[6h]))
+              / sum by (job_namespace) (increase(training_operator_job_seconds_total{activity="training"}[6h]) > 3600) > 0.1
+          labels: {severity: info}
+          annotations:
+            summary: Over a tenth of the training in {{ $labels.job_namespace }} had to be done again.
+            description: Its jobs save too rarely for their faults. `kubectl train list --sort-by lost` shows which.
+
         - alert: TrainingJobsDisrupted
           expr: sum(increase(training_operator_restarts_total{cause="Disruption"}[1h])) > 10
           labels: {severity: warning}

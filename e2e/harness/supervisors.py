@@ -53,8 +53,8 @@ class StandIn:
     def send(self, message: Object) -> None:
         self.socket.sendall(json.dumps(message).encode() + b"\n")
 
-    def report(self, attempt: int, heard: int, phase: str, failure: Object | None = None) -> None:
-        self.send({"attempt": attempt, "heard": heard, "phase": phase, "failure": failure})
+    def report(self, attempt: int, heard: int, phase: str, failure: Object | None = None, **more: object) -> None:
+        self.send({"attempt": attempt, "heard": heard, "phase": phase, "failure": failure, **more})
 
     def reply(self) -> Object:
         """The next message, or nothing once the operator has closed the connection."""

@@ -122,3 +122,32 @@ tests:
         expr: *firing
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingJobsDisrupted", severity="warning"}'}
+
+  - name: a rank is slow all along, and then a loss becomes NaN
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_jobs_warned{framework="pytorch", reason="SlowRank"}', values: 1x60}
+      - {series: 'training_operator_jobs_warned{framework="pytorch", reason="NotFinite"}', values: 0x40 1x20}
+    promql_expr_test:
+      - {eval_time: 25m, expr: *firing, exp_samples: []}
+      - eval_time: 45m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingJobsDiverged", severity="warning"}'}
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingJobsSlowed", reason="SlowRank", severity="info"}
+
+  - name: a job repeats a quarter of an hour, early in its training
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_job_seconds_total{job_namespace="lab", activity="training"}', values: 0+60x120}
+      - {series: 'training_operator_job_training_seconds_total{job_namespace="lab", part="repeated"}', values: 0x30 900x90}
+    promql_expr_test:
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+      - eval_time: 100m
+        expr: *firing
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingJobsRepeatWork", job_namespace="lab", severity="info"}

@@ -1,7 +1,6 @@
 """Looking at a rank never disturbs it."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -102,25 +101,3 @@ def test_a_rank_that_waits_for_its_data_loader_shows_the_workers_stack(alone):
 
     until("the worker's line is the innermost", lambda: functions()[-1] == "Samples.download")
     assert functions().count("<module>") == 1 and "_worker_loop" in functions()
-
-
-COMPILED_STEP = """
-import torch
-weight = torch.ones(2, requires_grad=True)
-optimizer = torch.optim.Adam([weight])
-step = torch.compile(lambda: optimizer.step(), backend="eager")
-for _ in range(12):
-    weight.sum().backward()
-    step()
-print(weight.tolist(), dict(torch._dynamo.utils.counters["stats"]))
-"""
-
-
-@pytest.mark.full
-def test_counting_steps_changes_nothing_for_a_compiled_optimizer(alone):
-    command = [PYTORCH.install() / "bin/python", "-c", COMPILED_STEP]
-    bare = subprocess.run(command, capture_output=True, check=True)
-    output, errors = alone(*command).communicate()
-    assert output == bare.stdout and b"unique_graphs" in output
-    time_and_pid = re.compile(rb"^W\d+ [\d:.]+ +\d+ ", re.MULTILINE)
-    assert time_and_pid.sub(b"", errors) == time_and_pid.sub(b"", bare.stderr)

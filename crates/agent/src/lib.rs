@@ -35,6 +35,8 @@ enum Agent {
     Supervise(Box<training_supervisor::Args>),
     /// Print the stacks of the processes under this container's supervisor, as JSON
     Stacks,
+    /// Print the steps and phases of the ranks under this container's supervisor, as JSON
+    Steps,
     /// Print the addresses of a host
     LookUp { host: String },
 }
@@ -59,6 +61,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
             Agent::Deliver(args) => block_on(until_stopped(deliver::run(args))),
             Agent::InstallSupervisor { to } => training_supervisor::install(&to).map(|()| ExitCode::SUCCESS),
             Agent::Supervise(args) => block_on(training_supervisor::supervise(*args)),
+            Agent::Steps => training_supervisor::print_steps().map(|()| ExitCode::SUCCESS),
             Agent::Stacks => training_supervisor::print_stacks().map(|()| ExitCode::SUCCESS),
             Agent::LookUp { host } => {
                 training_supervisor::print_addresses(&host).map(|()| ExitCode::SUCCESS).map_err(Into::into)

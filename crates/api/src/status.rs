@@ -7,7 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{TimeSpent, Tracking, TrainerStatus};
+use crate::serialising::is_default;
+use crate::{Steps, TimeSpent, Tracking, TrainerStatus};
 
 /// The condition types. We add none: some clients fail on one that they do not know.
 pub mod condition {
@@ -17,10 +18,6 @@ pub mod condition {
     pub const SUSPENDED: &str = "Suspended";
     pub const SUCCEEDED: &str = "Succeeded";
     pub const FAILED: &str = "Failed";
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// What the operator last observed.
@@ -78,9 +75,12 @@ pub struct JobStatus {
     /// What the program last reported of its progress. It is written at most every 30 seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trainer_status: Option<Box<TrainerStatus>>,
-    /// That in one line, as in 40%, 1h30m left, loss 0.31.
+    /// That in one line, as in 40%, 1h30m left, loss 0.31. Without it, the step and the pace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<String>,
+    /// How far the program has come, by its own steps. It is written about every 30 seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Box<Steps>>,
     /// Where the job's time has gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_spent: Option<Box<TimeSpent>>,
@@ -137,6 +137,7 @@ impl JobStatus {
         self.avoided_nodes.clone_from(&known.avoided_nodes);
         self.trainer_status.clone_from(&known.trainer_status);
         self.progress.clone_from(&known.progress);
+        self.steps.clone_from(&known.steps);
         self.time_spent.clone_from(&known.time_spent);
         self.defaults.clone_from(&known.defaults);
         self.tracking.clone_from(&known.tracking);
@@ -223,7 +224,7 @@ pub struct Blocked {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Warning {
-    /// The trouble in a word: SaveFailed or NotConnected. No two entries have the same.
+    /// The trouble in a word: SlowRank, WaitingForData, NotFinite, SaveFailed or NotConnected. No two entries have the same.
     pub reason: String,
     /// Names the pod and says what happened.
     pub message: String,

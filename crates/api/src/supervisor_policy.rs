@@ -15,6 +15,8 @@ pub struct Supervisor {
     pub stall: Option<StallPolicy>,
     /// Has every rank save before a suspension, an eviction or the deadline. An empty object turns it on.
     pub checkpoint: Option<CheckpointPolicy>,
+    /// What happens when the loss or the gradient norm stays infinite or NaN.
+    pub divergence: Option<DivergencePolicy>,
     /// How long processes get between SIGTERM and SIGKILL when the supervisor ends an attempt. Defaults to 2.
     #[schemars(range(min = 0, max = 3600))]
     pub stop_grace_seconds: Option<i32>,
@@ -32,7 +34,7 @@ pub struct StallPolicy {
     /// The longest time until an attempt's first progress. Defaults to 1800.
     #[schemars(range(min = 1))]
     pub startup_seconds: Option<i32>,
-    /// A regular expression for the lines of output that count as progress. By default any output does.
+    /// A regular expression for the lines of output that count as progress. By default any output does. Its first group may capture the number of the step.
     #[schemars(length(min = 1, max = MAX_PATTERN_LENGTH))]
     pub progress_pattern: Option<String>,
     /// Report (default) names the stall in status.blocked. Restart makes it a failure with the reason Stalled.
@@ -43,6 +45,18 @@ pub struct StallPolicy {
 pub enum StallAction {
     Report,
     Restart,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+pub struct DivergencePolicy {
+    /// Report (default) gives the warning NotFinite. Fail ends the job before it saves another checkpoint.
+    pub action: Option<DivergenceAction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum DivergenceAction {
+    Report,
+    Fail,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -5,6 +5,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::serialising::is_default;
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TimeSpent {
@@ -18,10 +20,16 @@ pub struct TimeSpent {
     pub stalled_seconds: i64,
     /// From a failure until it trains again.
     pub recovering_seconds: i64,
+    /// The part of trainingSeconds that went into steps which had to be made again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeated_seconds: i64,
+    /// The part of trainingSeconds in which saves held the program up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub saving_seconds: i64,
     /// What the job does now: Queued, Starting, Training, Stalled or Recovering. Absent once it has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activity: Option<Activity>,
-    /// When that began. The figures above add up to the job's age at this time.
+    /// When that began. The five activities add up to the job's age at this time.
     #[schemars(with = "Option<Time>")]
     pub since: Timestamp,
     /// The operator cannot see the program's steps, so more time may have been lost than the figures say.
@@ -84,6 +92,6 @@ impl TimeSpent {
 
     pub fn lost_seconds(&self, now: Timestamp) -> i64 {
         let [.., stalled, recovering] = self.totals(now);
-        stalled.saturating_add(recovering)
+        stalled.saturating_add(recovering).saturating_add(self.repeated_seconds)
     }
 }

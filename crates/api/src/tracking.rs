@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::status::is_default;
-use crate::{Failure, ServiceMode};
+use crate::serialising::is_default;
+use crate::{Failure, ServiceMode, StepRun};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -91,6 +91,9 @@ pub struct Tracking {
     /// A hash of a failure that reused pods may have caused. While it is set, every restart is in new pods.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub leftover_failure: String,
+    /// The latest run of steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_run: Option<Box<StepRun>>,
     /// How the epoch before this one ended, while its pods can still report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_epoch: Option<PreviousEpoch>,

@@ -2,7 +2,7 @@
 
 use crate::cluster::Target;
 use crate::job::JobName;
-use crate::{doctor, list, logs, render, rerun, stacks, status, submit, validate, wait};
+use crate::{doctor, list, logs, render, rerun, stacks, status, submit, top, validate, wait};
 
 #[derive(clap::Parser)]
 #[command(name = "training-operator", version, about = "Submit, watch and steer training jobs")]
@@ -30,6 +30,8 @@ pub(crate) enum Command {
     Logs(logs::Args),
     /// Print where each rank of a running job is, with equal stacks grouped
     Stacks(stacks::Args),
+    /// Show each rank's step and phases, live, with the outliers first
+    Top(top::Args),
     /// Wait for a job to end, and exit with its outcome
     Wait(wait::Args),
     /// Remove a job's pods until it is resumed

@@ -4,6 +4,7 @@ mod changes;
 pub(crate) mod follow;
 pub(crate) mod replicas;
 mod suggestions;
+pub(crate) mod supervisors;
 pub(crate) mod view;
 
 use anyhow::{Context, bail};

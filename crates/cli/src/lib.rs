@@ -19,6 +19,7 @@ mod status;
 mod submit;
 mod suspend;
 mod terminal;
+mod top;
 mod validate;
 mod wait;
 
@@ -90,6 +91,7 @@ fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
         Command::Status(args) => block_on(status::run(args, target)),
         Command::Logs(args) => block_on(logs::run(args, target)),
         Command::Stacks(args) => block_on(stacks::run(args, target)),
+        Command::Top(args) => block_on(top::run(args, target)),
         Command::Wait(args) => block_on(wait::run(args, target)),
         Command::Suspend(job) => block_on(suspend::run(job, true, target)),
         Command::Resume(job) => block_on(suspend::run(job, false, target)),

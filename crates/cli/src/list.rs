@@ -32,7 +32,7 @@ pub(crate) struct Args {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum SortKey {
     Name,
-    /// The most time lost to stalls and failures first
+    /// The most time lost to stalls, failures and repeated steps first
     Lost,
 }
 

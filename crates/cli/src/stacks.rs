@@ -2,29 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
-use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::AttachParams;
-use kube::{Api, ResourceExt};
-use tokio::io::AsyncReadExt;
-use training_api::label;
-use training_api::supervision::{Frame, HOME, Stack};
+use training_api::supervision::{Frame, Stack};
 
-use crate::cluster::{self, Target, refusal_code};
-use crate::job::JobName;
-use crate::job::replicas::{Replica, main_container, replicas};
+use crate::cluster::Target;
+use crate::job::replicas::{Replica, replicas};
+use crate::job::{JobName, supervisors};
 use crate::terminal::{self, BAD, BOLD, FAINT, clean, count, paint};
 
-const PODS_AT_ONCE: usize = 32;
-const TIME_FOR_A_POD: Duration = Duration::from_secs(20);
-const MAX_BYTES: u64 = 16 << 20;
 const NAMES_SHOWN: usize = 8;
 
 #[derive(clap::Args)]
-#[command(after_help = "The job needs the supervisor, and you need the right to exec into its pods.")]
+#[command(after_help = supervisors::NEEDS)]
 pub(crate) struct Args {
     #[command(flatten)]
     job: JobName,
@@ -36,62 +26,18 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let pods = job.pods(&cluster).await?;
     let pods =
         pods.with_context(|| format!("you may not list the pods of namespace {}", cluster.namespace))?;
-    let mut replicas = replicas(&job, &pods);
-    replicas.retain(Replica::is_running);
-    if replicas.is_empty() {
+    let replicas = replicas(&job, &pods);
+    if !replicas.iter().any(Replica::is_running) {
         bail!("{job} is {} and has no running pod", job.state());
     }
-    replicas.retain(|replica| {
-        replica.pod.is_some_and(|pod| pod.annotations().contains_key(label::OPERATOR_CERTIFICATE))
-    });
-    if replicas.is_empty() {
-        bail!("the pods of {job} have no supervisor; set runPolicy.supervisor to {{}}, and restart the job");
-    }
-
-    let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
-    let asking =
-        replicas.iter().filter_map(|replica| Some((replica, replica.pod?, main_container(&job, replica)?)));
-    let mut answers = stream::iter(asking)
-        .map(async |(replica, pod, container)| {
-            let answer = tokio::time::timeout(TIME_FOR_A_POD, ask(&api, &pod.name_any(), container)).await;
-            (replica, answer.context("no answer in time").flatten())
-        })
-        .buffered(PODS_AT_ONCE);
-    let (mut found, mut code) = (Vec::new(), ExitCode::SUCCESS);
-    while let Some((replica, answer)) = answers.next().await {
-        match answer {
-            Ok(stacks) => found.extend(stacks.into_iter().map(|stack| (replica.name.as_str(), stack))),
-            Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
-                bail!(
-                    "you may not exec into the pods of namespace {}; that takes get and create on pods/exec",
-                    cluster.namespace
-                )
-            }
-            Err(error) => {
-                let why = clean(&cluster::explain(error.as_ref()));
-                terminal::remark(&format!("{}: {why}\n", paint(BAD, &replica.name)));
-                code = ExitCode::from(crate::TROUBLE);
-            }
-        }
-    }
-    terminal::print(&grouped(&found))?;
-    Ok(code)
-}
-
-fn is_forbidden(error: &kube::Error) -> bool {
-    use kube::client::UpgradeConnectionError::ProtocolSwitch;
-    refusal_code(error) == Some(403)
-        || matches!(error, kube::Error::UpgradeConnection(ProtocolSwitch(code)) if *code == 403)
-}
-
-async fn ask(api: &Api<Pod>, pod: &str, container: &str) -> anyhow::Result<Vec<Stack>> {
-    let command = [&format!("{HOME}/supervisor"), "agent", "stacks"];
-    let mut process =
-        api.exec(pod, command, &AttachParams::default().container(container).stderr(false)).await?;
-    let mut json = Vec::new();
-    process.stdout().context("the command has no output")?.take(MAX_BYTES).read_to_end(&mut json).await?;
-    let stacks = serde_json::from_slice(&json).ok();
-    stacks.context("its supervisor gave no stacks; it may have just ended, or be from an earlier release")
+    let answers = supervisors::ask_all::<Vec<Stack>>(&cluster, &job, replicas, "stacks").await?;
+    terminal::remark(&answers.troubles.concat());
+    let found = answers
+        .given
+        .iter()
+        .flat_map(|(replica, stacks)| stacks.iter().map(|it| (&*replica.name, it.clone())));
+    terminal::print(&grouped(&Vec::from_iter(found)))?;
+    Ok(if answers.troubles.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(crate::TROUBLE) })
 }
 
 /// The smallest group comes first, since a hang is usually where few ranks are.

@@ -23,7 +23,6 @@ use crate::terminal::{self, Format};
 const REPLICAS_SHOWN: usize = 16;
 /// While watching, the logs are asked no more often.
 const LAST_OUTPUT_INTERVAL: Duration = Duration::from_secs(5);
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -84,7 +83,7 @@ async fn watch(cluster: &Cluster, mut follower: Follower, room: usize) -> anyhow
         }
         view.add_last_output(&last_output);
         if terminal::is_interactive() {
-            terminal::steer(CLEAR_SCREEN)?;
+            terminal::steer(terminal::CLEAR_SCREEN)?;
             terminal::print(&screen(&view, room, Timestamp::now()))?;
         } else if timeless != shown {
             terminal::print(&(screen(&view, room, Timestamp::now()) + "\n"))?;

@@ -16,6 +16,8 @@ pub(crate) const BUSY: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 pub(crate) const ACCENT: Style = AnsiColor::Cyan.on_default();
 
+pub(crate) const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
 /// Control characters, and those that reorder or break a line.
 fn steers_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

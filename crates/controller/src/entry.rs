@@ -5,15 +5,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
+use training_api::Job;
 use training_api::retry::Delays;
 use training_api::supervision::Order;
-use training_api::{Activity, Job};
 use training_plan::{
     Action, Cluster, Lane, LogRequest, Observed, Outcome, OwnerId, PassResult, PodEvent, StatusWrite, Ticket,
     Tracker,
 };
 
 use crate::job::{JobKey, JobRef};
+use crate::metrics::{JobFigures, job_figures};
 use crate::tally::Tally;
 use crate::window::Window;
 
@@ -40,8 +41,8 @@ pub(crate) struct Entry {
     is_reading_pod_events: bool,
     /// What the last pass asks of the job's supervisors. Absent until it has had one.
     orders: Option<watch::Sender<Option<Order>>>,
-    /// The seconds of each activity that the metrics have, and the job that they are of.
-    time_counted: Option<(OwnerId, [i64; 5])>,
+    /// The figures that the metrics have, and the job that they are of.
+    figures_counted: Option<(OwnerId, JobFigures)>,
     queue: mpsc::UnboundedSender<JobKey>,
 }
 
@@ -69,7 +70,7 @@ impl Entry {
             tally: None,
             is_reading_pod_events: false,
             orders: None,
-            time_counted: None,
+            figures_counted: None,
             queue,
         }
     }
@@ -272,24 +273,25 @@ impl Entry {
         self.wake();
     }
 
-    /// The seconds of each activity that have not been returned before. A counter cannot give back training that turns
-    /// out to have been a stall, so that activity then gets none until the job has made the time up.
-    pub(crate) fn uncounted_time(
+    /// What the job's figures have grown by since they were last returned. A counter cannot give back training that
+    /// turns out to have been a stall, or steps that are lost, so such a figure then rests until the job has made up.
+    pub(crate) fn uncounted_figures(
         &mut self,
         leader_since: Timestamp,
         now: Timestamp,
-    ) -> Option<[(Activity, u64); 5]> {
+    ) -> Option<JobFigures> {
         let job = self.tracker.job()?;
-        let (id, totals) = (OwnerId::of(&job.metadata.uid), job.status.time_spent.as_ref()?.totals(now));
-        self.time_counted.take_if(|(known, _)| *known != id);
+        let (id, totals) = (OwnerId::of(&job.metadata.uid), job_figures(&job.status, now)?);
+        self.figures_counted.take_if(|(known, _)| *known != id);
         // The last leader has counted the past of an older job.
         let is_new =
             job.metadata.creation_timestamp.is_some_and(|it| it.as_second() >= leader_since.as_second());
-        let (_, counted) = self.time_counted.get_or_insert((id, if is_new { [0; 5] } else { totals }));
+        let (_, counted) =
+            self.figures_counted.get_or_insert((id, if is_new { JobFigures::default() } else { totals }));
         Some(std::array::from_fn(|position| {
             let before = counted[position];
             counted[position] = before.max(totals[position]);
-            (Activity::ALL[position], counted[position].abs_diff(before))
+            counted[position] - before
         }))
     }
 }

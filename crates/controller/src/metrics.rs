@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
@@ -21,6 +22,30 @@ const STATES: [&str; 6] = {
     use condition::*;
     [CREATED, RUNNING, RESTARTING, SUSPENDED, SUCCEEDED, FAILED]
 };
+
+const PARTS_OF_TRAINING: [&str; 2] = ["repeated", "saving"];
+const KINDS_OF_STEPS: [&str; 2] = ["new", "repeated"];
+
+/// The seconds of each of [`Activity::ALL`] and of [`PARTS_OF_TRAINING`], and then the [`KINDS_OF_STEPS`].
+pub(crate) type JobFigures = [u64; 9];
+
+pub(crate) fn job_figures(status: &JobStatus, now: Timestamp) -> Option<JobFigures> {
+    let spent = status.time_spent.as_ref()?;
+    let [queued, starting, training, stalled, recovering] = spent.totals(now);
+    let (done, repeated) = status.steps.as_ref().map_or((0, 0), |steps| (steps.done, steps.repeated));
+    let figures = [
+        queued,
+        starting,
+        training,
+        stalled,
+        recovering,
+        spent.repeated_seconds,
+        spent.saving_seconds,
+        done,
+        repeated,
+    ];
+    Some(figures.map(|figure| figure.try_into().unwrap_or(0)))
+}
 
 #[derive(Clone)]
 pub struct Metrics(Arc<Series>);
@@ -42,8 +67,11 @@ pub struct Series {
     restarted: IntCounterVec,
     deleted: IntCounterVec,
     time_spent: IntCounterVec,
+    training_time: IntCounterVec,
+    steps: IntCounterVec,
     jobs: IntGaugeVec,
     blocked: IntGaugeVec,
+    warned: IntGaugeVec,
     restarts: IntCounterVec,
     startup: HistogramVec,
     restart_duration: HistogramVec,
@@ -108,8 +136,11 @@ impl Metrics {
             restarted: counter("training_operator_jobs_restarted_total", "Restarts of a pod or of a whole job.", job)?,
             deleted: counter("training_operator_jobs_deleted_total", "Jobs deleted when their time to live ran out.", job)?,
             time_spent: counter("training_operator_job_seconds_total", "The time of jobs, by what they did with it.", &["job_namespace", "activity"])?,
+            training_time: counter("training_operator_job_training_seconds_total", "The parts of the jobs' training time that went into saves and into steps that were made again.", &["job_namespace", "part"])?,
+            steps: counter("training_operator_job_steps_total", "The steps of jobs that were new, and that had to be made again.", &["job_namespace", "kind"])?,
             jobs: gauge("training_operator_jobs", "Jobs by state.", &["framework", "state"])?,
             blocked: gauge("training_operator_jobs_blocked", "Jobs that something holds up, by reason.", &["framework", "reason"])?,
+            warned: gauge("training_operator_jobs_warned", "Jobs that have a warning and have not ended, by reason.", &["framework", "reason"])?,
             restarts: counter("training_operator_restarts_total", "Restarts by cause.", &["framework", "cause"])?,
             startup: histogram("training_operator_job_startup_seconds", "Time from a job's start until all its replicas have started.", &["framework"], JOB_BUCKETS)?,
             restart_duration: histogram("training_operator_restart_duration_seconds", "Time from the decision to restart until the pods run again.", &["framework"], JOB_BUCKETS)?,
@@ -148,6 +179,9 @@ impl Metrics {
         for state in STATES {
             self.jobs.with_label_values(&[kind.framework(), state]);
         }
+        for reason in ["SlowRank", "WaitingForData", "NotFinite"] {
+            self.warned.with_label_values(&[kind.framework(), reason]);
+        }
         for cause in RestartCause::ALL.map(RestartCause::label) {
             self.restarts.with_label_values(&[kind.framework(), cause]);
         }
@@ -174,6 +208,9 @@ impl Metrics {
         self.jobs.with_label_values(&[kind.framework(), status.state()]).add(by);
         if let Some(blocked) = &status.blocked {
             self.blocked.with_label_values(&[kind.framework(), &blocked.reason]).add(by);
+        }
+        for warning in status.warnings.iter().filter(|_| status.verdict().is_none()) {
+            self.warned.with_label_values(&[kind.framework(), &warning.reason]).add(by);
         }
     }
 
@@ -219,14 +256,25 @@ impl Metrics {
                 let _ = counter.remove_label_values(&[namespace, kind.framework()]);
             }
         }
-        for activity in Activity::ALL {
-            let _ = self.time_spent.remove_label_values(&[namespace, activity.name()]);
+        for (counter, label) in self.series_of_figures() {
+            let _ = counter.remove_label_values(&[namespace, label]);
         }
     }
 
-    pub(crate) fn count_time(&self, job: &JobKey, activity: Activity, seconds: u64) {
+    /// In the order of [`JobFigures`].
+    fn series_of_figures(&self) -> impl Iterator<Item = (&IntCounterVec, &'static str)> {
+        let activities = Activity::ALL.map(|activity| (&self.time_spent, activity.name()));
+        let parts = PARTS_OF_TRAINING.map(|part| (&self.training_time, part));
+        activities.into_iter().chain(parts).chain(KINDS_OF_STEPS.map(|kind| (&self.steps, kind)))
+    }
+
+    pub(crate) fn count_figures(&self, job: &JobKey, figures: JobFigures) {
         self.namespaces.lock().insert(job.namespace.clone());
-        self.time_spent.with_label_values(&[&*job.namespace, activity.name()]).inc_by(seconds);
+        for ((counter, label), figure) in
+            self.series_of_figures().zip(figures).filter(|(_, figure)| *figure > 0)
+        {
+            counter.with_label_values(&[&*job.namespace, label]).inc_by(figure);
+        }
     }
 
     pub(crate) fn count_deletion(&self, job: &JobKey) {
@@ -242,7 +290,9 @@ impl Metrics {
         match transition {
             Transition::Created => {
                 count(&self.created);
-                Activity::ALL.into_iter().for_each(|activity| self.count_time(job, activity, 0));
+                for (counter, label) in self.series_of_figures() {
+                    counter.with_label_values(&[&*job.namespace, label]);
+                }
             }
             Transition::Succeeded => count(&self.successful),
             Transition::Failed => count(&self.failed),

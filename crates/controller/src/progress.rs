@@ -1,13 +1,15 @@
-//! Keeps up with what changes in running jobs without any pass: their programs' progress, and their time.
+//! Keeps up with what changes in running jobs without any pass: their programs' progress and pace, and their time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::sleep;
+use training_plan::Observed;
 
 use crate::context::Context;
 use crate::index::Index;
+use crate::metrics::JobFigures;
 
 const TICK: Duration = Duration::from_secs(1);
 /// For the whole cluster. With more than 600 jobs that report, each is stored less often than every 30 seconds.
@@ -20,10 +22,11 @@ pub(crate) async fn keep_current(context: Arc<Context>) {
         let (mut index, now) = (context.index.lock(), context.now());
         give_turns(&mut index, now);
         for entry in index.entries_mut() {
-            for (activity, seconds) in
-                entry.uncounted_time(began, now).into_iter().flatten().filter(|(_, seconds)| *seconds > 0)
+            entry.observe(Observed::review_timings);
+            if let Some(figures) =
+                entry.uncounted_figures(began, now).filter(|it| *it != JobFigures::default())
             {
-                context.metrics.count_time(entry.key(), activity, seconds);
+                context.metrics.count_figures(entry.key(), figures);
             }
         }
     }

@@ -17,6 +17,7 @@ pub mod kept_logs;
 mod model;
 mod observed;
 mod outline;
+pub mod pace;
 mod plan;
 mod quantity;
 mod render;

@@ -18,7 +18,7 @@ use crate::plan::{StatusChange, plan};
 const ROUTINE_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 /// A new job's first status waits this long for its first write's turn, so that a burst of jobs gets pods first.
 const WAIT_FOR_FIRST_TURN: SignedDuration = SignedDuration::from_secs(10);
-/// What the program posts is stored at most this often.
+/// What the program posts, and its steps, get a pass of their own at most this often.
 const PROGRESS_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct Tracker {

@@ -103,16 +103,21 @@ pub(crate) fn examine(samples: &[&[Sample]], is_transferring: bool, hides_code: 
     Examination { motion, places: places.collect() }
 }
 
+pub(crate) fn is_in_library(frame: &Frame) -> bool {
+    ["-packages/", "/lib/python", "<frozen"].iter().any(|part| frame.file.contains(part))
+}
+
+/// As in `decode (data.py:88)`.
+pub(crate) fn line_of(Frame { function, file, line }: &Frame) -> String {
+    let function = function.rsplit('.').next().unwrap_or(function);
+    format!("{function:.40} ({:.40}:{line})", file.rsplit('/').next().unwrap_or(file))
+}
+
 /// The innermost frame, and if that is a library's, the line of the program that led there.
 fn describe(frames: &[Frame], hides_code: bool) -> String {
-    let is_library =
-        |it: &Frame| ["-packages/", "/lib/python", "<frozen"].iter().any(|part| it.file.contains(part));
-    let name = |Frame { function, file, line }: &Frame| {
-        let function = function.rsplit('.').next().unwrap_or(function);
-        format!("{function:.40} ({:.40}:{line})", file.rsplit('/').next().unwrap_or(file))
-    };
-    let own = frames.iter().rev().find(|frame| !is_library(frame)).filter(|own| Some(*own) != frames.last());
-    let text = Vec::from_iter(frames.last().into_iter().chain(own).map(name)).join(" from ");
+    let own =
+        frames.iter().rev().find(|frame| !is_in_library(frame)).filter(|own| Some(*own) != frames.last());
+    let text = Vec::from_iter(frames.last().into_iter().chain(own).map(line_of)).join(" from ");
     if !hides_code {
         return format!("in {text}");
     }

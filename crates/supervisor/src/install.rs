@@ -29,6 +29,15 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "_training_hooks/preload/process.py",
     "_training_hooks/preload/stand_in.py",
     "_training_hooks/preload/warm_parent.py",
+    "_training_hooks/steps/__init__.py",
+    "_training_hooks/steps/clock.py",
+    "_training_hooks/steps/device.py",
+    "_training_hooks/steps/divergence.py",
+    "_training_hooks/steps/loop.py",
+    "_training_hooks/steps/saves.py",
+    "_training_hooks/steps/sheet.py",
+    "_training_hooks/steps/trainers.py",
+    "_training_hooks/steps/wrapping.py",
 ];
 
 pub fn install(home: &Path) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@
 //!                          │   │                        │       │         │
 //!                      causes  tree ◀── census ◀── /proc ┘       │         │
 //!                               ▲────── notes ◀── hooks ────────┘         │
-//!                         watch: progress, examination ◀── output, trainer, stacks
+//!                         watch: progress, examination ◀── output, trainer, stacks, steps
 //! ```
 
 mod attempt;
@@ -36,6 +36,7 @@ mod save;
 mod shell;
 mod signals;
 mod stacks;
+mod steps;
 mod survived;
 mod sweep;
 mod trainer;
@@ -49,7 +50,7 @@ use std::time::Duration;
 pub use conduct::{Conduct, Next};
 pub use install::install;
 pub use lookup::print_addresses;
-pub use notes::print_stacks;
+pub use notes::{print_stacks, print_steps};
 pub use progress::Progress;
 pub use run::supervise;
 use training_api::supervision::{STOP_GRACE_SECONDS, WAIT_FOR_CAUSE_SECONDS};

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::sync::mpsc;
+use training_api::supervision::Quantity;
 
 use crate::exception::ChainedException;
 
@@ -48,8 +49,14 @@ pub(crate) enum Content {
     },
     CountsSteps,
     MadeOptimizer,
-    Stepped {
-        counter_address: u64,
+    /// The answer carries the process's sheet.
+    Stepped,
+    NotFinite {
+        quantity: Quantity,
+        step: u32,
+    },
+    FiniteAgain {
+        quantity: Quantity,
     },
     /// An exception was not caught.
     Raised {
@@ -80,6 +87,8 @@ pub(crate) enum Content {
     },
     /// From [`print_stacks`], which reads them from the connection.
     WantsStacks,
+    /// From [`print_steps`].
+    WantsSteps,
 }
 
 /// One thread reads all notes, which keeps them in order.
@@ -104,10 +113,18 @@ pub(crate) fn listen(home: &Path) -> std::io::Result<mpsc::Receiver<(Note, UnixS
     Ok(receiver)
 }
 
-/// For `kubectl exec`: prints as JSON what this container's supervisor finds.
+/// This and the next are for `kubectl exec`. They print as JSON what this container's supervisor finds.
 pub fn print_stacks() -> anyhow::Result<()> {
+    print_answer("wantsStacks")
+}
+
+pub fn print_steps() -> anyhow::Result<()> {
+    print_answer("wantsSteps")
+}
+
+fn print_answer(note: &str) -> anyhow::Result<()> {
     let mut connection = UnixStream::connect(crate::home()?.join(SOCKET))?;
-    write!(connection, r#"{{"pid":{},"note":"wantsStacks"}}"#, std::process::id())?;
+    write!(connection, r#"{{"pid":{},"note":"{note}"}}"#, std::process::id())?;
     connection.shutdown(std::net::Shutdown::Write)?;
     std::io::copy(&mut connection, &mut std::io::stdout())?;
     Ok(())

@@ -14,15 +14,20 @@ const REST_FACTOR: u32 = 9;
 pub(crate) struct Matcher(SyncSender<Vec<u8>>);
 
 impl Matcher {
-    pub(crate) fn start(pattern: Regex, on_match: impl Fn() + Send + 'static) -> std::io::Result<Matcher> {
+    /// `on_match` gets the number that the pattern's first group has captured in the latest finished line, if any.
+    pub(crate) fn start(
+        pattern: Regex,
+        on_match: impl Fn(Option<u32>) + Send + 'static,
+    ) -> std::io::Result<Matcher> {
         let (sender, queue) = sync_channel::<Vec<u8>>(QUEUE_LENGTH);
         let mut lines = LineMatcher { pattern, unfinished: Vec::new(), has_counted: false };
         std::thread::Builder::new().name("pattern".into()).spawn(move || {
             while let Ok(mut bytes) = queue.recv() {
                 queue.try_iter().take(QUEUE_LENGTH).for_each(|more| bytes.extend(more));
                 let began = Instant::now();
-                if lines.have_match(&bytes) {
-                    on_match();
+                let step = lines.latest_step(&bytes);
+                if lines.have_match(&bytes) || step.is_some() {
+                    on_match(step);
                 }
                 std::thread::sleep(began.elapsed() * REST_FACTOR);
             }
@@ -44,6 +49,18 @@ struct LineMatcher {
 }
 
 impl LineMatcher {
+    /// An unfinished line does not count, since its number may be cut short.
+    fn latest_step(&self, bytes: &[u8]) -> Option<u32> {
+        if self.pattern.captures_len() < 2 {
+            return None;
+        }
+        let text = [&self.unfinished, bytes].concat();
+        text.rsplit(|byte| matches!(byte, b'\n' | b'\r')).skip(1).find_map(|line| {
+            let number = self.pattern.captures(&line[..line.len().min(LINE_BYTES)])?.get(1)?;
+            std::str::from_utf8(number.as_bytes()).ok()?.trim().parse().ok()
+        })
+    }
+
     /// A carriage return ends a line too, since progress bars draw over theirs.
     fn have_match(&mut self, bytes: &[u8]) -> bool {
         let is_match = |line: &[u8]| !line.is_empty() && self.pattern.is_match(line);
@@ -64,6 +81,24 @@ impl LineMatcher {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_group_gives_the_step_if_it_is_a_number() {
+        for (pattern, unfinished, bytes, step) in [
+            (r"step (\d+)", "step 1", "0\nnoise\nstep 1", Some(10)),
+            (r"step (\d+)", "", "step 1\rstep 2\r", Some(2)),
+            (r"step (\d+)", "", "step 99999999999\n", None),
+            (r"(step|iter) \d+", "", "step 1\n", None),
+            (r"step \d+", "", "step 1\n", None),
+        ] {
+            let lines = LineMatcher {
+                pattern: Regex::new(pattern).unwrap(),
+                unfinished: unfinished.into(),
+                has_counted: false,
+            };
+            assert_eq!(lines.latest_step(bytes.as_bytes()), step, "{pattern} in {bytes:?}");
+        }
+    }
 
     #[test]
     fn a_line_counts_once_however_it_is_cut_and_ended() {

@@ -1,7 +1,6 @@
 //! The supervisor's descendants, as Linux shows them: finding, signalling and reaping them.
 
 use std::collections::HashMap;
-use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -120,10 +119,4 @@ pub(crate) fn bytes_transferred(pid: i32) -> [u64; 2] {
 pub(crate) fn bytes_logged(pid: i32) -> u64 {
     let files = [1, 2].map(|number| std::fs::metadata(format!("/proc/{pid}/fd/{number}")));
     files.iter().flatten().filter(|file| file.is_file()).map(|file| file.len()).sum()
-}
-
-pub(crate) fn read_counter(pid: i32, address: u64) -> Option<u64> {
-    let mut bytes = [0; 8];
-    std::fs::File::open(format!("/proc/{pid}/mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
-    Some(u64::from_ne_bytes(bytes))
 }

@@ -178,6 +178,7 @@ impl Progress {
             // The stacks are left out once there is a failure, whose traceback needs the room in the report.
             examination: attempt.examination.clone().filter(|_| !is_over),
             trainer: trainer.filter(|_| !is_over),
+            ..Pulse::default()
         }
     }
 }

@@ -11,7 +11,7 @@ use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use rustix::process::Signal;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use training_api::supervision::{ATTEMPT_MARK, Order, PULSE_SECONDS, Report, SaveState};
+use training_api::supervision::{ATTEMPT_MARK, OnDivergence, Order, PULSE_SECONDS, Report, SaveState};
 
 use crate::attempt::Attempt;
 use crate::causes::Circumstances;
@@ -93,6 +93,7 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
     let mut starting: Option<(i32, LocalBoxFuture<()>)> = None;
     loop {
         supervisor.heed_fence();
+        supervisor.heed_divergence();
         let next_look = supervisor.act();
         supervisor.publish(&reports);
         supervisor.make_remarks().await;
@@ -186,6 +187,8 @@ impl Supervisor {
         if let Ok(order) = &order {
             self.conduct.hear(order, self.watch.now());
             self.watch.progress.lock().hear(order);
+            self.watch.steps.lock().hear(order.profile.as_ref());
+            self.watch.profile_if_asked(self.args.hide_exceptions);
             self.last_order = order.clone();
         }
         self.link_trouble = order.err();
@@ -210,6 +213,19 @@ impl Supervisor {
                 .push("the program is paused while neither the operator nor its volume answers".into());
         }
         self.is_paused = must_pause;
+    }
+
+    /// A rank that has diverged is held only while an operator is there to end the job.
+    fn heed_divergence(&mut self) {
+        match self.last_order.on_divergence {
+            OnDivergence::Kill if self.conduct.has_processes() => {
+                self.conduct.terminate(self.watch.now());
+                self.attempt.signal_all(Signal::Kill, &mut self.conduct);
+                self.attempt.remarks.push("training has diverged, so the program ends without saving".into());
+            }
+            OnDivergence::Hold if self.link_trouble.is_none() => {}
+            _ => self.attempt.diverged.clear(),
+        }
     }
 
     /// Moves the processes on as `Conduct` says. Returns the time until they should be looked at again.
@@ -253,12 +269,16 @@ impl Supervisor {
     }
 
     fn report(&mut self) -> Report {
-        let (mut progress, now) = (self.watch.progress.lock(), self.watch.now());
         if self.conduct.is_attempt_lost() {
-            progress.end(now);
+            self.watch.end_attempt();
+        } else if !self.conduct.is_undisturbed() {
+            // The last steps and the last save must be in the report that tells of the end.
+            self.watch.read_steps();
         }
+        let now = self.watch.now();
+        let pulse = self.watch.progress.lock().pulse(now);
         Report {
-            pulse: progress.pulse(now),
+            pulse: self.watch.steps.lock().add_to(pulse),
             save_failure: self.attempt.save_failure(),
             survived: self.attempt.survived.report(self.link_trouble.is_none(), now),
             ..self.conduct.report(now)
@@ -269,13 +289,15 @@ impl Supervisor {
     fn publish(&mut self, reports: &watch::Sender<Dated>) {
         let (report, now) = (self.report(), self.watch.now());
         let has_more = self.watch.progress.lock().last_change() > self.last_sent;
-        let is_due = has_more && now >= self.last_sent + Duration::from_secs(PULSE_SECONDS);
+        let is_due = (has_more && now >= self.last_sent + Duration::from_secs(PULSE_SECONDS))
+            || (now >= self.last_sent + TICK && self.watch.steps.lock().has_urgent_figures());
         if reports.send_if_modified(|known| {
             let is_news = report.is_news_after(&known.0);
             *known = (report, Instant::now());
             is_news || is_due
         }) {
             self.last_sent = now;
+            self.watch.steps.lock().mark_reported();
         }
     }
 
@@ -308,7 +330,10 @@ impl Supervisor {
             && (!report.save_failure.is_empty() || report.save == Some(SaveState::TimedOut))
         {
             sleep(AFTER_FAILED_SAVE).await;
-        } else if !report.survived.is_empty() || report.pulse.trainer.is_some() {
+        } else if !report.survived.is_empty()
+            || report.pulse.trainer.is_some()
+            || report.pulse.steps.is_some()
+        {
             sleep(LAST_REPORT).await;
         }
         let (code, failure) = self.conduct.exit_status();

@@ -19,9 +19,9 @@ const LONGEST_READ: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Subject {
     pub(crate) pid: i32,
-    rank: Option<i32>,
+    pub(crate) rank: Option<i32>,
     is_python: bool,
-    counter_address: Option<u64>,
+    has_optimizer: bool,
 }
 
 impl Subject {
@@ -42,23 +42,9 @@ impl Subject {
             is_python: process.has_hooks
                 || process.program.is_python()
                 || matches!(process.program, Program::Launcher(_)),
-            counter_address: match process.training {
-                Training::Stepped { counter_address } => Some(counter_address),
-                Training::MadeOptimizer => Some(0),
-                _ => None,
-            },
+            has_optimizer: process.training >= Training::MadeOptimizer,
         });
         subjects.collect()
-    }
-
-    pub(crate) fn steps(&self) -> Option<u64> {
-        match self.counter_address? {
-            0 => Some(0),
-            // Reading the memory of a process in uninterruptible sleep could block on its lock.
-            address => processes::stat(self.pid)
-                .filter(|it| it.state != 'D')
-                .and_then(|_| processes::read_counter(self.pid, address)),
-        }
     }
 }
 
@@ -73,6 +59,7 @@ pub(crate) struct Stacks {
 }
 
 impl Stacks {
+    /// A rank that has an optimizer gets 0 steps, for the step clock to correct.
     pub(crate) fn sample(&mut self, subjects: &[Subject]) -> Vec<Sample> {
         self.python.forget_all_but(|pid| processes::stat(pid).is_some());
         self.hanging.retain(|_, read| matches!(read.try_recv(), Err(TryRecvError::Empty)));
@@ -88,7 +75,11 @@ impl Stacks {
             let is_readable = subject.is_python && !stack.is_stopped();
             let (frames, source) =
                 is_readable.then(|| self.read_in_time(stack.pid)).flatten().unwrap_or_default();
-            Some(Sample { stack: Stack { frames, ..stack }, source, steps: subject.steps() })
+            Some(Sample {
+                stack: Stack { frames, ..stack },
+                source,
+                steps: subject.has_optimizer.then_some(0),
+            })
         });
         samples.collect()
     }

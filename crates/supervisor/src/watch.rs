@@ -12,6 +12,7 @@ use crate::examination::{SAMPLES, Sample, examine};
 use crate::last_words::LastWords;
 use crate::pattern::Matcher;
 use crate::stacks::{Stacks, Subject};
+use crate::steps::{StepClock, profile};
 use crate::{Progress, processes};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -29,15 +30,16 @@ pub(crate) struct Watch {
     pub(crate) progress: Mutex<Progress>,
     pub(crate) last_words: Mutex<LastWords>,
     /// The ranks, as the process tree last had them.
-    pub(crate) subjects: Mutex<Vec<Subject>>,
+    subjects: Mutex<Vec<Subject>>,
+    pub(crate) steps: Mutex<StepClock>,
     stacks: Mutex<Stacks>,
 }
 
 /// What the watch's own thread remembers from one tick to the next.
 #[derive(Default)]
 struct Readings {
-    /// Each rank's steps, and the size of its own log files.
-    by_pid: HashMap<i32, (u64, u64)>,
+    /// The size of each rank's own log files, by its pid.
+    bytes_logged: HashMap<i32, u64>,
     bytes_transferred: u64,
     transfers_measured: Duration,
     last_transfer: Option<Duration>,
@@ -52,6 +54,7 @@ impl Watch {
             progress: Mutex::default(),
             last_words: Mutex::default(),
             subjects: Mutex::default(),
+            steps: Mutex::default(),
             stacks: Mutex::default(),
         });
         let shared = watch.clone();
@@ -59,7 +62,9 @@ impl Watch {
             let mut readings = Readings::default();
             loop {
                 std::thread::sleep(TICK);
-                shared.read_counters(&mut readings);
+                shared.read_steps();
+                shared.read_log_sizes(&mut readings);
+                shared.profile_if_asked(hides_code);
                 shared.measure_transfers(&mut readings);
                 shared.sample_if_due(&mut readings, hides_code);
             }
@@ -76,6 +81,27 @@ impl Watch {
         self.subjects.lock().clear();
         *self.last_words.lock() = LastWords::default();
         self.progress.lock().begin(is_resumed, self.now());
+        self.steps.lock().begin_run(false);
+    }
+
+    /// The program's own launcher or shell has started new ranks.
+    pub(crate) fn begin_again(&self) {
+        self.progress.lock().begin(true, self.now());
+        self.last_words.lock().collective_timeout = None;
+        self.steps.lock().begin_run(true);
+    }
+
+    /// The attempt has failed or is told to stop.
+    pub(crate) fn end_attempt(&self) {
+        self.progress.lock().end(self.now());
+        let mut steps = self.steps.lock();
+        steps.read_sheets();
+        steps.end_run();
+    }
+
+    pub(crate) fn see_ranks(&self, subjects: Vec<Subject>) {
+        self.steps.lock().see_ranks(&subjects);
+        *self.subjects.lock() = subjects;
     }
 
     pub(crate) fn advance(&self, evidence: Evidence) {
@@ -85,7 +111,10 @@ impl Watch {
     /// A function to call with the bytes of one stream of the program's output.
     pub(crate) fn observer(self: &Arc<Watch>) -> std::io::Result<impl FnMut(&[u8]) + use<>> {
         let (watch, of_matcher) = (self.clone(), self.clone());
-        let on_match = move || of_matcher.advance(Evidence::Steps);
+        let on_match = move |step: Option<u32>| {
+            step.inspect(|step| of_matcher.steps.lock().printed_step(*step));
+            of_matcher.advance(Evidence::Steps);
+        };
         let matcher = self.pattern.clone().map(|pattern| Matcher::start(pattern, on_match)).transpose()?;
         Ok(move |bytes: &[u8]| {
             if watch.last_words.lock().add(bytes) {
@@ -100,23 +129,43 @@ impl Watch {
 
     pub(crate) fn sample(&self) -> Vec<Sample> {
         let subjects = self.subjects.lock().clone();
-        self.stacks.lock().sample(&subjects)
+        let mut samples = self.stacks.lock().sample(&subjects);
+        let steps = self.steps.lock();
+        samples
+            .iter_mut()
+            .for_each(|sample| sample.steps = steps.count_of(sample.stack.pid).or(sample.steps));
+        samples
     }
 
-    fn read_counters(&self, readings: &mut Readings) {
-        let subjects = self.subjects.lock().clone();
-        let before = std::mem::take(&mut readings.by_pid);
-        for subject in subjects {
-            let (steps_before, logged_before) = before.get(&subject.pid).copied().unwrap_or_default();
-            let steps = subject.steps().unwrap_or(steps_before);
-            let logged = if self.pattern.is_none() { processes::bytes_logged(subject.pid) } else { 0 };
-            readings.by_pid.insert(subject.pid, (steps, logged));
-            if steps > steps_before {
-                self.advance(Evidence::Steps);
-            } else if logged != logged_before {
-                self.advance(Evidence::Output);
-            }
+    pub(crate) fn read_steps(&self) {
+        let has_advanced = self.steps.lock().read_sheets();
+        if has_advanced {
+            self.advance(Evidence::Steps);
         }
+    }
+
+    fn read_log_sizes(&self, readings: &mut Readings) {
+        let subjects = if self.pattern.is_none() { self.subjects.lock().clone() } else { Vec::new() };
+        let sizes = subjects.iter().map(|subject| (subject.pid, processes::bytes_logged(subject.pid)));
+        let before = std::mem::replace(&mut readings.bytes_logged, sizes.collect());
+        if readings.bytes_logged.iter().any(|(pid, size)| *size != before.get(pid).copied().unwrap_or(0)) {
+            self.advance(Evidence::Output);
+        }
+    }
+
+    /// With `hides_code`, the profiles name no lines.
+    pub(crate) fn profile_if_asked(self: &Arc<Watch>, hides_code: bool) {
+        let Some((order, tasks)) = self.steps.lock().take_profile_tasks() else { return };
+        let watch = self.clone();
+        // Without a thread there is no answer, and so no warning.
+        let _ = std::thread::Builder::new().name("profile".into()).spawn(move || {
+            let profiles = profile(&tasks, |subject| {
+                let sample =
+                    (!hides_code).then(|| watch.stacks.lock().sample(std::slice::from_ref(subject)).pop());
+                sample.flatten().map(|sample| sample.stack.frames).unwrap_or_default()
+            });
+            watch.steps.lock().profiled(&order, profiles);
+        });
     }
 
     fn measure_transfers(&self, readings: &mut Readings) {

@@ -4461,6 +4461,18 @@ spec:
                             minimum: 1
                             type: integer
                         type: object
+                      divergence:
+                        description: What happens when the loss or the gradient norm stays infinite or NaN.
+                        properties:
+                          action:
+                            description: >-
+                              Report (default) gives the warning NotFinite. Fail ends the job before it saves
+                              another checkpoint.
+                            enum:
+                            - Report
+                            - Fail
+                            type: string
+                        type: object
                       fenceFolders:
                         description: >-
                           Folders on the volume with the checkpoints. A mark in the first writable one
@@ -4500,7 +4512,7 @@ spec:
                           progressPattern:
                             description: >-
                               A regular expression for the lines of output that count as progress. By default
-                              any output does.
+                              any output does. Its first group may capture the number of the step.
                             maxLength: 500
                             minLength: 1
                             type: string
@@ -4683,7 +4695,9 @@ spec:
                 format: int64
                 type: integer
               progress:
-                description: That in one line, as in 40%, 1h30m left, loss 0.31.
+                description: >-
+                  That in one line, as in 40%, 1h30m left, loss 0.31. Without it, the step and
+                  the pace.
                 type: string
               ready:
                 description: Ready pods out of those wanted, as in 3/4.
@@ -4761,6 +4775,47 @@ spec:
                 description: When the job started or last resumed.
                 format: date-time
                 type: string
+              steps:
+                description: >-
+                  How far the program has come, by its own steps. It is written about every 30
+                  seconds.
+                properties:
+                  done:
+                    default: 0
+                    description: >-
+                      The number of the last step. It goes back when the program resumes from a
+                      checkpoint.
+                    format: int64
+                    type: integer
+                  lastSaved:
+                    description: The last checkpoint that was finished.
+                    properties:
+                      step:
+                        default: 0
+                        description: The last step that it holds.
+                        format: int64
+                        type: integer
+                      time:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When it was finished.
+                        format: date-time
+                        type: string
+                    type: object
+                  repeated:
+                    default: 0
+                    description: >-
+                      The steps that had to be made again, because they came after the checkpoint
+                      that the program resumed from.
+                    format: int64
+                    type: integer
+                  secondsPerStep:
+                    description: The mean time of the recent steps without their saves, as in 1.9.
+                    type: string
+                  total:
+                    description: The number of the final step, if the program knows it.
+                    format: int64
+                    type: integer
+                type: object
               timeSpent:
                 description: Where the job's time has gone.
                 properties:
@@ -4788,9 +4843,17 @@ spec:
                     description: From a failure until it trains again.
                     format: int64
                     type: integer
+                  repeatedSeconds:
+                    description: The part of trainingSeconds that went into steps which had to be made again.
+                    format: int64
+                    type: integer
+                  savingSeconds:
+                    description: The part of trainingSeconds in which saves held the program up.
+                    format: int64
+                    type: integer
                   since:
                     default: "1970-01-01T00:00:00Z"
-                    description: When that began. The figures above add up to the job's age at this time.
+                    description: When that began. The five activities add up to the job's age at this time.
                     format: date-time
                     type: string
                   stalledSeconds:
@@ -5090,6 +5153,62 @@ spec:
                         format: date-time
                         type: string
                     type: object
+                  stepRun:
+                    description: The latest run of steps.
+                    properties:
+                      attempt:
+                        default: 0
+                        description: The attempt that it is part of.
+                        format: int32
+                        type: integer
+                      count:
+                        default: 0
+                        description: How many steps it has made.
+                        format: int64
+                        type: integer
+                      epoch:
+                        default: 0
+                        description: The epoch of its pods.
+                        format: int32
+                        type: integer
+                      firstStep:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When its first step ended.
+                        format: date-time
+                        type: string
+                      id:
+                        default: 0
+                        description: The number that the first supervisor to report this run gave it.
+                        format: int64
+                        type: integer
+                      lastStep:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When its latest step ended.
+                        format: date-time
+                        type: string
+                      offset:
+                        default: 0
+                        description: >-
+                          What is added to its step numbers, if the program resumed and did not say from
+                          where.
+                        format: int64
+                        type: integer
+                      safeStep:
+                        default: 0
+                        description: The step of its last save, or else the step that it resumed from.
+                        format: int64
+                        type: integer
+                      savingMillis:
+                        default: 0
+                        description: How long its saves have held it up.
+                        format: int64
+                        type: integer
+                      unsavedMillis:
+                        default: 0
+                        description: The time of the steps since that one.
+                        format: int64
+                        type: integer
+                    type: object
                   stopPods:
                     description: Whether the job ended in a way that stops its pods.
                     type: boolean
@@ -5152,7 +5271,7 @@ spec:
                       type: string
                     reason:
                       default: ""
-                      description: "The trouble in a word: SaveFailed or NotConnected. No two entries have the same."
+                      description: "The trouble in a word: SlowRank, WaitingForData, NotFinite, SaveFailed or NotConnected. No two entries have the same."
                       type: string
                     since:
                       default: "1970-01-01T00:00:00Z"

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Symptom;
-use crate::status::is_default;
+use crate::serialising::is_default;
 
 /// The likeliest first cause has the lowest number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]

@@ -8,6 +8,7 @@ mod failure;
 mod pulse;
 mod report;
 mod stacks;
+mod steps;
 mod symptom;
 
 use std::net::IpAddr;
@@ -17,9 +18,10 @@ pub use pulse::{Awaited, Evidence, Examination, Motion, Place, Pulse, Suspicion,
 pub use report::{Phase, Report, SaveState};
 use serde::{Deserialize, Serialize};
 pub use stacks::{Frame, Stack};
+pub use steps::*;
 pub use symptom::Symptom;
 
-use crate::status::is_default;
+use crate::serialising::is_default;
 
 pub const VERSION: u32 = 3;
 pub const PORT: u16 = 9444;
@@ -104,6 +106,22 @@ pub struct Order {
     /// How many of torchrun's own restarts have been made in its place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub launcher_restarts: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<ProfileOrder>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_divergence: OnDivergence,
+}
+
+/// What keeps weights that are not finite from replacing the last good checkpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub enum OnDivergence {
+    /// Keep a rank that has diverged from going on.
+    Hold,
+    /// The job has failed of it, so kill the program and let it save nothing.
+    Kill,
+    #[default]
+    #[serde(other)]
+    CarryOn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -227,6 +245,23 @@ mod tests {
     }
 
     #[test]
+    fn the_step_clock_of_protocol_3_is_understood() {
+        round_trip::<StepReport>(
+            r#"{"run":1,"isOver":false,"count":2,"origin":3,"done":5,"loadedAgeMillis":6,"total":7,"microsPerStep":8,"firstAgeMillis":9,"lastAgeMillis":1,"saved":{"step":4,"ageMillis":2},"unsavedMillis":3,"savingMillis":4}"#,
+        );
+        let window = r#"{"steps":20,"medianMicros":9,"phases":[1,2,3,4,5,6,7,8]}"#;
+        let timing = format!(
+            r#"{{"rank":3,"recent":{window},"longer":{window},"atFirst":[1,2,3,4,5,6,7,8],"noise":[1,2,3,4,5,6],"isPipelineStage":true}}"#
+        );
+        round_trip::<Pulse>(&format!(
+            r#"{{"evidence":"Steps","silentMillis":9,"steadyMillis":10,"longestGapSeconds":1,"isQuiet":false,"timings":[{timing}],"profiles":[{{"rank":3,"phase":"Data","lines":[["f (a.py:1)",90]]}}],"notFinite":{{"sinceStep":4,"quantity":"Loss","rank":3}}}}"#
+        ));
+        round_trip::<Reply>(
+            r#"{"order":{"epoch":0,"attempt":1,"step":"Run","profile":{"phase":"Forward","ranks":[3,0]},"onDivergence":"Hold"}}"#,
+        );
+    }
+
+    #[test]
     fn the_values_of_a_later_version_read_as_the_most_harmless() {
         fn new<T: DeserializeOwned>() -> T {
             serde_json::from_str(r#""New""#).unwrap()
@@ -234,6 +269,7 @@ mod tests {
         assert_eq!((new(), new(), new()), (Phase::Running, SaveState::Asked, Cause::Error));
         assert_eq!((new(), new(), new()), (Evidence::Output, Motion::Moving, Suspicion::Working));
         assert_eq!((new(), new(), new()), (Step::Unknown, Ability::Unknown, Awaited::Setup));
+        assert_eq!((new(), new(), new()), (OnDivergence::CarryOn, StepPhase::Other, Quantity::Loss));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::steps::{NotFinite, Profile, RankTiming, StepReport};
 use crate::TrainerStatus;
 
 /// Of the present attempt.
@@ -29,6 +30,17 @@ pub struct Pulse {
     pub awaits: Option<Awaited>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trainer: Option<TrainerReport>,
+    /// Of the latest ranks that have made a step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<StepReport>,
+    /// Of the ranks that train and have made enough steps.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timings: Vec<RankTiming>,
+    /// The answer to an order to profile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<Profile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_finite: Option<NotFinite>,
 }
 
 impl Pulse {
@@ -37,14 +49,16 @@ impl Pulse {
         fn state(pulse: &Pulse) -> impl PartialEq {
             let found = pulse.examination.as_ref();
             let found = found.map(|it| (it.motion, (it.motion == Motion::Still).then_some(&it.places)));
-            (pulse.evidence, pulse.is_quiet, pulse.awaits, found)
+            let run = pulse.steps.as_ref().map(|steps| (steps.run, steps.is_over));
+            (pulse.evidence, pulse.is_quiet, pulse.awaits, found, run, &pulse.profiles, pulse.not_finite)
         }
         state(self) != state(earlier)
     }
 
     pub fn ages(&mut self) -> impl Iterator<Item = &mut u64> {
         let of_trainer = self.trainer.as_mut().map(|report| &mut report.age_millis);
-        [&mut self.silent_millis, &mut self.steady_millis].into_iter().chain(of_trainer)
+        let of_steps = self.steps.iter_mut().flat_map(StepReport::ages);
+        [&mut self.silent_millis, &mut self.steady_millis].into_iter().chain(of_trainer).chain(of_steps)
     }
 }
 

@@ -78,7 +78,9 @@ impl Report {
 
     /// As it is sent. One that would be too long loses what decisions need least.
     pub fn into_line(mut self) -> Vec<u8> {
-        let savings: [fn(&mut Report); 4] = [
+        let savings: [fn(&mut Report); 6] = [
+            |report| report.pulse.timings.iter_mut().for_each(|timing| timing.longer = None),
+            |report| report.pulse.timings.clear(),
             |report| report.pulse.trainer = None,
             |report| report.survived.iter_mut().for_each(|it| it.failure.exception.clear()),
             |report| report.pulse.whereabouts = None,

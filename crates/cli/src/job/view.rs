@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
-use training_api::{AvoidedNode, Blocked, Failure, TimeSpent, TrainerStatus, Warning, condition};
+use training_api::{AvoidedNode, Blocked, Failure, Steps, TimeSpent, TrainerStatus, Warning, condition};
 use training_plan::PolicyEntry;
 
 use super::replicas::Replica;
@@ -41,9 +41,10 @@ pub(crate) struct JobView {
     pub unapplied_edit: Option<String>,
     pub warnings: Vec<Warning>,
     pub is_saving: bool,
-    /// A few words from `trainer_status`.
+    /// A few words from `steps` and `trainer_status`.
     pub progress: Option<String>,
     pub trainer_status: Option<Box<TrainerStatus>>,
+    pub steps: Option<Box<Steps>>,
     pub time_spent: Option<Box<TimeSpent>>,
     pub avoided_nodes: Vec<AvoidedNode>,
     /// Oldest first.
@@ -124,8 +125,15 @@ impl JobView {
             unapplied_edit: job.outline.unapplied_edit.clone(),
             warnings: status.warnings.clone(),
             is_saving: running > 0 && status.tracking.as_ref().is_some_and(|it| it.saving.is_some()),
-            progress: status.progress.clone(),
+            progress: [
+                status.steps.as_ref().map(|it| it.summary()),
+                status.trainer_status.as_ref().map(|it| it.summary()),
+            ]
+            .into_iter()
+            .flatten()
+            .reduce(|steps, posted| format!("{steps}, {posted}")),
             trainer_status: status.trainer_status.clone(),
+            steps: status.steps.clone(),
             time_spent: status.time_spent.clone(),
             avoided_nodes: status.avoided_nodes.clone(),
             failures: status.failures.iter().map(failure).collect(),

@@ -140,6 +140,7 @@ pub(crate) enum Verdict {
     DeadlinePassed(String),
     /// The backoff limit on container restarts.
     LimitReached(String),
+    Diverged(String),
     Invalid(String),
 }
 

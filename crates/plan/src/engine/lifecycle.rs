@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use super::attempt::Attempt;
 use super::decision::{Decision, Summary, Validity, Verdict};
 use super::facts::Facts;
+use super::policies::survived::Patience;
 use super::policies::{
-    avoided_nodes, checkpoint, crash_loop, deadline, failures, in_place, late_reports, restart_request,
-    stall, success,
+    avoided_nodes, checkpoint, crash_loop, deadline, divergence, failures, in_place, late_reports,
+    restart_request, stall, success,
 };
 use super::writes::{Writes, cleanup, converge, queue, supervisors, takeover};
 use crate::build::Cluster;
@@ -47,11 +48,12 @@ pub(crate) fn decide(
     attempt.review_save();
     let late_verdict = attempt.correct_last_epoch(late_reports::review_last_epoch(attempt.facts()));
     attempt.credit_late_successes(late_reports::late_successes(attempt.facts()));
-    attempt.record_survived_failures(false);
+    attempt.record_survived_failures(Patience::AwaitPeers);
+    attempt.count_steps();
     attempt.match_replicas(validity.is_ok());
 
     if let Some(verdict) = late_verdict.or_else(|| judge(&mut attempt, &validity)) {
-        attempt.record_survived_failures(true);
+        attempt.record_survived_failures(Patience::None);
         attempt.end(verdict);
     } else if attempt.facts().is_suspended() {
         attempt.suspend();
@@ -116,6 +118,7 @@ fn consult_policies(attempt: &mut Attempt, is_valid: bool) -> ControlFlow<Option
     attempt.consult(success::check_leader_can_start)?;
     attempt.consult(deadline::check_active)?;
     attempt.consult(crash_loop::check_limit)?;
+    attempt.consult(divergence::check)?;
     attempt.consult(stall::check)?;
     // Ranks that can still save do so before anything is done about a failure.
     attempt.consult(checkpoint::ask_if_stop_is_near)?;

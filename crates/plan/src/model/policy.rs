@@ -1,8 +1,8 @@
 //! A job's run policy.
 
 use training_api::{
-    AvoidNodes, CheckpointPolicy, FailureAction, FailurePolicy, JudgeBy, RestartScope, RestartStrategy,
-    RunPolicy, RunPolicyAdditions, StallAction, StallPolicy, label,
+    AvoidNodes, CheckpointPolicy, DivergenceAction, FailureAction, FailurePolicy, JudgeBy, RestartScope,
+    RestartStrategy, RunPolicy, RunPolicyAdditions, StallAction, StallPolicy, label,
 };
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
@@ -122,6 +122,11 @@ impl Policy {
 
     pub(crate) fn restarts_on_stall(&self) -> bool {
         self.stall().is_some_and(|stall| stall.action == Some(StallAction::Restart))
+    }
+
+    pub(crate) fn fails_on_divergence(&self) -> bool {
+        let divergence = self.additions.supervisor.as_ref().and_then(|it| it.divergence.as_ref());
+        divergence.is_some_and(|it| it.action == Some(DivergenceAction::Fail))
     }
 
     pub(crate) fn checkpoint(&self) -> Option<&CheckpointPolicy> {

@@ -40,6 +40,7 @@ reasons! {
         Deleted = "PodDeleted",
         LostPeer = "LostPeer",
         Stalled = "Stalled",
+        NotFinite = "NotFinite",
         NodeLost = "NodeLost",
         OperatorUnreachable = "OperatorUnreachable",
         StartupDeadline = "StartupDeadlineExceeded",

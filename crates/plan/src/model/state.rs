@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use training_api::{AvoidedNode, InPlaceStep, Saving, ServiceMode, TimeSpent, TrainerStatus, Warning};
+use training_api::{
+    AvoidedNode, InPlaceStep, Saving, ServiceMode, StepRun, Steps, TimeSpent, TrainerStatus, Warning,
+};
 
 use super::{Obstacle, Reason, ReplicaSet};
 
@@ -54,6 +56,8 @@ pub(crate) struct State {
     /// When each was found to have left the cluster. Earlier failures say nothing of a new node of that name.
     pub(crate) gone_nodes: BTreeMap<String, Timestamp>,
     pub(crate) trainer_status: Option<Box<TrainerStatus>>,
+    pub(crate) steps: Option<Box<Steps>>,
+    pub(crate) step_run: Option<Box<StepRun>>,
     pub(crate) time_spent: Option<Box<TimeSpent>>,
 }
 
@@ -193,7 +197,7 @@ impl Failure {
             }
             (None, Reason::Deleted) => format!("pod {pod} was deleted"),
             (None, Reason::Stalled) => format!("pod {pod} stalled: {message}"),
-            (None, Reason::SavedInVain) => message.clone(),
+            (None, Reason::SavedInVain | Reason::NotFinite) => message.clone(),
             (None, Reason::Drained | Reason::PreemptedByScheduler) => {
                 format!("pod {pod} had to leave its node ({reason})")
             }

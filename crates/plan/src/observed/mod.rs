@@ -14,12 +14,13 @@ pub(crate) use ledger::Ledger;
 pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
 pub use node::{NodeObject, NodeReading, is_outage};
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
-pub(crate) use supervision::PulseTimes;
 pub use supervision::Supervision;
+pub(crate) use supervision::{HeardSteps, PulseTimes};
 use training_api::resources::Resource;
 use training_api::supervision::Report;
 
 use crate::model::Object;
+use crate::pace::{Slowdown, find_slowdown};
 
 /// The most telling Event of a pod that does not start. The kubelet says nowhere else why.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,10 +44,13 @@ pub struct Observed {
     objects: Vec<Object>,
     pub pod_event: Option<Box<PodEvent>>,
     pub(crate) ledger: Ledger,
-    /// A program has posted its progress since that last had its turn to be stored.
+    /// A program has posted its progress or made steps since that last had its turn to be stored.
     pub(crate) has_new_progress: bool,
     /// It has its turn now.
     pub(crate) is_progress_due: bool,
+    /// What slowed the job down at the last review of its ranks' timings.
+    pub(crate) slowdown: Option<Slowdown>,
+    has_new_timings: bool,
 }
 
 impl Observed {
@@ -132,9 +136,21 @@ impl Observed {
     pub fn heard_from(&mut self, name: &str, uid: &str, report: Option<Report>, now: Timestamp) -> bool {
         let position = self.pod_position(name).ok().filter(|found| &*self.pods[*found].uid == uid);
         let pulse = report.as_ref().map(|report| &report.pulse);
-        self.has_new_progress |= pulse.is_some_and(|pulse| pulse.trainer.is_some());
+        self.has_new_progress |= pulse.is_some_and(|pulse| pulse.trainer.is_some() || pulse.steps.is_some());
+        self.has_new_timings |= pulse.is_some_and(|pulse| !pulse.timings.is_empty());
         position
             .is_some_and(|position| self.pods[position].supervision.get_or_insert_default().hear(report, now))
+    }
+
+    /// Compares the ranks. The controller calls it every second, so that their reports need no pass of their own.
+    pub fn review_timings(&mut self) -> bool {
+        if !std::mem::take(&mut self.has_new_timings) && self.slowdown.is_none() {
+            return false;
+        }
+        let heard = self.pods.iter().filter(|pod| pod.is_supervisor_connected()).filter_map(Pod::report);
+        let timings = Vec::from_iter(heard.flat_map(|report| &report.pulse.timings));
+        let found = find_slowdown(&timings, self.slowdown);
+        std::mem::replace(&mut self.slowdown, found).map(|it| it.subject()) != found.map(|it| it.subject())
     }
 
     pub fn saw_object(&mut self, object: Object) -> bool {

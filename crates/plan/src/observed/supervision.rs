@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
 use training_api::TrainerStatus;
-use training_api::supervision::{Pulse, Report};
+use training_api::supervision::{Pulse, Report, StepReport};
 
 use crate::{fingerprint, text};
 
@@ -27,6 +27,23 @@ pub struct Supervision {
     pub(crate) pulse_times: PulseTimes,
     /// The last that its program posted in the attempt of the report.
     pub(crate) trainer_status: Option<Box<TrainerStatus>>,
+    /// The last that was heard of any steps. It outlasts their attempt, whose loss is known only in the next.
+    pub(crate) steps: Option<Box<HeardSteps>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HeardSteps {
+    pub(crate) attempt: i32,
+    pub(crate) report: StepReport,
+    heard_at: Timestamp,
+}
+
+impl HeardSteps {
+    /// The time, by our clock, of an age in the report.
+    pub(crate) fn time_of(&self, age_millis: u64) -> Timestamp {
+        let time = self.heard_at.as_millisecond().saturating_sub_unsigned(age_millis);
+        Timestamp::from_millisecond(time).unwrap_or(self.heard_at)
+    }
 }
 
 /// The ages in a report's pulse, as times by our clock.
@@ -88,6 +105,9 @@ impl Supervision {
             failure.exception = text::tail(&failure.exception);
         }
         self.take_pulse(&mut report.pulse);
+        if let Some(steps) = report.pulse.steps.clone() {
+            self.steps = Some(Box::new(HeardSteps { attempt: report.attempt, report: steps, heard_at: now }));
+        }
         let known = self.report.as_ref();
         if !report.survived.is_empty()
             && known.is_none_or(|known| known.survived.len() < report.survived.len())

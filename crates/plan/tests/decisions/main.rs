@@ -26,6 +26,7 @@ mod queues;
 mod restart_requests;
 mod running;
 mod stalls;
+mod steps;
 mod succeed_when;
 mod supervised;
 mod warnings;

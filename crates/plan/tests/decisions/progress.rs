@@ -18,7 +18,7 @@ fn post(percentage: i32) -> Pulse {
 
 impl Scene {
     /// What the controller does every second.
-    fn offer_turn(&mut self) -> Option<&str> {
+    pub(crate) fn offer_turn(&mut self) -> Option<&str> {
         if self.tracker.progress_awaits_turn(self.now).is_some() {
             self.tracker.give_progress_its_turn();
         }

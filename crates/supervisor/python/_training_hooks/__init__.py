@@ -5,7 +5,7 @@ Every Python in the container pays for these imports, so the modules here import
 
 from __future__ import annotations
 
-from . import endings, forwarding, jax, notes, pytorch, variables
+from . import endings, forwarding, jax, notes, pytorch, steps, variables
 from .guard import guarded
 from .imports import after_import
 
@@ -16,7 +16,7 @@ def install() -> None:
     endings.install()
     forwarding.install()
     variables.install()
-    after_import("torch", pytorch.count_steps)
+    steps.install()
     after_import("torch.distributed.distributed_c10d", pytorch.report_joins)
     after_import("jax._src.distributed", jax.report_joins)
     after_import("jax._src.api", jax.report_failed_exit)
@@ -32,4 +32,4 @@ def start() -> None:
 
         go_warm(role, modules)
     endings.report_this_process()
-    pytorch.say_if_counting()
+    steps.loop.say_if_counting()

@@ -30,8 +30,8 @@ def to_json(value: Value) -> str:
     return "null" if value is None else str(value).lower()
 
 
-def _send(note: str, timeout: float | None = TIMEOUT_SECONDS, **fields: Value) -> str:
-    """Returns the answer. The caller's guard takes the error if the supervisor cannot be reached."""
+def _exchange(note: str, timeout: float | None, fields: dict[str, Value]) -> tuple[bytes, list[int]]:
+    """Returns the answer, and a file descriptor if one came with it. The caller's guard takes any error."""
     text = to_json({"pid": os.getpid(), "note": note, **fields})
     connection = _socket.socket(_socket.AF_UNIX)
     try:
@@ -39,9 +39,14 @@ def _send(note: str, timeout: float | None = TIMEOUT_SECONDS, **fields: Value) -
         connection.connect(f"{HOME}/notes")
         connection.sendall(text.encode(errors="replace"), _socket.MSG_NOSIGNAL)
         connection.shutdown(_socket.SHUT_WR)
-        return connection.recv(16384).decode()
+        answer, attached, _, _ = connection.recvmsg(16384, _socket.CMSG_LEN(4))
+        return answer, [memoryview(data).cast("i")[0] for _, _, data in attached]
     finally:
         connection.close()
+
+
+def _send(note: str, timeout: float | None = TIMEOUT_SECONDS, **fields: Value) -> str:
+    return _exchange(note, timeout, fields)[0].decode()
 
 
 def started() -> tuple[str, list[str]]:
@@ -78,8 +83,18 @@ def made_optimizer() -> None:
     _send("madeOptimizer")
 
 
-def stepped(counter_address: int) -> None:
-    _send("stepped", counterAddress=counter_address)
+def stepped() -> int:
+    """Returns the file descriptor of this process's sheet. Without it no step would be seen, so this waits longer."""
+    return _exchange("stepped", 10 * TIMEOUT_SECONDS, {})[1][0]
+
+
+def not_finite(quantity: str, step: int) -> None:
+    """If this is to end the job, the supervisor keeps the rank waiting here, so that it saves no more checkpoints."""
+    _send("notFinite", None, quantity=quantity, step=step)
+
+
+def finite_again(quantity: str) -> None:
+    _send("finiteAgain", quantity=quantity)
 
 
 def raised(exceptions: list[Value]) -> None:

@@ -30,7 +30,7 @@ def received(tmp_path, monkeypatch):
         while True:
             with listener.accept()[0] as connection, connection.makefile(encoding="utf-8") as file:
                 lines.append(file.read())
-                connection.sendall(b"rank torch numpy")
+                socket.send_fds(connection, [b"rank torch numpy"], [2])
 
     threading.Thread(target=serve, daemon=True).start()
     return lines
@@ -45,7 +45,9 @@ def test_every_note_is_written_as_the_supervisor_reads_it(received):
     notes.joined(3, 4)
     notes.counts_steps()
     notes.made_optimizer()
-    notes.stepped(1 << 47)
+    assert os.path.sameopenfile(notes.stepped(), 2)
+    notes.not_finite("Loss", 9)
+    notes.finite_again("GradientNorm")
     notes.raised([{"frames": '  File "a.py"\n', "summary": "KeyError: é\\"}])
     notes.exiting(42, [])
     notes.shutting_down()

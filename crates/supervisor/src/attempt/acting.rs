@@ -71,7 +71,7 @@ impl Attempt {
     pub(crate) fn ask_to_save(&mut self, conduct: &mut Conduct) {
         self.take_census(conduct);
         conduct.asked_to_save(self.watch.now());
-        self.watch.progress.lock().end(self.watch.now());
+        self.watch.end_attempt();
         self.savers = Some(Savers::ask(&self.tree, self.args.save_signal));
     }
 
@@ -87,7 +87,7 @@ impl Attempt {
     pub(crate) fn stop(&mut self, conduct: &mut Conduct) -> Option<Duration> {
         if self.sweep.is_none() {
             if conduct.is_undisturbed() {
-                self.watch.progress.lock().end(self.watch.now());
+                self.watch.end_attempt();
             }
             // Look once more before killing: a rank that has already failed, unnoticed or under a shell, may be the
             // first cause.

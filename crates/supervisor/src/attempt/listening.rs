@@ -3,12 +3,14 @@
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
-use training_api::supervision::Evidence;
+use training_api::supervision::{Evidence, Quantity};
 
 use super::{Attempt, Held};
 use crate::exception::{ChainedException, Exception};
 use crate::notes::{Content, Note};
-use crate::tree::{Deed, Membership, Training};
+use crate::stacks::Subject;
+use crate::steps::Sheet;
+use crate::tree::{Deed, Membership, Role, Training};
 use crate::{Conduct, preload};
 
 impl Attempt {
@@ -29,7 +31,15 @@ impl Attempt {
             Content::Joined { rank, size } => Deed::Joined(Membership { rank, size }),
             Content::CountsSteps => Deed::Reached(Training::ImportedPyTorch),
             Content::MadeOptimizer => Deed::Reached(Training::MadeOptimizer),
-            Content::Stepped { counter_address } => Deed::Reached(Training::Stepped { counter_address }),
+            Content::Stepped => Deed::Reached(Training::Stepped),
+            Content::NotFinite { quantity, step } => {
+                self.note_divergence(pid, quantity, Some(step)).then(|| self.diverged.push(sender));
+                return;
+            }
+            Content::FiniteAgain { quantity } => {
+                self.note_divergence(pid, quantity, None);
+                return;
+            }
             Content::Raised { exceptions } => {
                 let exception = self.exception_of(pid, &exceptions);
                 return self.causes.raised(&self.tree, pid, exception, now);
@@ -68,17 +78,42 @@ impl Attempt {
                 });
                 return;
             }
+            Content::WantsSteps => {
+                self.watch.read_steps();
+                let steps = self.watch.steps.lock().pod_steps();
+                tokio::task::spawn_blocking(move || {
+                    serde_json::to_writer(std::io::BufWriter::new(sender), &steps)
+                });
+                return;
+            }
         };
-        let (is_start, is_step) =
-            (deed == Deed::LoadedHooks, matches!(deed, Deed::Reached(Training::Stepped { .. })));
+        let (is_start, is_step) = (deed == Deed::LoadedHooks, deed == Deed::Reached(Training::Stepped));
         self.tree.did(pid, deed);
         self.review_tree(conduct);
         if is_start && self.args.in_place {
             let _ = sender.write_all(preload::answer(&self.tree, pid, &self.args.preload).as_bytes());
         }
-        if is_step && self.tree.role(pid).is_some_and(|role| role.as_rank().is_some()) {
+        if is_step {
+            self.take_first_step(pid, &sender);
+        }
+    }
+
+    fn take_first_step(&mut self, pid: i32, sender: &UnixStream) {
+        match Sheet::give_to(sender) {
+            Ok(sheet) => self.watch.steps.lock().add_sheet(pid, sheet),
+            Err(error) => self.remarks.push(format!("the steps of a rank cannot be counted: {error}")),
+        }
+        self.watch.see_ranks(Subject::all_of(&self.tree));
+        if self.tree.role(pid).is_some_and(|role| role.as_rank().is_some()) {
             self.watch.advance(Evidence::Steps);
         }
+    }
+
+    /// Returns whether the process is a rank, since no other's numbers count.
+    fn note_divergence(&self, pid: i32, quantity: Quantity, since_step: Option<u32>) -> bool {
+        let rank = self.tree.role(pid).and_then(Role::as_rank);
+        rank.inspect(|rank| self.watch.steps.lock().note_divergence(pid, rank.number, quantity, since_step))
+            .is_some()
     }
 
     fn exception_of(&mut self, pid: i32, chain: &[ChainedException]) -> Option<Exception> {

@@ -52,6 +52,8 @@ pub(crate) struct Attempt {
     /// Ranks without hooks that their launcher reaped before we could read their exit codes.
     unexplained: Vec<i32>,
     held: Vec<Held>,
+    /// The connections of ranks that have diverged. Each such rank waits until its connection is closed.
+    pub(crate) diverged: Vec<UnixStream>,
     /// `hurry` ends one launcher's other ranks after a failure. The other sweep ends all processes.
     hurry: Option<Sweep>,
     sweep: Option<Sweep>,
@@ -78,6 +80,7 @@ impl Attempt {
             ends: FuturesUnordered::new(),
             unexplained: Vec::new(),
             held: Vec::new(),
+            diverged: Vec::new(),
             hurry: None,
             sweep: None,
             savers: None,
@@ -180,8 +183,7 @@ impl Attempt {
             conduct.recovered();
             self.unexplained.clear();
             (self.hurry, self.memory_kills_before) = (None, memory::kills_so_far());
-            self.watch.progress.lock().begin(true, now);
-            self.watch.last_words.lock().collective_timeout = None;
+            self.watch.begin_again();
         }
         self.collect_survived(conduct);
         for (process, rank) in self.tree.living_ranks() {
@@ -203,7 +205,7 @@ impl Attempt {
             _ => process.is_joining.then_some(Awaited::Setup),
         });
         self.watch.progress.lock().awaits(awaited.max_by_key(|it| *it == Awaited::FirstStep));
-        *self.watch.subjects.lock() = Subject::all_of(&self.tree);
+        self.watch.see_ranks(Subject::all_of(&self.tree));
     }
 
     fn collect_survived(&mut self, conduct: &Conduct) {

@@ -59,9 +59,7 @@ pub(crate) enum Training {
     Unknown,
     ImportedPyTorch,
     MadeOptimizer,
-    Stepped {
-        counter_address: u64,
-    },
+    Stepped,
 }
 
 #[derive(Clone, Debug)]
@@ -87,7 +85,7 @@ pub(crate) struct Process {
 impl Process {
     /// Whether the process has begun to join a process group, or has made an optimizer's step.
     pub(crate) fn has_trained(&self) -> bool {
-        self.membership.is_some() || matches!(self.training, Training::Stepped { .. })
+        self.membership.is_some() || self.training == Training::Stepped
     }
 }
 

@@ -192,7 +192,7 @@ impl Announcer<'_> {
                     first.map(|it| format!("; {}", it.summary())).unwrap_or_default()
                 )
             }
-            Verdict::DeadlinePassed(why) | Verdict::LimitReached(why) => why,
+            Verdict::DeadlinePassed(why) | Verdict::LimitReached(why) | Verdict::Diverged(why) => why,
             Verdict::Invalid(errors) => {
                 (reason, is_warning) = ("FailedValidation", true);
                 format!("its spec is invalid: {errors}")

@@ -111,6 +111,8 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
         warnings: status.warnings.clone(),
         avoided_nodes: status.avoided_nodes.clone(),
         trainer_status: status.trainer_status.clone(),
+        steps: status.steps.clone(),
+        step_run: tracking.step_run.clone(),
         time_spent: status.time_spent.clone(),
     }
 }
@@ -237,6 +239,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         failed_save: state.failed_save.map(|failure| Box::new(write_failure(failure))),
         last_survived: state.last_survived,
         launcher_restarts: state.launcher_restarts,
+        step_run: state.step_run,
         leftover_failure: write_hash(state.leftover_failure),
         paused_since: state.timing.paused_since,
         paused_seconds: state.timing.paused_seconds,
@@ -264,7 +267,9 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         warnings: state.warnings,
         failures: state.failures.into_iter().map(write_failure).collect(),
         avoided_nodes: state.avoided_nodes,
-        progress: state.trainer_status.as_ref().map(|status| status.summary()),
+        progress: (state.trainer_status.as_ref().map(|status| status.summary()))
+            .or(state.steps.as_ref().map(|steps| steps.summary())),
+        steps: state.steps,
         trainer_status: state.trainer_status,
         time_spent: state.time_spent,
         defaults: stored.defaults.clone(),

@@ -39,9 +39,8 @@ impl Attempt<'_> {
         self.facts.state.failures = others;
     }
 
-    /// With `is_last_chance` the job is about to end, so no better report is awaited.
-    pub(crate) fn record_survived_failures(&mut self, is_last_chance: bool) {
-        while let Some(restart) = survived::next_restart(&self.facts, is_last_chance) {
+    pub(crate) fn record_survived_failures(&mut self, patience: survived::Patience) {
+        while let Some(restart) = survived::next_restart(&self.facts, patience) {
             self.facts.state.last_survived = Some(restart.time);
             match restart.cause {
                 OwnRestartCause::OnRecord => {}

@@ -4,7 +4,7 @@ use super::Attempt;
 use crate::engine::decision::News;
 use crate::engine::policies::crash_loop;
 use crate::engine::replicas::Standing;
-use crate::engine::report::{blocked, counts, edits, time_spent, trainer_status, warnings};
+use crate::engine::report::{blocked, counts, edits, steps, time_spent, trainer_status, warnings};
 use crate::engine::writes::Writes;
 use crate::model::{Blocked, Ending, Obstacle, Stage};
 
@@ -63,6 +63,16 @@ impl Attempt<'_> {
             self.news.push(News::Blocked { reason: reason.clone(), message: message.clone() });
         }
         self.facts.state.blocked = Some(Blocked { reason, message, since: since.or(Some(self.facts.stamp)) });
+    }
+
+    pub(crate) fn count_steps(&mut self) {
+        let Some(account) = steps::updated(&self.facts) else { return };
+        let state = &mut self.facts.state;
+        (state.steps, state.step_run) = (Some(Box::new(account.steps)), Some(Box::new(account.run)));
+        if let Some(spent) = &mut state.time_spent {
+            spent.repeated_seconds = spent.repeated_seconds.saturating_add(account.more_repeated_seconds);
+            spent.saving_seconds = spent.saving_seconds.saturating_add(account.more_saving_seconds);
+        }
     }
 
     pub(crate) fn report_progress_and_time(&mut self) {

@@ -59,7 +59,7 @@ impl Attempt<'_> {
             has_succeeded,
             time: Some(self.facts.stamp),
             stops_pods: match verdict {
-                Verdict::DeadlinePassed(_) | Verdict::LimitReached(_) => true,
+                Verdict::DeadlinePassed(_) | Verdict::LimitReached(_) | Verdict::Diverged(_) => true,
                 Verdict::PodFailed { limit, .. } => limit.is_some() || job.description.stops_pods_on_failure,
                 _ => false,
             },
@@ -86,6 +86,7 @@ impl Attempt<'_> {
             failed_save: old.failed_save.filter(|_| !has_succeeded),
             warnings: old.warnings,
             trainer_status: old.trainer_status,
+            steps: old.steps,
             time_spent: old.time_spent,
             ..State::default()
         };

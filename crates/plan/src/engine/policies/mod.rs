@@ -6,6 +6,7 @@ pub(super) mod checkpoint;
 pub(super) mod crash_loop;
 pub(super) mod deadline;
 mod diagnosis;
+pub(super) mod divergence;
 pub(super) mod failures;
 mod ignoring;
 pub(super) mod in_place;

@@ -37,8 +37,16 @@ pub(crate) enum OwnRestartCause {
     OnRecord,
 }
 
-/// The earliest that is not recorded. With `is_last_chance` the job is about to end, so no better report is awaited.
-pub(crate) fn next_restart(facts: &Facts, is_last_chance: bool) -> Option<OwnRestart> {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    /// Another pod may yet report a better cause.
+    AwaitPeers,
+    /// The job is about to end.
+    None,
+}
+
+/// The earliest that is not recorded.
+pub(crate) fn next_restart(facts: &Facts, patience: Patience) -> Option<OwnRestart> {
     let mut accounts = accounts(facts);
     accounts.retain(|it| facts.state.last_survived < Some(it.ranks_started));
     accounts.sort_by_key(|it| it.at);
@@ -47,7 +55,7 @@ pub(crate) fn next_restart(facts: &Facts, is_last_chance: bool) -> Option<OwnRes
     let best = of_restart.min_by_key(|it| (it.failure.cause, it.at)).unwrap_or(earliest);
     let is_own_cause = best.failure.cause < Cause::Abort;
     let wait = if is_own_cause { WAIT_FOR_PEERS_SECONDS } else { WAIT_FOR_CAUSE_SECONDS as i64 };
-    if !is_last_chance && !facts.is_past(earliest.arrived, wait) {
+    if patience == Patience::AwaitPeers && !facts.is_past(earliest.arrived, wait) {
         return None;
     }
     let cause = if !is_own_cause && is_on_record(facts, best) {

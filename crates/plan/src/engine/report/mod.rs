@@ -4,6 +4,8 @@ pub(super) mod blocked;
 pub(super) mod counts;
 pub(super) mod edits;
 mod slow_start;
+mod slowdown;
+pub(super) mod steps;
 pub(super) mod time_spent;
 pub(super) mod trainer_status;
 pub(super) mod warnings;

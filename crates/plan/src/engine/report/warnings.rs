@@ -3,7 +3,9 @@
 
 use training_api::Warning;
 
+use super::slowdown::{self, SLOW_RANK, WAITING_FOR_DATA};
 use crate::engine::facts::Facts;
+use crate::engine::policies::divergence;
 use crate::engine::replicas::ReplicaTable;
 use crate::model::{Reason, Stage};
 use crate::observed::Pod;
@@ -23,7 +25,32 @@ pub(crate) fn standing(facts: &Facts, replicas: &ReplicaTable) -> Vec<Warning> {
         failed_save.map(|it| warning(Reason::SaveFailed.to_string(), it.message.clone(), it.time));
     let unconnected =
         unconnected(facts, replicas).map(|message| warning(NOT_CONNECTED.into(), message, None));
-    failed_save.into_iter().chain(unconnected).collect()
+    let slowdown = slowdown(facts).map(|(reason, message)| warning(reason.into(), message, None));
+    let not_finite = not_finite(facts).map(|message| warning(Reason::NotFinite.to_string(), message, None));
+    [failed_save, unconnected, not_finite, slowdown].into_iter().flatten().collect()
+}
+
+fn slowdown(facts: &Facts) -> Option<(&'static str, String)> {
+    let kept = |reason| Some((reason, stored(facts, reason)?.message.clone()));
+    match facts.observed.slowdown {
+        _ if facts.state.stage != Stage::Running => None,
+        // A warning stands while another rank or phase is profiled for it.
+        Some(found) => {
+            let reason = slowdown::reason(found);
+            slowdown::message(facts, found).map(|message| (reason, message)).or_else(|| kept(reason))
+        }
+        None => kept(SLOW_RANK).or_else(|| kept(WAITING_FOR_DATA)).filter(|_| !facts.could_all_connect()),
+    }
+}
+
+/// It stays when the job ends, since a job that succeeds with such weights has produced nothing of use.
+fn not_finite(facts: &Facts) -> Option<String> {
+    let is_unheard = || facts.pods.iter().any(|pod| pod.report().is_none()) && !facts.could_all_connect();
+    let kept = || {
+        stored(facts, &Reason::NotFinite.to_string()).filter(|_| is_unheard()).map(|it| it.message.clone())
+    };
+    let is_verdict = facts.state.failures.last().is_some_and(|last| last.reason == Reason::NotFinite);
+    divergence::find(facts).map(|failure| failure.message).or_else(kept).filter(|_| !is_verdict)
 }
 
 fn stored<'a>(facts: &'a Facts, reason: &str) -> Option<&'a Warning> {

@@ -1,13 +1,13 @@
 //! What the supervisors of a job are told, and whom they trust.
 
 use training_api::InPlaceStep;
-use training_api::supervision::{Newcomer, Order, Savers, Step};
+use training_api::supervision::{Newcomer, Order, ProfileOrder, Savers, Step};
 
 use super::Writes;
 use crate::action::Verb;
 use crate::build::supervisor::trust_patch;
 use crate::engine::facts::Facts;
-use crate::engine::policies::stall;
+use crate::engine::policies::{divergence, stall};
 use crate::engine::replicas::ReplicaTable;
 use crate::fingerprint;
 use crate::model::Stage;
@@ -45,6 +45,12 @@ pub(crate) fn order(facts: &Facts) -> Option<Order> {
         newcomers: newcomers.collect(),
         quiet_seconds: stall::quiet_seconds(&job.policy).try_into().ok(),
         examine: false,
+        profile: facts
+            .observed
+            .slowdown
+            .map(|it| it.subject())
+            .map(|(phase, ranks)| ProfileOrder { phase, ranks }),
+        on_divergence: divergence::order(facts),
         launcher_restarts: state.launcher_restarts,
         save: state.saving.as_ref().map(|saving| Savers { epoch: saving.epoch, attempt: saving.attempt }),
     })

@@ -1,5 +1,6 @@
-_hooks = []
-register_optimizer_step_post_hook = _hooks.append
+_pre_hooks, _post_hooks = [], []
+register_optimizer_step_pre_hook = _pre_hooks.append
+register_optimizer_step_post_hook = _post_hooks.append
 
 
 class Optimizer:
@@ -7,5 +8,8 @@ class Optimizer:
         pass
 
     def step(self):
-        for hook in _hooks:
+        for hook in _pre_hooks + _post_hooks:
             hook(self, (), {})
+
+    def load_state_dict(self, state):
+        pass

@@ -1,0 +1,45 @@
+"""Lightning's Trainer."""
+
+import os
+
+import paced
+import pytorch_lightning as pl
+import torch
+
+
+class Module(pl.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.model = paced.Model()
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.AdamW(self.parameters(), lr=0.01)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step / 20))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def training_step(self, batch, index):
+        return self.model(**batch)["loss"]
+
+    def optimizer_step(self, *arguments):
+        super().optimizer_step(*arguments)
+        paced.note("step", step=self.global_step)
+
+    def on_save_checkpoint(self, _):
+        paced.note("saved", step=self.global_step)
+
+
+ranks_here, output = int(os.environ["LOCAL_WORLD_SIZE"]), paced.FOLDER / "output"
+trainer = pl.Trainer(
+    accelerator="cpu",
+    strategy="ddp",
+    devices=ranks_here,
+    num_nodes=int(os.environ["WORLD_SIZE"]) // ranks_here,
+    max_steps=paced.STEPS,
+    accumulate_grad_batches=paced.ACCUMULATION,
+    callbacks=[pl.callbacks.ModelCheckpoint(output, every_n_train_steps=paced.SAVE_EVERY)],
+    logger=False,
+    enable_progress_bar=False,
+)
+module, latest = Module(), max(output.glob("*.ckpt"), key=os.path.getmtime, default=None)
+trainer.fit(module, torch.utils.data.DataLoader(paced.Samples(), paced.BATCH, shuffle=True), ckpt_path=latest)
+paced.finish(module)
