@@ -54,7 +54,7 @@ lint: ## Check formatting, types and lints in every language, and the dependenci
 	$(call tool,cargo-deny) --locked check licenses bans sources
 	e2e/run ruff format --check
 	e2e/run ruff check
-	e2e/run mypy --config-file e2e/pyproject.toml e2e crates/supervisor/python
+	e2e/run mypy --config-file e2e/pyproject.toml e2e crates/supervisor/python python
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.py' ':!*.md' ':!*.snap' | xargs $(call tool,shellcheck)
 	$(call tool,actionlint) -shellcheck $(call tool,shellcheck)
 
@@ -71,7 +71,7 @@ simulate: ## Run the failure simulator on a million seeds
 bench: static ## Measure speed and memory; BENCH_FLAGS are passed on
 	OPERATOR_BINARY=$(STATIC) e2e/run python -m bench $(BENCH_FLAGS)
 
-bench-recovery: static ## Measure how long faults stall real PyTorch (needs root)
+bench-recovery: static ## Measure what faults cost real training (needs root)
 	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/recovery_bench.py $(BENCH_FLAGS)
 
 bench-steps: static ## Measure what the step clock adds to a step

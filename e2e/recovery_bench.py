@@ -1,5 +1,5 @@
-"""Measures how long a lost rank stalls examples/pytorch/in-place.yaml on two nodes, under each way to restart it.
-Then it runs that job through five different faults, for the share of its time that it spends training.
+"""Measures what faults cost real training on two nodes. The part `kept` is the share of the wall time that a Trainer
+script spends on steps that are kept. The part `restart` is how long a lost rank stalls examples/pytorch/in-place.yaml.
 
 With UPSTREAM_BINARY and UPSTREAM_MANIFESTS set, the Go operator runs the same job with `restartPolicy: OnFailure`,
 which is the nearest it has.
@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench import kept_work
 from bench.meters import cpu_seconds, memory_mb
 from harness import (
     OPERATOR_IMAGE,
@@ -32,7 +33,6 @@ from harness import (
 )
 from harness.faults import await_steps, evict, last_checkpoint, resilient_job, stall, torchrun_rank_pid
 from harness.frameworks import PYTORCH
-from harness.mixed_faults import mixed_job, run_through_faults
 from harness.shell import say, step
 
 PRELOADED, IN_PLACE, RECREATE, UPSTREAM = "In place, preloaded", "In place", "Recreate", "Upstream"
@@ -47,7 +47,7 @@ MEASURES = {
     "cpu": ("The supervisor's share of a core", "%"),
 }
 HEALTHY_SECONDS = 5
-SECONDS_BETWEEN_FAULTS = 60
+SECONDS_WITHOUT_FAULTS = 180
 WAIT_IMAGE = "e2e.test/wait:1"
 # The Go operator's wait trusts nslookup's exit code, which today's busybox sets if any search domain misses.
 NSLOOKUP = b'#!/bin/sh\nbusybox nslookup "$1" | grep -q ^Name:\n'
@@ -107,22 +107,6 @@ def measure(cluster: Cluster, contender: str, fault: str) -> dict[str, float]:
     return figures
 
 
-def measure_mixed(cluster: Cluster, contender: str) -> dict[str, str]:
-    namespace = Namespace(cluster)
-    job = namespace.submit(job_for(contender, mixed_job(namespace)))
-    costs, length = run_through_faults(job, SECONDS_BETWEEN_FAULTS)
-    lost, spent = sum(costs.values()), job.status().get("timeSpent")
-    namespace.close()
-    return {
-        "**Share of the time spent training**": f"{1 - lost / length:.0%}",
-        **{name: f"{seconds:.1f} s" for name, seconds in costs.items()},
-        "Lost in all, by the program's own clock": f"{lost:.0f} s",
-        "Lost in all, by `status.timeSpent`": f"{spent['stalledSeconds'] + spent['recoveringSeconds']} s"
-        if spent
-        else "",
-    }
-
-
 def print_table(columns: dict[str, dict[str, str]]) -> None:
     print(f"| | {' | '.join(columns)} |\n| --- |{' --: |' * len(columns)}")
     for title in next(iter(columns.values()), {}):
@@ -162,23 +146,24 @@ def deploy_ours(cluster: Cluster) -> None:
     OperatorPod(cluster).deploy(f"--agent-image={OPERATOR_IMAGE}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, help="the table gives medians over this many jobs")
-    parser.add_argument(
-        "--fault", choices=["kill", "evict"], default="kill", help="kill -9 for a rank, or its pod's eviction"
-    )
-    parser.add_argument("--only", action="append", choices=[PRELOADED, IN_PLACE, RECREATE, UPSTREAM])
-    options = parser.parse_args()
-    chosen = options.only or [PRELOADED, IN_PLACE, RECREATE, UPSTREAM]
-    if UPSTREAM in chosen and not (os.environ.get("UPSTREAM_BINARY") and os.environ.get("UPSTREAM_MANIFESTS")):
-        say("UPSTREAM WAS NOT MEASURED: set UPSTREAM_BINARY and UPSTREAM_MANIFESTS")
-        chosen.remove(UPSTREAM)
+def measure_kept_work(options: argparse.Namespace, chosen: list[str]) -> None:
+    faults, columns = kept_work.plan_faults(options.faults, options.seed), dict[str, dict[str, str]]()
+    for name in (it for it in (kept_work.SNAPSHOTS, kept_work.OWN_CHECKPOINTS, UPSTREAM) if it in chosen):
+        with Cluster(nodes=2) as cluster:
+            (deploy_upstream if name == UPSTREAM else deploy_ours)(cluster)
+            if name == kept_work.SNAPSHOTS:
+                with step("measuring snapshots without faults"):
+                    print_table({"By default": kept_work.without_faults(cluster, SECONDS_WITHOUT_FAULTS)})
+            with step(f"running through {len(faults)} faults: {name}"):
+                columns[name] = kept_work.through_faults(cluster, name, faults)
+            say(f"    {columns[name]}")
+    print_table(columns)
 
+
+def measure_restarts(options: argparse.Namespace, chosen: list[str]) -> None:
     runs, cold_starts = defaultdict[str, list[dict[str, float]]](list), []
-    mixed = dict[str, dict[str, str]]()
-    for deploy, is_upstream in ((deploy_ours, False), (deploy_upstream, True)):
-        contenders = [name for name in chosen if (name == UPSTREAM) == is_upstream]
+    for deploy, names in ((deploy_ours, [PRELOADED, IN_PLACE, RECREATE]), (deploy_upstream, [UPSTREAM])):
+        contenders = [name for name in names if name in chosen]
         if not contenders:
             continue
         with Cluster(nodes=2) as cluster:
@@ -189,18 +174,35 @@ def main() -> None:
                     with step(f"measuring: {name}"):
                         runs[name].append(measure(cluster, name, options.fault))
                     say(f"    {runs[name][-1]['stall']:.2f} s")
-            for name in (name for name in contenders if name in (PRELOADED, UPSTREAM)):
-                with step(f"running through five faults: {name}"):
-                    mixed[name] = measure_mixed(cluster, name)
 
     def cell(name: str, key: str, unit: str) -> str:
         figures = [run[key] for run in runs[name] if key in run]
         return f"{statistics.median(figures):.{2 if unit == 's' else 1}f} {unit}" if figures else ""
 
     print_table({name: {title: cell(name, key, unit) for key, (title, unit) in MEASURES.items()} for name in runs})
-    print_table(mixed)
     if cold_starts:
         print(f"The program's own cold start takes {statistics.median(cold_starts):.2f} s.")
+
+
+def main() -> None:
+    everyone = [kept_work.SNAPSHOTS, kept_work.OWN_CHECKPOINTS, PRELOADED, IN_PLACE, RECREATE, UPSTREAM]
+    parts = {"kept": measure_kept_work, "restart": measure_restarts}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=parts, help="by default both")
+    parser.add_argument("--only", action="append", choices=everyone)
+    parser.add_argument("--faults", type=int, default=4, help="for kept: each adds three minutes to the run")
+    parser.add_argument("--seed", type=int, default=1, help="for kept: it chooses the faults' times, kinds and pods")
+    parser.add_argument("--runs", type=int, default=5, help="for restart: the table gives medians over this many jobs")
+    parser.add_argument(
+        "--fault", choices=["kill", "evict"], default="kill", help="for restart: kill -9 for a rank, or an eviction"
+    )
+    options = parser.parse_args()
+    chosen = options.only or everyone
+    if UPSTREAM in chosen and not (os.environ.get("UPSTREAM_BINARY") and os.environ.get("UPSTREAM_MANIFESTS")):
+        say("UPSTREAM WAS NOT MEASURED: set UPSTREAM_BINARY and UPSTREAM_MANIFESTS")
+        chosen.remove(UPSTREAM)
+    for name in [options.part] if options.part else parts:
+        parts[name](options, chosen)
 
 
 if __name__ == "__main__":

@@ -41,11 +41,11 @@ def round_of(process: subprocess.Popen[bytes]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=200, help="the table gives medians over this many rounds")
-    rounds, command = parser.parse_args().rounds, [PYTORCH.install() / "bin/python", "-c", PROGRAM]
+    rounds, command = parser.parse_args().rounds, [f"{PYTORCH.install()}/bin/python", "-c", PROGRAM]
     with tempfile.TemporaryDirectory() as home:
         alone = Alone(Path(home))
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bare:
-            supervised = alone(*map(str, command), stdin=subprocess.PIPE)
+            supervised = alone(*command, stdin=subprocess.PIPE)
             pairs = [(round_of(bare), round_of(supervised)) for _ in range(rounds)]
         alone.stop()
     print("| A step | Microseconds |\n| --- | --: |")

@@ -71,10 +71,10 @@ def pulse(pod: int, step: int, attempt: int) -> Object:
 
 def train(supervisors: list[StandIn], attempt: int) -> None:
     began = time.monotonic()
-    for step in range(PULSE_SECONDS, RAN_WELL_SECONDS, PULSE_SECONDS):
+    for second in range(PULSE_SECONDS, RAN_WELL_SECONDS, PULSE_SECONDS):
         for pod, supervisor in enumerate(supervisors):
-            supervisor.report(attempt, attempt, "Running", pulse=pulse(pod, step, attempt))
-            time.sleep(max(0, began + step - PULSE_SECONDS * (1 - pod / len(supervisors)) - time.monotonic()))
+            supervisor.report(attempt, attempt, "Running", pulse=pulse(pod, second, attempt))
+            time.sleep(max(0, began + second - PULSE_SECONDS * (1 - pod / len(supervisors)) - time.monotonic()))
     time.sleep(max(0, began + RAN_WELL_SECONDS - time.monotonic()))
 
 

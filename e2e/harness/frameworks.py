@@ -71,6 +71,7 @@ def _mount(pod: Object, name: str, folder: Path, env: dict[str, str]) -> None:
 PYTORCH = Framework("pytorch", conda=["pytorch-cpu=2.14", "numpy"])
 TRANSFORMERS = Framework("transformers", conda=["python=3.13", *PYTORCH.conda], pip=["transformers==5.*", "accelerate"])
 LIGHTNING = Framework("lightning", conda=TRANSFORMERS.conda, pip=["pytorch-lightning==2.6.*", "hydra-core==1.3.*"])
+TRL = Framework("trl", conda=TRANSFORMERS.conda, pip=[*TRANSFORMERS.pip, "trl", "peft"])
 DEEPSPEED = Framework("deepspeed", conda=TRANSFORMERS.conda, pip=["deepspeed==0.20.*"])
 # This TensorFlow cannot be imported with NumPy 2.6.
 TENSORFLOW = Framework("tensorflow", conda=_WHEEL_LIBRARIES, pip=["tensorflow-cpu==2.22.*", "numpy<2.6"])
@@ -112,7 +113,8 @@ def with_code(namespace: Namespace, job: Object, **files: str) -> Object:
     namespace.create("configmaps", {"metadata": {"name": name}, "data": code})
     for pod in pod_specs(job).values():
         pod.setdefault("volumes", []).append({"name": "code", "configMap": {"name": name}})
-        pod["containers"][0].update(workingDir="/code", volumeMounts=[{"name": "code", "mountPath": "/code"}])
+        pod["containers"][0]["workingDir"] = "/code"
+        pod["containers"][0].setdefault("volumeMounts", []).append({"name": "code", "mountPath": "/code"})
     return job
 
 
@@ -120,6 +122,9 @@ def manuals_job(namespace: Namespace, page: str) -> Object:
     """The first job on a page of the manual, with examples/pytorch/train.py as its program."""
     assert isinstance(namespace.cluster, Cluster)
     (job,) = parse(re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[0])
+    volumes = [volume for pod in pod_specs(job).values() for volume in pod.get("volumes", [])]
+    for name in {it["persistentVolumeClaim"]["claimName"] for it in volumes if "persistentVolumeClaim" in it}:
+        add_claim(namespace, name)
     job = with_code(namespace, job, train=(ROOT / "examples/pytorch/train.py").read_text())
     return PYTORCH.provide(namespace.cluster, job)
 
@@ -163,6 +168,15 @@ def add_volume_for(namespace: Namespace, claim: Object) -> None:
         "hostPath": {"path": str(claimed_folder(namespace, name)), "type": "DirectoryOrCreate"},
     }
     namespace.api.create(path("persistentvolumes"), {"metadata": {"name": f"{namespace.name}-{name}"}, "spec": volume})
+
+
+def add_claim(namespace: Namespace, name: str = "models") -> Path:
+    """Returns its folder."""
+    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    add_volume_for(namespace, claim := {"metadata": {"name": name}, "spec": spec})
+    namespace.create("persistentvolumeclaims", claim)
+    claimed_folder(namespace, name).mkdir(parents=True, exist_ok=True)
+    return claimed_folder(namespace, name)
 
 
 def claimed_folder(namespace: Namespace, claim: str) -> Path:

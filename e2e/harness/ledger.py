@@ -24,6 +24,10 @@ class Ledger:
     def await_step(self, step: int, seconds: float = 300) -> None:
         until(f"step {step} is made", lambda: self.step() >= step, seconds)
 
+    def starts(self) -> int:
+        """How often the steps have begun."""
+        return len(self.entries("started"))
+
     def pid(self, rank: int) -> int:
         return int(self.entries("step", rank)[-1]["pid"])
 

@@ -118,12 +118,13 @@ def steps_logged(owl):
 
 
 def last_saved(owl):
-    saves = claimed_folder(owl.namespace, owl.name).glob("checkpoint-*/trainer_state.json")
-    return max((int(file.parent.name.removeprefix("checkpoint-")) for file in saves), default=0)
+    pattern = f"training-snapshots/*{owl.get()['metadata']['uid']}/*/*/snapshot.json"
+    saves = claimed_folder(owl.namespace, owl.name).glob(pattern)
+    return max((int(file.parent.name.rpartition("-")[2]) for file in saves), default=0)
 
 
 def await_stop(owl, meanwhile=lambda: None):
-    """Checks that at most one step is lost."""
+    """Checks that no step is lost."""
     done = 0
 
     def has_stopped():
@@ -133,14 +134,14 @@ def await_stop(owl, meanwhile=lambda: None):
         return not owl.pods()
 
     until("the pods have gone", has_stopped, 120)
-    assert 0 < done - 1 <= last_saved(owl) and "Succeeded" not in owl.conditions()
+    assert 0 < done <= last_saved(owl) and "Succeeded" not in owl.conditions()
     assert owl.status()["trainerStatus"]["progressPercentage"] < 100
 
 
 @full
 @pytest.mark.nodes
 @pytest.mark.timeout(1200)
-def test_a_trainer_shows_its_progress_and_loses_at_most_a_step_to_a_suspension_and_to_kueue(from_environment):
+def test_a_trainer_shows_its_progress_and_loses_no_step_to_a_suspension_and_to_kueue(from_environment):
     binary, manifests = from_environment("KUEUE_BINARY"), from_environment("KUEUE_MANIFESTS")
     # Kueue's webhooks would stay behind in the shared cluster.
     with Cluster(nodes=2) as cluster:
@@ -178,9 +179,7 @@ def preempt_a_trainer(ns, body):
     add_queue(ns, cpus="200m")
     body["metadata"]["labels"] = {f"{LABEL}queue-name": "team"}
     owl = ns.submit(body)
-    resumed_at = last_saved(owl)
-    until("it trains on", lambda: max(steps_logged(owl), default=0) > resumed_at + 1, 300)
-    assert min(step for step in steps_logged(owl) if step) > resumed_at
+    until("it trains", lambda: max(steps_logged(owl), default=0) > 1, 300)
 
     container = {"command": ["true"], "resources": {"requests": {"cpu": "200m"}}}
     urgent = job("JAXJob", {"Worker": 1}, name="urgent", container=container)
@@ -188,7 +187,7 @@ def preempt_a_trainer(ns, body):
     urgent = ns.submit(urgent)
 
     def keeps_its_quota():
-        assert "QuotaReserved" not in workload(urgent)[1] or last_saved(owl) > resumed_at
+        assert "QuotaReserved" not in workload(urgent)[1] or last_saved(owl) > 0
 
     owl.await_condition("Suspended")
     await_stop(owl, keeps_its_quota)

@@ -27,6 +27,7 @@ from harness.mpi_over_ssh import COMPONENT, openssh, small_job
 def operator(own_control_plane, tmp_path_factory):
     install(own_control_plane, overlay(tmp_path_factory.mktemp("overlay"), COMPONENT))
     with Operator(own_control_plane) as operator:
+        until("the webhook is on", lambda: operator.metric("training_operator_webhook_state", state="active"), 60)
         yield operator
 
 

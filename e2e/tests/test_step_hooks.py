@@ -119,7 +119,8 @@ print(sum(counters["graph_break"].values()))
 
 UNNOTICED = """
 import gc, inspect, pickle, signal, traceback, weakref
-assert pickle.loads(pickle.dumps(torch.save)) is torch.save and "pickle_module" in inspect.signature(torch.save).parameters
+assert pickle.loads(pickle.dumps(torch.save)) is torch.save
+assert "pickle_module" in inspect.signature(torch.save).parameters
 weight, optimizer = new()
 weight.sum().backward()
 optimizer.step()

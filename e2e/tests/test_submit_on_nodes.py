@@ -9,7 +9,16 @@ import zipfile
 import pytest
 
 from harness import ROOT, Job, job, until
-from harness.frameworks import OPEN_MPI_5, PYTORCH, TRANSFORMERS, add_volume_for, claimed_folder, mount_model, runtime
+from harness.frameworks import (
+    OPEN_MPI_5,
+    PYTORCH,
+    TRANSFORMERS,
+    add_claim,
+    add_volume_for,
+    claimed_folder,
+    mount_model,
+    runtime,
+)
 from harness.injector import injecting
 from harness.manifests import parse
 from harness.researcher import Researcher
@@ -34,15 +43,6 @@ def ada(cluster, node_ns, tmp_path):
     """Nodes cannot pull the image. Its name is given to a small one, and a webhook mounts the framework."""
     cluster.load(runtime(), IMAGE)
     return Researcher(node_ns, tmp_path)
-
-
-def add_claim(ns):
-    """The claim `models`. Returns its folder."""
-    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
-    add_volume_for(ns, claim := {"metadata": {"name": "models"}, "spec": spec})
-    ns.create("persistentvolumeclaims", claim)
-    claimed_folder(ns, "models").mkdir(parents=True, exist_ok=True)
-    return claimed_folder(ns, "models")
 
 
 def write_wheel(file):
@@ -174,7 +174,7 @@ def test_the_tutorial(ada, node_ns):
         return done.stdout
 
     def last_saved():
-        return max(int(it.parent.name.split("-")[1]) for it in saves.glob("tutorial-*/checkpoint-*/trainer_state.json"))
+        return max(int(it.parent.name.split("-")[3]) for it in saves.glob("training-snapshots/*/*/*/snapshot.json"))
 
     def await_training(attempt):
         def losses():
@@ -197,10 +197,12 @@ def test_the_tutorial(ada, node_ns):
 
         step()
         await_training(1)
-        saved, uids = last_saved(), owl.uids()
+        assert owl.status()["steps"]["repeated"] == 0 and last_saved() > 0
+        uids = owl.uids()
         step()
         await_training(2)
-        assert owl.uids() == uids and saved == last_saved()
+        saved = last_saved()
+        assert owl.uids() == uids and owl.status()["steps"]["done"] >= saved
         assert re.search(r"0 +worker-1 .*PodDeleted.*\n.* 1 +worker-1.*Error", step())
 
         step()

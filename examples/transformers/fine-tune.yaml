@@ -1,4 +1,4 @@
-# An ordinary Trainer script shows its progress, is restarted if it hangs, and saves before it is stopped.
+# An ordinary Trainer script shows its progress, is restarted if it hangs, and goes on from its snapshots.
 # The operator needs an agent image: the chart's agent.enabled, or the component agent.
 #   kubectl create configmap transformers-code --from-file fine_tune.py
 #   kubectl apply -f fine-tune.yaml
@@ -20,7 +20,7 @@ spec:
   runPolicy:
     supervisor:
       stall: {afterSeconds: 300, action: Restart}
-      checkpoint: {timeoutSeconds: 120}
+      snapshots: {path: /output}
     failurePolicy:
       restartStrategy: InPlace
       nodeLostAfterSeconds: 20

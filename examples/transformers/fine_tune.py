@@ -1,4 +1,4 @@
-"""Fine-tunes DistilGPT2 on Python's own manual with Hugging Face's Trainer. Nothing here knows of the operator."""
+"""Fine-tunes DistilGPT2 on Python's own manual with Hugging Face's Trainer. It has no code for resuming."""
 
 import argparse
 from pathlib import Path
@@ -26,18 +26,11 @@ trainer = Trainer(
         per_device_train_batch_size=2,
         logging_steps=1,
         save_steps=200,
-        # Saves on SIGTERM. A crash still falls back on the checkpoints of save_steps.
-        enable_jit_checkpoint=True,
         # Without this, ranks on CPUs split the data and never join their gradients.
         use_cpu=not torch.cuda.is_available(),
     ),
 )
-
-# The Trainer writes its state last. On a signal it may write a checkpoint again, and marks it until that is done.
-saved = [file.parent for file in options.output.glob("checkpoint-*/trainer_state.json")]
-complete = [folder for folder in saved if not (folder / "checkpoint-is-incomplete.txt").exists()]
-latest = max(complete, key=lambda folder: int(folder.name.removeprefix("checkpoint-")), default=None)
-trainer.train(resume_from_checkpoint=latest and str(latest))
+trainer.train()
 total = sum(weights.double().sum().item() for weights in trainer.model.parameters())
 print(
     f"rank {trainer.args.process_index} stopped after step {trainer.state.global_step}; its weights add up to {total}"

@@ -24,6 +24,8 @@ pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";
 pub const DEFAULT_RUN_POLICY: &str = "training.kubeflow.org/default-run-policy";
 /// Job annotation: each new value asks for a restart of the whole job.
 pub const RESTART: &str = "training.kubeflow.org/restart";
+/// Job annotation: the name and UID of the job whose snapshots this one goes on with, joined by a hyphen.
+pub const SNAPSHOTS_OF: &str = "training.kubeflow.org/snapshots-of";
 /// Job annotation: a Secret of the user's own with the SSH keys of a v2beta1 MPIJob.
 pub const SSH_SECRET: &str = "training.kubeflow.org/ssh-secret";
 /// Workload annotation: which of its job's Workloads it is. Those that Kueue makes lack it.

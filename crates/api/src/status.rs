@@ -224,7 +224,7 @@ pub struct Blocked {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Warning {
-    /// The trouble in a word: SlowRank, WaitingForData, NotFinite, SaveFailed or NotConnected. No two entries have the same.
+    /// The trouble in a word: SlowRank, WaitingForData, NotFinite, SnapshotsOff, SaveFailed or NotConnected. No two entries have the same.
     pub reason: String,
     /// Names the pod and says what happened.
     pub message: String,

@@ -15,6 +15,8 @@ pub struct Supervisor {
     pub stall: Option<StallPolicy>,
     /// Has every rank save before a suspension, an eviction or the deadline. An empty object turns it on.
     pub checkpoint: Option<CheckpointPolicy>,
+    /// Takes checkpoints in the background and before a stop, and resumes from them, with no change to the program.
+    pub snapshots: Option<SnapshotPolicy>,
     /// What happens when the loss or the gradient norm stays infinite or NaN.
     pub divergence: Option<DivergencePolicy>,
     /// How long processes get between SIGTERM and SIGKILL when the supervisor ends an attempt. Defaults to 2.
@@ -45,6 +47,20 @@ pub struct StallPolicy {
 pub enum StallAction {
     Report,
     Restart,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotPolicy {
+    /// A folder that all pods share. It is required, unless the job's defaults give it.
+    #[schemars(length(min = 1, max = 1000))]
+    pub path: Option<String>,
+    /// The share of the training time that snapshots may block. Defaults to 1.
+    #[schemars(range(min = 1, max = 50))]
+    pub overhead_percent: Option<i32>,
+    /// A fixed interval in place of that budget.
+    #[schemars(range(min = 1))]
+    pub every_seconds: Option<i32>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use training_api::{condition, label};
 
 use crate::cluster::{Target, object_name};
 use crate::job::JobName;
@@ -30,6 +31,11 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let (kind, mut job) = (old.kind, successor::of(old.kind, &json!(old.object), &name));
     successor::undo_placement(&cluster, &old, &mut job).await;
     job["spec"]["runPolicy"]["suspend"] = false.into();
+    if old.status.holds(condition::SUCCEEDED).is_none() {
+        let own = format!("{}-{}", old.object.name_any(), old.object.uid().unwrap_or_default());
+        let owner = old.object.annotations().get(label::SNAPSHOTS_OF).unwrap_or(&own);
+        job["metadata"]["annotations"][label::SNAPSHOTS_OF] = owner.as_str().into();
+    }
     if old.status.verdict().is_none()
         && !old.is_told_to_suspend()
         && writes_to_a_claim(&job["spec"][kind.replica_map()])

@@ -179,7 +179,7 @@ impl Metrics {
         for state in STATES {
             self.jobs.with_label_values(&[kind.framework(), state]);
         }
-        for reason in ["SlowRank", "WaitingForData", "NotFinite"] {
+        for reason in ["SlowRank", "WaitingForData", "NotFinite", "SnapshotsOff"] {
             self.warned.with_label_values(&[kind.framework(), reason]);
         }
         for cause in RestartCause::ALL.map(RestartCause::label) {

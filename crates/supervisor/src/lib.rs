@@ -35,6 +35,7 @@ mod run;
 mod save;
 mod shell;
 mod signals;
+mod snapshots;
 mod stacks;
 mod steps;
 mod survived;
@@ -111,6 +112,8 @@ pub struct Args {
     /// The name under which this pod claims its place in that folder
     #[arg(long, value_name = "NAME", default_value = "replica")]
     fence_as: String,
+    #[command(flatten)]
+    snapshots: snapshots::Settings,
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     termination_message: PathBuf,
     /// The folder with the pod's token and the operator's certificate

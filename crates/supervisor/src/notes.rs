@@ -58,6 +58,10 @@ pub(crate) enum Content {
     FiniteAgain {
         quantity: Quantity,
     },
+    Snapshots {
+        is_on: bool,
+        trouble: Option<String>,
+    },
     /// An exception was not caught.
     Raised {
         exceptions: Vec<ChainedException>,

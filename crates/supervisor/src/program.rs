@@ -44,6 +44,7 @@ pub(crate) fn start(args: &Args, surroundings: &Surroundings, attempt: i32) -> R
     let unset = defaults.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
     command.envs(unset.filter_map(|(name, value)| Some((name, value?))));
     command.envs(args.save_timeout.map(|_| (SAVE_SIGNAL, (args.save_signal as i32).to_string())));
+    command.envs(args.snapshots.variable());
     if args.in_place {
         command.env("TRAINING_ATTEMPT", attempt.to_string());
         // torchrun closes a rendezvous for good, so each attempt needs a new id. An id that the user chose is left

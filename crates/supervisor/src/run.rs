@@ -11,7 +11,7 @@ use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use rustix::process::Signal;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use training_api::supervision::{ATTEMPT_MARK, OnDivergence, Order, PULSE_SECONDS, Report, SaveState};
+use training_api::supervision::{ATTEMPT_MARK, OnDivergence, Order, PULSE_SECONDS, Pulse, Report, SaveState};
 
 use crate::attempt::Attempt;
 use crate::causes::Circumstances;
@@ -20,6 +20,7 @@ use crate::link::{Dated, Link};
 use crate::output::Output;
 use crate::program::{self, Surroundings, remark};
 use crate::signals::{self, Arrival};
+use crate::snapshots::{self, Snapshots};
 use crate::watch::Watch;
 use crate::{Args, Conduct, Next, TERMINATED, lookup, notes, port, processes, trainer};
 
@@ -35,6 +36,8 @@ const LAST_REPORT: Duration = Duration::from_millis(50);
 const AFTER_FAILED_SAVE: Duration = Duration::from_secs(2);
 /// A short program may have ended before its supervisor has connected.
 const LAST_CONNECT: Duration = Duration::from_secs(2);
+const WAIT_FOR_OTHER_PODS: Duration = Duration::from_secs(30);
+const LONGEST_DISCARD: Duration = Duration::from_secs(60);
 const SUPERSEDED: &str = "another pod has taken this one's place, so its program ends";
 const MAX_REMARKS: usize = 32;
 
@@ -75,7 +78,7 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
     let mut supervisor = Supervisor {
         conduct: Conduct::new(args.in_place, args.epoch, args.attempt).with_save_timeout(save_timeout),
         surroundings: surroundings(home, &watch).await?,
-        attempt: Attempt::new(args.clone(), watch.clone(), None),
+        attempt: Attempt::new(args.clone(), watch.clone(), None, Snapshots::default()),
         args,
         watch,
         fence,
@@ -158,8 +161,10 @@ impl Supervisor {
         self.conduct.started(attempt);
         self.fence.iter().for_each(|fence| fence.move_to((self.args.epoch, attempt)));
         self.watch.begin_attempt(attempt > 0 || self.args.epoch > 0);
+        let snapshots = Snapshots::begin(&self.args.snapshots);
         let started = program::start(&self.args, &self.surroundings, attempt);
-        self.attempt = Attempt::new(self.args.clone(), self.watch.clone(), started.as_ref().ok().copied());
+        self.attempt =
+            Attempt::new(self.args.clone(), self.watch.clone(), started.as_ref().ok().copied(), snapshots);
         if let Err(failure) = started {
             let code = failure.exit_code;
             self.attempt.fail(&mut self.conduct, failure, self.watch.now());
@@ -277,8 +282,9 @@ impl Supervisor {
         }
         let now = self.watch.now();
         let pulse = self.watch.progress.lock().pulse(now);
+        let pulse = self.watch.steps.lock().add_to(pulse);
         Report {
-            pulse: self.watch.steps.lock().add_to(pulse),
+            pulse: Pulse { snapshot_trouble: self.attempt.snapshots.trouble(&pulse), ..pulse },
             save_failure: self.attempt.save_failure(),
             survived: self.attempt.survived.report(self.link_trouble.is_none(), now),
             ..self.conduct.report(now)
@@ -298,6 +304,23 @@ impl Supervisor {
         }) {
             self.last_sent = now;
             self.watch.steps.lock().mark_reported();
+        }
+    }
+
+    /// They stay unless the operator confirms that no pod can fail any more.
+    async fn discard_snapshots(&mut self, orders: &mut mpsc::Receiver<Result<Order, String>>) {
+        let Some(folder) = self.args.snapshots.folder() else { return };
+        let confirmation = async {
+            while !self.last_order.all_finished && self.link_trouble.is_none() {
+                let Some(order) = orders.recv().await else { return };
+                self.take_order(order);
+            }
+        };
+        let _ = timeout(WAIT_FOR_OTHER_PODS, confirmation).await;
+        if self.last_order.all_finished {
+            let _ =
+                timeout(LONGEST_DISCARD, tokio::task::spawn_blocking(move || snapshots::discard(&folder)))
+                    .await;
         }
     }
 
@@ -337,6 +360,9 @@ impl Supervisor {
             sleep(LAST_REPORT).await;
         }
         let (code, failure) = self.conduct.exit_status();
+        if code == 0 && self.attempt.snapshots.were_taken() {
+            self.discard_snapshots(orders).await;
+        }
         if let Some(failure) = failure {
             program::leave_termination_message(
                 &self.args,

@@ -21,6 +21,8 @@ pub(crate) struct Savers {
     signal: Signal,
     /// Each pid, with its rank if that is known.
     asked: Vec<(i32, Option<i32>)>,
+    /// They were asked for a snapshot, and have had no signal.
+    pub(crate) take_snapshot: bool,
     /// The first sign that the save has come to nothing.
     pub(crate) failure: Option<String>,
 }
@@ -35,8 +37,13 @@ impl Savers {
             format!("the program has no handler for SIG{name}, so it ended without saving")
         });
         chosen.iter().for_each(|pid| processes::signal(*pid, signal));
+        Savers { failure, take_snapshot: false, ..Savers::of_snapshot(tree, signal, chosen) }
+    }
+
+    pub(crate) fn of_snapshot(tree: &ProcessTree, signal: Signal, pids: Vec<i32>) -> Savers {
         let number = |pid: i32| tree.role(pid).and_then(Role::as_rank)?.number;
-        Savers { signal, asked: chosen.into_iter().map(|pid| (pid, number(pid))).collect(), failure }
+        let asked = pids.into_iter().map(|pid| (pid, number(pid))).collect();
+        Savers { signal, asked, take_snapshot: true, failure: None }
     }
 
     pub(crate) fn includes(&self, pid: i32) -> bool {

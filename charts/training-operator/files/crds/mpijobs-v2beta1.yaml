@@ -4518,6 +4518,28 @@ spec:
                           type: string
                         maxItems: 32
                         type: array
+                      snapshots:
+                        description: >-
+                          Takes checkpoints in the background and before a stop, and resumes from them,
+                          with no change to the program.
+                        properties:
+                          everySeconds:
+                            description: A fixed interval in place of that budget.
+                            format: int32
+                            minimum: 1
+                            type: integer
+                          overheadPercent:
+                            description: The share of the training time that snapshots may block. Defaults to 1.
+                            format: int32
+                            maximum: 50
+                            minimum: 1
+                            type: integer
+                          path:
+                            description: A folder that all pods share. It is required, unless the job's defaults give it.
+                            maxLength: 1000
+                            minLength: 1
+                            type: string
+                        type: object
                       stall:
                         description: When a job that makes no progress counts as stalled, and what happens then.
                         properties:
@@ -5311,7 +5333,7 @@ spec:
                       type: string
                     reason:
                       default: ""
-                      description: "The trouble in a word: SlowRank, WaitingForData, NotFinite, SaveFailed or NotConnected. No two entries have the same."
+                      description: "The trouble in a word: SlowRank, WaitingForData, NotFinite, SnapshotsOff, SaveFailed or NotConnected. No two entries have the same."
                       type: string
                     since:
                       default: "1970-01-01T00:00:00Z"

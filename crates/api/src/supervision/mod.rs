@@ -110,6 +110,9 @@ pub struct Order {
     pub profile: Option<ProfileOrder>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_divergence: OnDivergence,
+    /// Every pod's program has finished, so the job's snapshots may go.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_finished: bool,
 }
 
 /// What keeps weights that are not finite from replacing the last good checkpoint.
@@ -254,10 +257,10 @@ mod tests {
             r#"{{"rank":3,"recent":{window},"longer":{window},"atFirst":[1,2,3,4,5,6,7,8],"noise":[1,2,3,4,5,6],"isPipelineStage":true}}"#
         );
         round_trip::<Pulse>(&format!(
-            r#"{{"evidence":"Steps","silentMillis":9,"steadyMillis":10,"longestGapSeconds":1,"isQuiet":false,"timings":[{timing}],"profiles":[{{"rank":3,"phase":"Data","lines":[["f (a.py:1)",90]]}}],"notFinite":{{"sinceStep":4,"quantity":"Loss","rank":3}}}}"#
+            r#"{{"evidence":"Steps","silentMillis":9,"steadyMillis":10,"longestGapSeconds":1,"isQuiet":false,"timings":[{timing}],"profiles":[{{"rank":3,"phase":"Data","lines":[["f (a.py:1)",90]]}}],"notFinite":{{"sinceStep":4,"quantity":"Loss","rank":3}},"snapshotTrouble":"why"}}"#
         ));
         round_trip::<Reply>(
-            r#"{"order":{"epoch":0,"attempt":1,"step":"Run","profile":{"phase":"Forward","ranks":[3,0]},"onDivergence":"Hold"}}"#,
+            r#"{"order":{"epoch":0,"attempt":1,"step":"Run","profile":{"phase":"Forward","ranks":[3,0]},"onDivergence":"Hold","allFinished":true}}"#,
         );
     }
 

@@ -41,6 +41,9 @@ pub struct Pulse {
     pub profiles: Vec<Profile>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_finite: Option<NotFinite>,
+    /// Why the program has no snapshots, or why the last one failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_trouble: Option<String>,
 }
 
 impl Pulse {
@@ -50,7 +53,8 @@ impl Pulse {
             let found = pulse.examination.as_ref();
             let found = found.map(|it| (it.motion, (it.motion == Motion::Still).then_some(&it.places)));
             let run = pulse.steps.as_ref().map(|steps| (steps.run, steps.is_over));
-            (pulse.evidence, pulse.is_quiet, pulse.awaits, found, run, &pulse.profiles, pulse.not_finite)
+            let troubles = (&pulse.profiles, pulse.not_finite, &pulse.snapshot_trouble);
+            (pulse.evidence, pulse.is_quiet, pulse.awaits, found, run, troubles)
         }
         state(self) != state(earlier)
     }

@@ -48,7 +48,7 @@ pub(super) struct Options {
     /// Mount a PersistentVolumeClaim
     #[arg(short, long, value_name = "CLAIM:PATH[:ro]", value_parser = volume)]
     pub volume: Vec<Volume>,
-    /// Mount a folder of this claim at /checkpoints, and have the ranks save before a stop [default folder: a new one]
+    /// Mount a folder of this claim at /checkpoints, take snapshots on the claim, and save before a stop [default folder: a new one]
     #[arg(long, value_name = "CLAIM[/FOLDER]", value_parser = checkpoints)]
     pub checkpoints: Option<(String, Option<String>)>,
     /// Install a package first. It is a line of a requirements file, as in 'transformers>=5' or '-r requirements.txt'

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use training_api::limits::MAX_RULES;
 use training_api::{Kind, label};
 
-use super::checkpoints::FENCE_FOLDERS;
+use super::checkpoints::{CLAIM, FENCE_FOLDERS};
 use super::options::Options;
 
 /// As defaults, so that the operator leaves out what the cluster does not offer.
@@ -29,6 +29,10 @@ pub(super) fn add(kind: Kind, job: &mut Value, options: &Options) {
         policy["supervisor"]["checkpoint"] = json!({});
         if !kind.is_mpi() {
             policy["supervisor"]["fenceFolders"] = json!(FENCE_FOLDERS);
+        }
+        // Beside the program's own folder, which it may expect to be empty.
+        if kind == Kind::PyTorch {
+            policy["supervisor"]["snapshots"] = json!({"path": CLAIM});
         }
     }
     job["metadata"]["annotations"][label::DEFAULT_RUN_POLICY] = policy.to_string().into();

@@ -9,8 +9,9 @@ use training_api::{Kind, kueue, label};
 use crate::cluster::Cluster;
 use crate::job::Job;
 
-const OF_ONE_JOB: [&str; 4] = [
+const OF_ONE_JOB: [&str; 5] = [
     label::RESTART,
+    label::SNAPSHOTS_OF,
     "kubectl.kubernetes.io/last-applied-configuration",
     "kueue.x-k8s.io/prebuilt-workload-name",
     "kueue.x-k8s.io/multikueue-origin",

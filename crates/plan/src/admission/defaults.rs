@@ -30,9 +30,9 @@ pub fn read_defaults(text: &str, has_agent_image: bool) -> Result<Value, String>
     let written = serde_saphyr::from_str::<Option<Value>>(text).map_err(|error| error.to_string())?;
     let defaults = conform(written.unwrap_or(json!({})), path, &mut review);
     if review.errors.is_empty() {
-        // What fits not even a job with every replica type and a command can only be a mistake.
-        let replica =
-            json!({"template": {"spec": {"containers": [{"name": "tensorflow", "command": ["train"]}]}}});
+        // What fits not even a job with every replica type, a command and every folder can only be a mistake.
+        let main = json!({"name": "tensorflow", "command": ["train"], "volumeMounts": [{"name": "all", "mountPath": "/"}]});
+        let replica = json!({"template": {"spec": {"containers": [main]}}});
         let types = Kind::ALL.iter().flat_map(|kind| kind.replica_types());
         let spec = json!({"tfReplicaSpecs": Value::from_iter(types.map(|name| (*name, replica.clone())))});
         let job = StoredJob { spec: serde_json::value::to_raw_value(&spec).ok(), ..StoredJob::default() };
@@ -98,7 +98,10 @@ pub(crate) fn apply(kind: Kind, stored: &StoredJob, defaults: &Value, settings: 
     }
     let own_errors = checked(kind, stored, &Value::Null, settings).review.errors;
     let (mut kept, mut skipped) = (Value::Null, BTreeMap::<String, Vec<String>>::new());
-    for (path, value) in json::leaves(defaults) {
+    let mut leaves = json::leaves(defaults);
+    // The other settings of snapshots are valid only with their path.
+    leaves.sort_by_key(|(path, _)| !path.ends_with(&["snapshots", "path"]));
+    for (path, value) in leaves {
         // Each rule stands or falls by itself.
         let rules = value.as_array().filter(|rules| path.last() == Some(&"rules") && !rules.is_empty());
         for (position, part) in rules.map_or(std::slice::from_ref(value), Vec::as_slice).iter().enumerate() {

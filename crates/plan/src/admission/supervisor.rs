@@ -4,6 +4,7 @@ use std::path::Path;
 
 use regex::bytes::RegexBuilder;
 use regex_syntax::ast::parse::Parser;
+use training_api::label;
 use training_api::limits::{MAX_PATTERN_BYTES, MAX_PATTERN_LENGTH};
 use training_api::supervision::{HOME, IDENTITY};
 
@@ -60,6 +61,7 @@ pub(super) fn check(job: &Job, review: &mut Review) {
     });
     check_checkpoint(job, review);
     check_fence(job, review);
+    check_snapshots(job, review);
     for (_, role) in job.roles.iter().enumerate().filter(|(position, _)| job.supervises(*position)) {
         check_command(job, role, review);
         check_injected_container(job, role, NAME, review);
@@ -93,20 +95,43 @@ fn check_pattern(job: &Job, review: &mut Review, find_fault: impl Fn(&str) -> Op
 fn check_fence(job: &Job, review: &mut Review) {
     for (position, folder) in job.policy.fence_folders().iter().enumerate() {
         let path = format!("{}.fenceFolders[{position}]", job.policy.path_of("supervisor"));
-        let has_it = |role: &Role| {
-            let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
-            mounts.any(|mount| Path::new(folder).starts_with(&mount.mount_path))
-        };
         if job.description.is_started_by_leader {
             review
                 .forbidden(path, "the workers' processes have no supervisor that could stop them; remove it");
-        } else if let Some(role) = job.roles.iter().find(|role| !has_it(role) && !role.is_unreadable) {
-            review.invalid(
-                path,
-                folder,
-                format!("is on no volume of the {}; name a folder on one that all pods share", role.name),
-            );
+        } else {
+            check_shared_folder(job, path, folder, review);
         }
+    }
+}
+
+fn check_shared_folder(job: &Job, path: String, folder: &str, review: &mut Review) {
+    let has_it = |role: &Role| {
+        let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
+        mounts.any(|mount| Path::new(folder).starts_with(&mount.mount_path))
+    };
+    if let Some(role) = job.roles.iter().find(|role| !has_it(role) && !role.is_unreadable) {
+        let detail =
+            format!("is on no volume of the {}; name a folder on one that all pods share", role.name);
+        review.invalid(path, folder, detail);
+    }
+}
+
+fn check_snapshots(job: &Job, review: &mut Review) {
+    let Some(snapshots) = job.policy.snapshots() else { return };
+    let path = format!("{}.snapshots", job.policy.path_of("supervisor"));
+    match &snapshots.path {
+        _ if job.description.is_started_by_leader => {
+            review
+                .forbidden(path, "the workers' processes have no supervisor that could take them; remove it");
+        }
+        None => _ = review.required(format!("{path}.path"), "name a folder on a volume that all pods share"),
+        Some(folder) => check_shared_folder(job, format!("{path}.path"), folder, review),
+    }
+    let Some((_, owner)) = job.annotations.iter().find(|(key, _)| key == label::SNAPSHOTS_OF) else { return };
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+    if owner.is_empty() || owner.starts_with('.') || owner.len() > 255 || !owner.chars().all(is_plain) {
+        let path = format!("metadata.annotations[{}]", label::SNAPSHOTS_OF);
+        review.invalid(path, owner, "write the earlier job's name, a hyphen and its UID");
     }
 }
 

@@ -101,6 +101,15 @@ impl Builder {
         );
         command
             .extend(job.policy.fence_folders().first().map(|_| format!("--fence-as={}-{index}", role.label)));
+        if let Some((snapshots, path)) = job.policy.snapshots().and_then(|it| Some((it, it.path.as_ref()?))) {
+            command.push(format!("--snapshots={}", path.replace('$', "$$")));
+            command.push(format!("--snapshots-of={}", job.owner_of_snapshots()));
+            command.push(format!("--snapshots-as={}-{index}", role.label));
+            command.extend(snapshots.overhead_percent.map(|percent| format!("--snapshot-percent={percent}")));
+            command.extend(snapshots.every_seconds.map(|seconds| format!("--snapshot-every={seconds}")));
+            let may_train_alone = job.total_replicas() > 1 && !role.is_elastic;
+            command.extend(may_train_alone.then(|| "--may-train-alone".into()));
+        }
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
         command.extend(path.map(|path| format!("--termination-message={path}")));
         command.push("--".into());

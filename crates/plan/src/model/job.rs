@@ -103,6 +103,12 @@ pub(crate) struct Replica {
 }
 
 impl Job {
+    /// The name of the folder with its snapshots.
+    pub(crate) fn owner_of_snapshots(&self) -> String {
+        let inherited = self.annotations.iter().find(|(key, _)| key == training_api::label::SNAPSHOTS_OF);
+        inherited.map_or_else(|| format!("{}-{}", self.name, self.uid), |(_, owner)| owner.clone())
+    }
+
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }

@@ -2,7 +2,7 @@
 
 use training_api::{
     AvoidNodes, CheckpointPolicy, DivergenceAction, FailureAction, FailurePolicy, JudgeBy, RestartScope,
-    RestartStrategy, RunPolicy, RunPolicyAdditions, StallAction, StallPolicy, label,
+    RestartStrategy, RunPolicy, RunPolicyAdditions, SnapshotPolicy, StallAction, StallPolicy, label,
 };
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
@@ -129,8 +129,15 @@ impl Policy {
         divergence.is_some_and(|it| it.action == Some(DivergenceAction::Fail))
     }
 
+    /// Snapshots imply it, since the last one is taken in the time to save.
     pub(crate) fn checkpoint(&self) -> Option<&CheckpointPolicy> {
-        self.additions.supervisor.as_ref()?.checkpoint.as_ref()
+        const USUAL: &CheckpointPolicy =
+            &CheckpointPolicy { signal: None, timeout_seconds: None, before_deadline_seconds: None };
+        self.additions.supervisor.as_ref()?.checkpoint.as_ref().or(self.snapshots().map(|_| USUAL))
+    }
+
+    pub(crate) fn snapshots(&self) -> Option<&SnapshotPolicy> {
+        self.additions.supervisor.as_ref()?.snapshots.as_ref()
     }
 
     pub(crate) fn avoid_nodes(&self) -> AvoidNodes {

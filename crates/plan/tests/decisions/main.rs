@@ -25,6 +25,7 @@ mod progress;
 mod queues;
 mod restart_requests;
 mod running;
+mod snapshots;
 mod stalls;
 mod steps;
 mod succeed_when;

@@ -5,7 +5,7 @@ Every Python in the container pays for these imports, so the modules here import
 
 from __future__ import annotations
 
-from . import endings, forwarding, jax, notes, pytorch, steps, variables
+from . import endings, forwarding, jax, notes, pytorch, snapshots, steps, variables
 from .guard import guarded
 from .imports import after_import
 
@@ -17,6 +17,7 @@ def install() -> None:
     forwarding.install()
     variables.install()
     steps.install()
+    snapshots.install()
     after_import("torch.distributed.distributed_c10d", pytorch.report_joins)
     after_import("jax._src.distributed", jax.report_joins)
     after_import("jax._src.api", jax.report_failed_exit)

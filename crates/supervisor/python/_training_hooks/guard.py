@@ -27,7 +27,7 @@ def guarded(hook: str, gives_up: bool = False) -> Callable[[Callable[..., Any]],
             try:
                 return None if has_given_up else function(*arguments)
             except Exception as error:
-                if _is_from_signal_handler(error):
+                if is_from_signal_handler(error):
                     raise
                 has_given_up = gives_up
                 # The process may have no file left for a note, or Python may be shutting down.
@@ -50,7 +50,7 @@ def code_of_handler(number: int) -> set[object]:
     return {function.__code__ for function in functions if hasattr(function, "__code__")}
 
 
-def _is_from_signal_handler(error: BaseException) -> bool:
+def is_from_signal_handler(error: BaseException) -> bool:
     """A signal handler of the program can run in the middle of a hook. Its exceptions must reach the program."""
     codes = {code for number in range(1, _signal.NSIG) for code in code_of_handler(number)}
     trace = error.__traceback__

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_waiting: dict[str, Callable[[ModuleType], None]] = {}
+_waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
@@ -20,7 +20,7 @@ def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
         return hook(sys.modules[name])
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
-    _waiting[name] = hook
+    _waiting.setdefault(name, []).append(hook)
 
 
 class _Finder:
@@ -53,8 +53,8 @@ def _hook_loader(loader: object, name: str) -> None:
         except BaseException:
             hide_own_frame()
             raise
-        if name in _waiting:
-            _waiting.pop(name)(module)
+        for hook in _waiting.pop(name, []):
+            hook(module)
 
     vars(loader)["exec_module"] = exec_module
 

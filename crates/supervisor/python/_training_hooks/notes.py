@@ -97,6 +97,11 @@ def finite_again(quantity: str) -> None:
     _send("finiteAgain", quantity=quantity)
 
 
+def snapshots(is_on: bool, trouble: str | None) -> None:
+    """A rank that has them on is asked for a snapshot before a stop, in place of a signal."""
+    _send("snapshots", isOn=is_on, trouble=trouble)
+
+
 def raised(exceptions: list[Value]) -> None:
     _send("raised", exceptions=exceptions)
 

@@ -48,6 +48,7 @@ def test_every_note_is_written_as_the_supervisor_reads_it(received):
     assert os.path.sameopenfile(notes.stepped(), 2)
     notes.not_finite("Loss", 9)
     notes.finite_again("GradientNorm")
+    notes.snapshots(True, None)
     notes.raised([{"frames": '  File "a.py"\n', "summary": "KeyError: é\\"}])
     notes.exiting(42, [])
     notes.shutting_down()

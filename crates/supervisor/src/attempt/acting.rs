@@ -72,7 +72,19 @@ impl Attempt {
         self.take_census(conduct);
         conduct.asked_to_save(self.watch.now());
         self.watch.end_attempt();
-        self.savers = Some(Savers::ask(&self.tree, self.args.save_signal));
+        let takers = self.snapshots.ask_to_stop(|pid| self.tree.get(pid).is_some_and(|it| !it.has_ended));
+        if takers.is_empty() {
+            self.signal_to_save();
+        } else {
+            self.savers = Some(Savers::of_snapshot(&self.tree, self.args.save_signal, takers));
+        }
+    }
+
+    pub(super) fn signal_to_save(&mut self) {
+        let mut savers = Savers::ask(&self.tree, self.args.save_signal);
+        let steps = self.watch.steps.lock().count();
+        savers.failure.take_if(|_| self.snapshots.have_nothing_to_save(steps));
+        self.savers = Some(savers);
     }
 
     pub(crate) fn has_saved(&self) -> bool {

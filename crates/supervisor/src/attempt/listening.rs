@@ -40,6 +40,7 @@ impl Attempt {
                 self.note_divergence(pid, quantity, None);
                 return;
             }
+            Content::Snapshots { is_on, trouble } => return self.hear_of_snapshots(pid, is_on, trouble),
             Content::Raised { exceptions } => {
                 let exception = self.exception_of(pid, &exceptions);
                 return self.causes.raised(&self.tree, pid, exception, now);
@@ -107,6 +108,18 @@ impl Attempt {
         if self.tree.role(pid).is_some_and(|role| role.as_rank().is_some()) {
             self.watch.advance(Evidence::Steps);
         }
+    }
+
+    /// If the snapshot for a stop does not come, the program gets the signal that it would have had.
+    fn hear_of_snapshots(&mut self, pid: i32, is_on: bool, trouble: Option<String>) {
+        let is_awaited = self.savers.as_ref().is_some_and(|it| it.take_snapshot && it.includes(pid));
+        if is_awaited && !is_on {
+            self.signal_to_save();
+            self.savers
+                .iter_mut()
+                .for_each(|savers| savers.failure = trouble.clone().or(savers.failure.take()));
+        }
+        self.snapshots.hear(pid, is_on, trouble);
     }
 
     /// Returns whether the process is a rank, since no other's numbers count.

@@ -18,6 +18,7 @@ use crate::census::{Census, End};
 use crate::exception::{ChainedException, Exception};
 use crate::last_words::signature;
 use crate::save::Savers;
+use crate::snapshots::Snapshots;
 use crate::stacks::Subject;
 use crate::survived::SurvivedFailures;
 use crate::sweep::Sweep;
@@ -58,6 +59,7 @@ pub(crate) struct Attempt {
     hurry: Option<Sweep>,
     sweep: Option<Sweep>,
     savers: Option<Savers>,
+    pub(crate) snapshots: Snapshots,
     memory_kills_before: u64,
     pub(crate) survived: SurvivedFailures,
     /// Lines for the log.
@@ -66,10 +68,16 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     /// `command` is absent if it could not be started.
-    pub(crate) fn new(args: Arc<Args>, watch: Arc<Watch>, command: Option<i32>) -> Attempt {
+    pub(crate) fn new(
+        args: Arc<Args>,
+        watch: Arc<Watch>,
+        command: Option<i32>,
+        snapshots: Snapshots,
+    ) -> Attempt {
         let mut attempt = Attempt {
             began: watch.now(),
             last_census: watch.now(),
+            snapshots,
             args,
             watch,
             command,
@@ -184,6 +192,7 @@ impl Attempt {
             self.unexplained.clear();
             (self.hurry, self.memory_kills_before) = (None, memory::kills_so_far());
             self.watch.begin_again();
+            self.snapshots = Snapshots::begin(&self.args.snapshots);
         }
         self.collect_survived(conduct);
         for (process, rank) in self.tree.living_ranks() {

@@ -125,6 +125,11 @@ impl StepClock {
         }
     }
 
+    /// The most steps that a rank has made in this run.
+    pub(crate) fn count(&self) -> u32 {
+        self.counted().map(|rank| rank.header.count).max().unwrap_or(0)
+    }
+
     pub(crate) fn count_of(&self, pid: i32) -> Option<u64> {
         self.ranks.get(&pid).map(|rank| rank.sheet.header().count.into())
     }

@@ -14,7 +14,7 @@ model = fully_shard(paced.Model(), mesh=dist.device_mesh.init_device_mesh("cpu",
 optimizer, done = torch.optim.AdamW(model.parameters(), lr=0.01), 0
 saved = [int(file.parent.name.removeprefix("step-")) for file in paced.FOLDER.glob("step-*/.metadata")]
 if saved:
-    done, state = max(saved), dict(zip(("model", "optimizer"), get_state_dict(model, optimizer)))
+    done, state = max(saved), dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
     dcp.load(state, checkpoint_id=paced.FOLDER / f"step-{done}")
     set_state_dict(model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
 loader, savers = torch.utils.data.DataLoader(paced.Samples(), paced.BATCH), dist.new_group(backend="gloo")
@@ -26,7 +26,7 @@ for step in range(done + 1, paced.STEPS + 1):
     optimizer.step()
     paced.note("step", step=step)
     if step % paced.SAVE_EVERY == 0:
-        state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer)))
+        state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
         saving = dcp.async_save(state, checkpoint_id=paced.FOLDER / f"step-{step}", process_group=savers)
         saving.add_done_callback(lambda _, step=step: paced.note("saved", step=step))
 if saving:

@@ -24,8 +24,11 @@ class Module(pl.LightningModule):
         super().optimizer_step(*arguments)
         paced.note("step", step=self.global_step)
 
-    def on_save_checkpoint(self, _):
-        paced.note("saved", step=self.global_step)
+
+class Checkpoints(pl.callbacks.ModelCheckpoint):
+    def _save_checkpoint(self, trainer, path):
+        super()._save_checkpoint(trainer, path)
+        paced.note("saved", step=trainer.global_step)
 
 
 ranks_here, output = int(os.environ["LOCAL_WORLD_SIZE"]), paced.FOLDER / "output"
@@ -36,7 +39,7 @@ trainer = pl.Trainer(
     num_nodes=int(os.environ["WORLD_SIZE"]) // ranks_here,
     max_steps=paced.STEPS,
     accumulate_grad_batches=paced.ACCUMULATION,
-    callbacks=[pl.callbacks.ModelCheckpoint(output, every_n_train_steps=paced.SAVE_EVERY)],
+    callbacks=[Checkpoints(output, every_n_train_steps=paced.SAVE_EVERY)],
     logger=False,
     enable_progress_bar=False,
 )

@@ -21,10 +21,12 @@ PACE, UNEVENNESS = float(os.environ.get("PACE", 0.1)), float(os.environ.get("UNE
 STEPS, SAVE_EVERY = int(os.environ.get("STEPS", 100_000)), int(os.environ.get("SAVE_EVERY", 100_000))
 SAMPLES, BATCH, ACCUMULATION = int(os.environ.get("SAMPLES", 96)), 2, int(os.environ.get("ACCUMULATION", 1))
 NAN_FROM = float(os.environ.get("NAN_FROM", "inf"))
-_chance, _batches = random.Random(RANK), itertools.count(1)
+_chance, _batches, _steps = random.Random(RANK), itertools.count(1), itertools.count()
 
 
 def note(event, **fields):
+    if event == "step" and next(_steps) == 0:
+        note("started")
     with open(FOLDER / f"ledger-{RANK}", "a") as ledger:
         ledger.write(json.dumps({"event": event, "time": time.time(), "pid": os.getpid(), **fields}) + "\n")
 
@@ -39,7 +41,7 @@ def trouble(cause):
 
 
 def work(share):
-    time.sleep(share * PACE / ACCUMULATION * (1 + _chance.uniform(-UNEVENNESS, UNEVENNESS)))
+    time.sleep((not trouble("hurry")) * share * PACE / ACCUMULATION * (1 + _chance.uniform(-UNEVENNESS, UNEVENNESS)))
 
 
 def decode():
@@ -97,15 +99,17 @@ class Model(torch.nn.Module):
         super().__init__()
         torch.manual_seed(0)
         self.first, self.dropout, self.last = torch.nn.Linear(8, 16), torch.nn.Dropout(0.2), torch.nn.Linear(16, 2)
+        self.norm = torch.nn.BatchNorm1d(16)
+        self.ballast = torch.nn.Parameter(torch.ones(int(os.environ.get("BALLAST", 2))))
         torch.manual_seed(1 + RANK)
 
     def forward(self, values, labels):
-        outputs = self.last(self.dropout(Computing.apply(self.first(values)).tanh()))
-        return {"loss": (outputs - labels).square().mean()}
+        outputs = self.last(self.dropout(self.norm(Computing.apply(self.first(values))).tanh()))
+        return {"loss": (outputs - labels).square().mean() + self.ballast.mean().square()}
 
 
 def finish(model):
-    weights = [it.full_tensor() if hasattr(it, "full_tensor") else it for it in model.parameters()]
+    weights = [it.full_tensor() if hasattr(it, "full_tensor") else it for it in model.state_dict().values()]
     note("finished", weights=hashlib.sha256(b"".join(it.detach().numpy().tobytes() for it in weights)).hexdigest())
 
 

@@ -43,7 +43,10 @@ pub(crate) fn after_job_restart(facts: &Facts, replicas: &ReplicaTable) -> Backo
 /// The new delay, without its replicas. Absent if the restart falls under the delay that stands.
 fn lengthened(facts: &Facts, is_repeat: bool) -> Option<Backoff> {
     let old = &facts.state.backoff;
-    let quick_restarts = match old.no_pods_before.filter(|last| facts.now.duration_since(*last) < RAN_WELL) {
+    // An attempt that has saved has brought the job on, however short it was.
+    let saved_at = facts.state.steps.as_ref().and_then(|steps| Some(steps.last_saved?.time));
+    let is_quick = |last: &Timestamp| facts.now.duration_since(*last) < RAN_WELL && saved_at <= Some(*last);
+    let quick_restarts = match old.no_pods_before.filter(is_quick) {
         None => 0,
         Some(last) if last > facts.now || !is_repeat => return None,
         Some(_) => old.quick_restarts.saturating_add(1),

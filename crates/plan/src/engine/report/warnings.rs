@@ -9,7 +9,11 @@ use crate::engine::policies::divergence;
 use crate::engine::replicas::ReplicaTable;
 use crate::model::{Reason, Stage};
 use crate::observed::Pod;
+use crate::text;
 
+const SNAPSHOTS_OFF: &str = "SnapshotsOff";
+/// A rank says how its snapshots stand at the end of its first step.
+const STEPS_TO_TELL: u32 = 3;
 const NOT_CONNECTED: &str = "NotConnected";
 /// A supervisor dials at least every few seconds.
 const CONNECT_SECONDS: i64 = 30;
@@ -27,7 +31,20 @@ pub(crate) fn standing(facts: &Facts, replicas: &ReplicaTable) -> Vec<Warning> {
         unconnected(facts, replicas).map(|message| warning(NOT_CONNECTED.into(), message, None));
     let slowdown = slowdown(facts).map(|(reason, message)| warning(reason.into(), message, None));
     let not_finite = not_finite(facts).map(|message| warning(Reason::NotFinite.to_string(), message, None));
-    [failed_save, unconnected, not_finite, slowdown].into_iter().flatten().collect()
+    let snapshots = snapshot_trouble(facts).map(|message| warning(SNAPSHOTS_OFF.into(), message, None));
+    [failed_save, unconnected, not_finite, slowdown, snapshots].into_iter().flatten().collect()
+}
+
+/// It stands through a restart, until the new ranks have trained for long enough to tell.
+fn snapshot_trouble(facts: &Facts) -> Option<String> {
+    if facts.job.policy.snapshots().is_none() || matches!(facts.state.stage, Stage::Ended(_)) {
+        return None;
+    }
+    let pulses = || facts.pods.iter().filter_map(|pod| pod.pulse()).map(|(pulse, _)| pulse);
+    let is_known =
+        pulses().any(|pulse| pulse.steps.as_ref().is_some_and(|steps| steps.count > STEPS_TO_TELL));
+    let kept = || stored(facts, SNAPSHOTS_OFF).filter(|_| !is_known).map(|it| it.message.clone());
+    pulses().find_map(|pulse| pulse.snapshot_trouble.as_deref()).map(text::head).or_else(kept)
 }
 
 fn slowdown(facts: &Facts) -> Option<(&'static str, String)> {

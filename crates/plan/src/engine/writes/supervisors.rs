@@ -1,7 +1,7 @@
 //! What the supervisors of a job are told, and whom they trust.
 
 use training_api::InPlaceStep;
-use training_api::supervision::{Newcomer, Order, ProfileOrder, Savers, Step};
+use training_api::supervision::{Newcomer, Order, Phase, ProfileOrder, Report, Savers, Step};
 
 use super::Writes;
 use crate::action::Verb;
@@ -11,6 +11,7 @@ use crate::engine::policies::{divergence, stall};
 use crate::engine::replicas::ReplicaTable;
 use crate::fingerprint;
 use crate::model::Stage;
+use crate::observed::Pod;
 
 /// Each supervisor waits until these new pods' names resolve, so the list is short. Leaders come first in it.
 const NEWCOMERS_NAMED: usize = 16;
@@ -50,10 +51,30 @@ pub(crate) fn order(facts: &Facts) -> Option<Order> {
             .slowdown
             .map(|it| it.subject())
             .map(|(phase, ranks)| ProfileOrder { phase, ranks }),
+        all_finished: job.policy.snapshots().is_some() && have_all_finished(facts),
         on_divergence: divergence::order(facts),
         launcher_restarts: state.launcher_restarts,
         save: state.saving.as_ref().map(|saving| Savers { epoch: saving.epoch, attempt: saving.attempt }),
     })
+}
+
+/// Until then a failure in any pod could still restart the job, which would need its snapshots.
+fn have_all_finished(facts: &Facts) -> bool {
+    let state = &facts.state;
+    let has_ended_well = |report: &Report| {
+        (report.attempt, report.heard) == (state.attempt, state.attempt)
+            && report.phase != Phase::Running
+            && report.failure.is_none()
+            && !report.is_terminating
+    };
+    let has_finished = |pod: &&Pod| pod.has_succeeded() || pod.report().is_some_and(has_ended_well);
+    match &state.stage {
+        Stage::Ended(ending) => ending.has_succeeded,
+        Stage::Running => {
+            state.saving.is_none() && facts.departed.is_empty() && facts.pods.iter().all(has_finished)
+        }
+        _ => false,
+    }
 }
 
 /// Gives the operator's certificate to pods that were made before it, or that have lost it.

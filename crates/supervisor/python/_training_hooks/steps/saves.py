@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .wrapping import Arguments, Named
 
 
-class _Save:
+class Save:
     """One call that saves, from its start."""
 
     def __init__(self) -> None:
@@ -28,32 +28,35 @@ class _Save:
         self._step, self._trained = clock.step, clock.sheet.cells[sheet.TRAINED_SECONDS]
         self._began = time.monotonic()
 
-    def returned(self, result: Any) -> None:
+    def stops_blocking(self) -> None:
         clock.leave(self._outer)
         clock.sheet.cells[sheet.SAVING_SECONDS] += time.monotonic() - self._began
+
+    def returned(self, result: Any) -> None:
+        self.stops_blocking()
         # `async_save` returns a future, or an object that holds one.
         future = getattr(result, "upload_completion", result)
         if hasattr(future, "add_done_callback"):
             future.add_done_callback(guarded("saves")(self._finished_in_background))
         elif result is not FAILED:
-            self._finished()
+            self.finished()
 
     def _finished_in_background(self, future: Any) -> None:
         if not future.cancelled() and future.exception() is None:
-            self._finished()
+            self.finished()
 
-    def _finished(self) -> None:
+    def finished(self) -> None:
         cells = clock.sheet.cells
         cells[sheet.SAVED_AT], cells[sheet.TRAINED_SECONDS_AT_SAVE] = time.monotonic(), self._trained
         cells[sheet.SAVED_STEP] = self._step
 
 
 def time_saves(owner: Any, name: str, is_checkpoint: Callable[[Arguments, Named], bool] = lambda *_: True) -> None:
-    def begin(arguments: Arguments, named: Named) -> _Save | None:
+    def begin(arguments: Arguments, named: Named) -> Save | None:
         is_outermost = clock.count > 0 and clock.phase != SAVING and get_ident() == clock.thread
-        return _Save() if is_outermost and is_checkpoint(arguments, named) else None
+        return Save() if is_outermost and is_checkpoint(arguments, named) else None
 
-    wrap(owner, name, begin, _Save.returned)
+    wrap(owner, name, begin, Save.returned)
 
 
 def _note_loads(owner: Any, name: str, path_of: Callable[[Arguments, Named], object]) -> None:

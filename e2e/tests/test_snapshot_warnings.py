@@ -1,0 +1,63 @@
+"""What status says of a job that has no snapshots, with real supervisors and a real API server."""
+
+import os
+import signal
+
+import pytest
+
+from harness import Operator, free_port, install, paced, run, until
+from harness.supervisors import operator_flags
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def plane(own_control_plane):
+    install(own_control_plane)
+    with Operator(own_control_plane, *operator_flags(free_port())):
+        yield own_control_plane
+
+
+def policy(folder):
+    return {"supervisor": {"snapshots": {"path": str(folder), "everySeconds": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("program", "env", "words"),
+    [
+        ("ddp.py", {}, "a plain PyTorch loop gets them through training_supervisor.steps"),
+        ("plain.py", {"WRAPPER": "none"}, "not under DDP or FSDP across all ranks"),
+        ("plain.py", {"FOLDER_IS_MISSING": 1}, "does not exist; mount a volume there"),
+    ],
+    ids=["no-opt-in", "unequal-ranks", "no-folder"],
+)
+def test_any_other_program_runs_as_before_and_is_told_why(plane, tmp_path, program, env, words):
+    folder = tmp_path / "missing" if "FOLDER_IS_MISSING" in env else tmp_path
+    with paced.run_locally(plane, tmp_path, program, policy(folder), STEPS=100, **env) as (owl, _):
+        until("there is a warning", lambda: words in owl.warnings().get("SnapshotsOff", ""), 200)
+        owl.job.await_condition("Succeeded", 100)
+        assert owl.job.status()["restarts"] == 0 and not owl.warnings()
+
+
+@pytest.mark.nodes
+def test_a_full_disk_is_a_warning_while_it_lasts_and_spoils_no_snapshot(plane, tmp_path, request):
+    (volume := tmp_path / "volume").mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=64m", "none", volume)
+    request.addfinalizer(lambda: run("umount", "--lazy", volume))
+    with paced.run_locally(plane, tmp_path, "plain.py", policy(volume), BALLAST=10**6) as (owl, _):
+        until("there is a snapshot", lambda: list(volume.glob("**/snapshot.json")), 200)
+
+        def fill():
+            # The room that a write in progress gives back must be taken too.
+            run("sh", "-c", f"cat /dev/zero >>{volume}/litter", check=False)
+            return "No space left on device" in owl.warnings().get("SnapshotsOff", "")
+
+        until("there is a warning", fill)
+        owl.ledger.await_step(owl.ledger.step() + 30)
+        saved = max(int(it.parent.name.rpartition("-")[2]) for it in volume.glob("**/snapshot.json"))
+        os.kill(killed := owl.ledger.pid(0), signal.SIGKILL)
+        until("it trains again", lambda: owl.ledger.pid(0) != killed, 200)
+        assert next(it["step"] for it in owl.ledger.entries("step") if it["pid"] != killed) == saved + 1
+        (volume / "litter").unlink()
+        until("it saves again", lambda: owl.job.status()["steps"]["lastSaved"]["step"] > saved, 60)
+        assert "SnapshotsOff" not in owl.warnings()
