@@ -9,8 +9,19 @@ from typing import Any
 
 import pytest
 
-from harness import OPERATOR_IMAGE, Cluster, ControlPlane, Namespace, Operator, OperatorPod, install, path, shell
-from harness.supervisors import Alone
+from harness import (
+    OPERATOR_IMAGE,
+    Cluster,
+    ControlPlane,
+    Namespace,
+    Operator,
+    OperatorPod,
+    free_port,
+    install,
+    path,
+    shell,
+)
+from harness.supervisors import Alone, operator_flags
 
 SHARDS = tomllib.loads(Path(__file__).with_name("shards.toml").read_text())
 
@@ -155,6 +166,20 @@ def start_operator(control_plane: ControlPlane, _shared_operator: Operators) -> 
     operators = Operators(control_plane)
     yield operators
     operators.stop()
+
+
+@pytest.fixture(scope="module")
+def supervising_operator(own_control_plane: ControlPlane) -> Iterator[Operator]:
+    """An operator process that supervisors on this machine can reach."""
+    install(own_control_plane)
+    with Operator(own_control_plane, *operator_flags(free_port())) as operator:
+        yield operator
+
+
+@pytest.fixture
+def supervised_plane(supervising_operator: Operator) -> ControlPlane:
+    """That operator's control plane."""
+    return supervising_operator.cluster
 
 
 @pytest.fixture

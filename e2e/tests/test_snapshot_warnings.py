@@ -5,17 +5,9 @@ import signal
 
 import pytest
 
-from harness import Operator, free_port, install, paced, run, until
-from harness.supervisors import operator_flags
+from harness import paced, run, until
 
 pytestmark = pytest.mark.full
-
-
-@pytest.fixture(scope="module")
-def plane(own_control_plane):
-    install(own_control_plane)
-    with Operator(own_control_plane, *operator_flags(free_port())):
-        yield own_control_plane
 
 
 def policy(folder):
@@ -31,20 +23,20 @@ def policy(folder):
     ],
     ids=["no-opt-in", "unequal-ranks", "no-folder"],
 )
-def test_any_other_program_runs_as_before_and_is_told_why(plane, tmp_path, program, env, words):
+def test_any_other_program_runs_as_before_and_is_told_why(supervised_plane, tmp_path, program, env, words):
     folder = tmp_path / "missing" if "FOLDER_IS_MISSING" in env else tmp_path
-    with paced.run_locally(plane, tmp_path, program, policy(folder), STEPS=100, **env) as (owl, _):
+    with paced.run_locally(supervised_plane, tmp_path, program, policy(folder), STEPS=100, **env) as (owl, _):
         until("there is a warning", lambda: words in owl.warnings().get("SnapshotsOff", ""), 200)
         owl.job.await_condition("Succeeded", 100)
         assert owl.job.status()["restarts"] == 0 and not owl.warnings()
 
 
 @pytest.mark.nodes
-def test_a_full_disk_is_a_warning_while_it_lasts_and_spoils_no_snapshot(plane, tmp_path, request):
+def test_a_full_disk_is_a_warning_while_it_lasts_and_spoils_no_snapshot(supervised_plane, tmp_path, request):
     (volume := tmp_path / "volume").mkdir()
     run("mount", "-t", "tmpfs", "-o", "size=64m", "none", volume)
     request.addfinalizer(lambda: run("umount", "--lazy", volume))
-    with paced.run_locally(plane, tmp_path, "plain.py", policy(volume), BALLAST=10**6) as (owl, _):
+    with paced.run_locally(supervised_plane, tmp_path, "plain.py", policy(volume), BALLAST=10**6) as (owl, _):
         until("there is a snapshot", lambda: list(volume.glob("**/snapshot.json")), 200)
 
         def fill():

@@ -58,7 +58,7 @@ class Lab:
 def lab(alone, tmp_path):
     lab = Lab(alone, tmp_path)
     yield lab
-    print(lab.log.read_text()[-5000:])
+    print(lab.log.exists() and lab.log.read_text()[-5000:])
 
 
 @pytest.mark.parametrize(
@@ -68,9 +68,11 @@ def lab(alone, tmp_path):
         pytest.param("plain.py", {"SAMPLER": "random", "WORKERS": 2}, id="ddp-with-workers", marks=full),
         pytest.param("plain.py", {"WRAPPER": "fsdp"}, id="fsdp", marks=full),
         pytest.param("plain.py", {"WRAPPER": "flat-fsdp"}, id="flat-fsdp", marks=full),
-        pytest.param("hugging_face.py", {}, id="hugging-face", marks=full),
+        pytest.param("hugging_face.py", {"EVALUATE": "epoch"}, id="hugging-face", marks=full),
+        pytest.param("hugging_face.py", {"EVALUATE": "steps", "WRAPPER": "fsdp"}, id="hugging-face-fsdp", marks=full),
         pytest.param("trl_with_lora.py", {}, id="trl-with-lora", marks=full),
-        pytest.param("lightning_module.py", {}, id="lightning", marks=full),
+        pytest.param("lightning_module.py", {"EVALUATE": 1}, id="lightning", marks=full),
+        pytest.param("lightning_module.py", {"EVALUATE": 1, "WRAPPER": "fsdp"}, id="lightning-fsdp", marks=full),
     ],
 )
 def test_a_stop_repeats_no_step_and_a_crash_changes_no_weight(lab, tmp_path_factory, program, env):
@@ -183,9 +185,8 @@ def test_snapshots_that_break_off_while_they_are_loaded_cost_one_start(lab):
 
 @full
 def test_weights_that_are_not_finite_replace_no_good_snapshot(lab):
-    single(lab, NAN_FROM=40, CRASH_AT=90)
-    assert len(lab.snapshots()) == 2 and step_of(lab.snapshots()[-1]) < 40
-    assert 1 < single(lab)[0] <= 40
+    single(lab, NAN_FROM=40, STEPS=200, CRASH_AT=150)
+    assert step_of(lab.snapshots()[-1]) < 40 and 1 < single(lab)[0] <= 40
 
 
 @full

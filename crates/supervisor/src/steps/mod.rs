@@ -24,7 +24,7 @@ use crate::stacks::Subject;
 /// A program may start any number of short processes that each make a step.
 const MOST_SHEETS: usize = 256;
 /// A change of pace by this share, and by this many standard errors, is reported without waiting for the next pulse.
-const NOTABLE_CHANGE: f64 = 0.05;
+const NOTABLE_CHANGE: f64 = 0.02;
 const NOTABLE_ERRORS: f64 = 3.0;
 
 /// The steps of one run: one set of ranks, from their start until they stop.
@@ -239,8 +239,8 @@ impl StepClock {
     pub(crate) fn has_urgent_figures(&self) -> bool {
         let has_changed_pace = match (self.timings().next(), &self.reported.1) {
             (Some(now), Some(before)) => {
-                let (pace, earlier) =
-                    (f64::from(now.recent.median_micros), f64::from(before.recent.median_micros));
+                let [pace, earlier] =
+                    [now, before].map(|it| it.recent.phases.into_iter().map(f64::from).sum::<f64>());
                 let error =
                     f64::from(now.noise.into_iter().max().unwrap_or(0)) / f64::from(now.recent.steps).sqrt();
                 (pace - earlier).abs() > (NOTABLE_CHANGE * earlier).max(NOTABLE_ERRORS * error)

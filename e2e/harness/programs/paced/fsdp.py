@@ -7,10 +7,9 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
-from torch.distributed.fsdp import fully_shard
 
 dist.init_process_group("gloo")
-model = fully_shard(paced.Model(), mesh=dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),)))
+model = paced.shard(paced.Model())
 optimizer, done = torch.optim.AdamW(model.parameters(), lr=0.01), 0
 saved = [int(file.parent.name.removeprefix("step-")) for file in paced.FOLDER.glob("step-*/.metadata")]
 if saved:

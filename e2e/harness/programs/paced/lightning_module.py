@@ -6,11 +6,20 @@ import paced
 import pytorch_lightning as pl
 import torch
 
+is_sharded = os.environ.get("WRAPPER") == "fsdp"
+
 
 class Module(pl.LightningModule):
     def __init__(self):
         super().__init__()
         self.model = paced.Model()
+
+    def configure_model(self):
+        if is_sharded:
+            paced.shard(self.model)
+
+    def validation_step(self, batch, index):
+        self.log("loss", self.model(**batch)["loss"], sync_dist=True)
 
     def configure_optimizers(self):
         optimizer = torch.optim.AdamW(self.parameters(), lr=0.01)
@@ -22,7 +31,7 @@ class Module(pl.LightningModule):
 
     def optimizer_step(self, *arguments):
         super().optimizer_step(*arguments)
-        paced.note("step", step=self.global_step)
+        paced.note("step", step=self.global_step + 1)
 
 
 class Checkpoints(pl.callbacks.ModelCheckpoint):
@@ -34,7 +43,8 @@ class Checkpoints(pl.callbacks.ModelCheckpoint):
 ranks_here, output = int(os.environ["LOCAL_WORLD_SIZE"]), paced.FOLDER / "output"
 trainer = pl.Trainer(
     accelerator="cpu",
-    strategy="ddp",
+    strategy=pl.strategies.ModelParallelStrategy(int(os.environ["WORLD_SIZE"]), 1) if is_sharded else "ddp",
+    limit_val_batches=2 if "EVALUATE" in os.environ else 0,
     devices=ranks_here,
     num_nodes=int(os.environ["WORLD_SIZE"]) // ranks_here,
     max_steps=paced.STEPS,
@@ -44,5 +54,6 @@ trainer = pl.Trainer(
     enable_progress_bar=False,
 )
 module, latest = Module(), max(output.glob("*.ckpt"), key=os.path.getmtime, default=None)
-trainer.fit(module, torch.utils.data.DataLoader(paced.Samples(), paced.BATCH, shuffle=True), ckpt_path=latest)
+loaders = [torch.utils.data.DataLoader(paced.Samples(), paced.BATCH, shuffle=it) for it in (True, False)]
+trainer.fit(module, *loaders, ckpt_path=latest)
 paced.finish(module)

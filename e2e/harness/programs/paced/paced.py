@@ -108,6 +108,12 @@ class Model(torch.nn.Module):
         return {"loss": (outputs - labels).square().mean() + self.ballast.mean().square()}
 
 
+def shard(model):
+    from torch.distributed.fsdp import fully_shard
+
+    return fully_shard(model, mesh=torch.distributed.init_device_mesh("cpu", (torch.distributed.get_world_size(),)))
+
+
 def finish(model):
     weights = [it.full_tensor() if hasattr(it, "full_tensor") else it for it in model.state_dict().values()]
     note("finished", weights=hashlib.sha256(b"".join(it.detach().numpy().tobytes() for it in weights)).hexdigest())

@@ -6,14 +6,14 @@ import os
 import paced
 import torch
 import torch.distributed as dist
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel
 
 import training_supervisor
 
 dist.init_process_group("gloo")
 model = {
     "ddp": torch.nn.parallel.DistributedDataParallel,
-    "fsdp": lambda it: fully_shard(it, mesh=dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),))),
+    "fsdp": paced.shard,
     "flat-fsdp": lambda it: FullyShardedDataParallel(it, device_id=torch.device("cpu"), use_orig_params=True),
     "none": lambda it: it,
 }[os.environ.get("WRAPPER", "ddp")](paced.Model())

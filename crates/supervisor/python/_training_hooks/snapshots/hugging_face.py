@@ -16,7 +16,7 @@ from typing import Any
 
 from ..guard import guarded, hide_own_frame
 from . import opening, places
-from .session import Found, Session, refuse
+from .session import TRAINERS_PATIENCE, Found, Session, refuse
 
 REPLACED = [
     "get_train_dataloader",
@@ -53,8 +53,8 @@ def _obstacle(trainer: Any, given: dict[str, Any]) -> str | None:
         return "they do not know this version of transformers"
     if trainer.is_deepspeed_enabled:
         return "they do not support DeepSpeed"
-    if given.get("trial") is not None:
-        return "they do not support a search for hyperparameters"
+    if given.get("trial") is not None or trainer.args.auto_find_batch_size:
+        return "they do not support a search for hyperparameters or for the batch size"
     if trainer.args.device.type not in ("cpu", "cuda", "xpu"):
         return f"they do not support the device {trainer.args.device.type}"
     return None
@@ -82,6 +82,7 @@ class _Training:
         self._session = Session(
             (type(trainer).__name__, args.learning_rate, args.per_device_train_batch_size, samples),
             (args.output_dir, args.max_steps, args.num_train_epochs, args.seed),
+            TRAINERS_PATIENCE,
         )
 
     def run(self) -> Any:

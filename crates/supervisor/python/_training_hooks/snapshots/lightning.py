@@ -12,9 +12,11 @@ import traceback
 import weakref
 from typing import Any, Callable
 
+import torch
+
 from ..guard import guarded, hide_own_frame
 from . import places, randomness
-from .session import Found, Session, refuse
+from .session import TRAINERS_PATIENCE, Found, Session, refuse
 
 _trainings: weakref.WeakKeyDictionary[Any, _Training] = weakref.WeakKeyDictionary()
 LOOP_METHODS = {"_FitLoop": ["run", "on_iteration_done"], "_TrainingEpochLoop": ["on_run_start", "advance"]}
@@ -72,6 +74,8 @@ def _surround(owner: Any, name: str, around: Callable[[Any, Callable[[], None]],
 def _open(trainer: Any, call: Any) -> _Training | None:
     if "DeepSpeed" in type(trainer.strategy).__name__:
         return refuse("they do not support DeepSpeed")  # type: ignore[func-returns-value]
+    if torch.distributed.is_initialized() and trainer.world_size != torch.distributed.get_world_size():
+        return refuse("its Trainer runs on only some of the ranks")  # type: ignore[func-returns-value]
     if trainer.fast_dev_run or not trainer.optimizers:
         return None
     # The tuner runs the loop by itself, to try learning rates or batch sizes.
@@ -90,6 +94,7 @@ class _Training:
         self.session = Session(
             (type(trainer.lightning_module).__name__, defaults),
             (rates, trainer.max_steps, trainer.max_epochs, trainer.default_root_dir),
+            TRAINERS_PATIENCE,
         )
 
     def _counters(self) -> dict[str, Any]:
@@ -111,16 +116,25 @@ class _Training:
         return list(self._trainer.fit_loop._combined_loader.flattened)
 
     def resume(self) -> None:
-        trainer, session = self._trainer, self.session
-        session.follow([trainer.strategy.model], list(trainer.optimizers))
+        session = self.session
+        self._follow()
         while self._found is None and (found := session.next_snapshot(self._last_step)):
             self._found = found if session.load(found, self._load_the_rest) else None
+
+    def _weights_for_hooks(self) -> dict[str, Any]:
+        """FullyShardedDataParallel would gather the whole model for it."""
+        trainer = self._trainer
+        return {} if "FSDP" in type(trainer.strategy).__name__ else dict(trainer.lightning_module.state_dict())
+
+    def _follow(self) -> None:
+        self._optimizers = list(self._trainer.optimizers)
+        self.session.follow([self._trainer.strategy.model], self._optimizers)
 
     def _describe(self) -> tuple[Any, Any]:
         trainer, fit = self._trainer, self._trainer.fit_loop
         # The hooks of the module and of its callbacks may add to a checkpoint, and may expect the weights in it.
         added = {
-            "state_dict": dict(trainer.lightning_module.state_dict()),
+            "state_dict": self._weights_for_hooks(),
             "optimizer_states": [],
             "epoch": trainer.current_epoch,
             "global_step": trainer.global_step,
@@ -147,7 +161,7 @@ class _Training:
 
     def _load_the_rest(self, common: Any, _: Any) -> None:
         trainer, fit = self._trainer, self._trainer.fit_loop
-        added = {**common["added"], "state_dict": dict(trainer.lightning_module.state_dict())}
+        added = {**common["added"], "state_dict": self._weights_for_hooks()}
         self._call._call_lightning_module_hook(trainer, "on_load_checkpoint", added)
         self._call._call_callbacks_on_load_checkpoint(trainer, added)
         self._call._call_callbacks_load_state_dict(trainer, added)
@@ -199,6 +213,9 @@ class _Training:
         batches = trainer.fit_loop.epoch_loop.batch_progress.current.ready
         if trainer.global_step != self._last_step and batches % trainer.accumulate_grad_batches == 0:
             self._last_step = trainer.global_step
+            # A callback may have replaced an optimizer.
+            if trainer.optimizers != self._optimizers:
+                self._follow()
             self.session.step_ended(trainer.global_step, self._describe, self._save_as_on_a_signal)
 
     def _save_as_on_a_signal(self) -> None:

@@ -21,8 +21,6 @@ NOTES = Path(notes.HOME, "snapshots")
 CALLS_MADE, LOCK = NOTES / "calls", NOTES / "lock"
 # It stays for the pod's life, once two programs have trained in it at the same time.
 HAS_RIVALS = Path(notes.HOME, "snapshot-rivals")
-# For ranks that come late, as when one has had a dataset to prepare.
-PATIENCE_SECONDS = 600
 
 
 @dataclass
@@ -50,12 +48,12 @@ def _callers() -> list[tuple[str, int]]:
     return lines
 
 
-def open_call(peers: Peers, recipe: object, details: object) -> Opening:
+def open_call(peers: Peers, recipe: object, details: object, patience: float) -> Opening:
     """A snapshot is resumed only by a call with an equal `recipe`. `details` help to tell calls apart."""
     settings = json.loads(os.environ[SETTINGS])
     if not os.path.isdir(settings["path"]):
         raise Obstacle(f"the folder {settings['path']} does not exist; mount a volume there that all pods share")
-    replicas = peers.gather(settings["replica"], PATIENCE_SECONDS)
+    replicas = peers.gather(settings["replica"], patience)
     lock, found = None, None
     if peers.rank == 0:
         lock = _lock()
@@ -63,7 +61,7 @@ def open_call(peers: Peers, recipe: object, details: object) -> Opening:
         scope = settings["replica"] if len(set(replicas)) == 1 and settings["mayTrainAlone"] else ""
         identity = _digest((details, sys.argv, _callers()))
         found = (*_find_call(Path(settings["folder"], scope), _digest(recipe), identity), replicas)
-    call, run, candidates, replicas = peers.broadcast(found, PATIENCE_SECONDS)
+    call, run, candidates, replicas = peers.broadcast(found, patience)
     # Only rank 0 makes the folder. Listing those above it makes a network file system forget that it was missing.
     on_the_way = [it for it in reversed([call.folder, *call.folder.parents]) if Path(settings["path"]) in it.parents]
     is_seen = all(it.name in os.listdir(it.parent) for it in on_the_way)

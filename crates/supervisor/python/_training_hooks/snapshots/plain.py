@@ -17,6 +17,8 @@ from ..steps.wrapping import FAILED, wrap
 from . import SETTINGS, places, randomness
 from .session import Session
 
+# Wrapping the model has just brought the ranks together.
+PATIENCE_SECONDS = 120
 # By the dataset's id, while a loop runs.
 _followed: dict[int, _Loader] = {}
 
@@ -95,7 +97,7 @@ class _Loop:
         is_plain = isinstance(loader, DataLoader) and not places.is_stateful(loader)
         dataset: Any = getattr(loader, "dataset", None)
         recipe = ([it.defaults.get("lr") for it in optimizers], len(dataset) if places.can_skip(loader) else None)
-        self.session = Session(recipe, total)
+        self.session = Session(recipe, total, PATIENCE_SECONDS)
         self._parts = {name: part for name, part in others.items() if part is not None}
         self._loader: _Loader | None = None
         self._has_postponed = False

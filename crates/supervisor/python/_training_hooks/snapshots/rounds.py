@@ -95,7 +95,7 @@ class Rounds:
     def _serve(self, schedule: Schedule, size: int) -> None:
         try:
             self._stage.reserve(size)
-            while True:
+            while not (self.is_for_stop and self.trouble is None):
                 self._take_one(schedule)
         except BaseException as error:
             self.ending = explain(error)
@@ -158,6 +158,7 @@ class Rounds:
             written = peers.gather(_tried(lambda: self._write_share(snapshot, plan, copy)))
             trouble = _tried(lambda: self._commit(snapshot, metadata, written))[1] if written else None
             trouble = peers.broadcast(trouble)
+        # A stop does not wait for old files to go.
         if peers.rank == 0 and not (self.is_for_stop and trouble is None):
             _tried(lambda: self._call.prune(self._run, copy.step))
         blocked = max((offer[1] for offer in offers), default=0.0)
@@ -167,6 +168,7 @@ class Rounds:
         for step, _, trouble, _ in offers:
             if trouble or step != snapshot.step:
                 raise Obstacle(trouble or "the ranks are at different steps")
+        self._call.prune(self._run, snapshot.step)
         snapshot.folder.mkdir(parents=True)
         return staging.plan_together(snapshot.folder, [plan for *_, plan in offers])
 

@@ -24,6 +24,8 @@ from .schedule import Schedule
 from .weights import Weights
 
 TERMINATED = 143
+# A trainer's ranks would wait for each other anyway, as long as PyTorch's default timeout.
+TRAINERS_PATIENCE = 1800
 # A write that takes longer is reported.
 SLOW_WRITE_SECONDS = 120
 # How long the end of training waits for a write to break off, and how long a failure does.
@@ -55,8 +57,12 @@ def _serialised(value: object) -> bytes:
 class Session:
     """Once `is_on` is false, it has stood aside and does nothing more. Every rank must make the same calls."""
 
-    def __init__(self, recipe: object, details: object) -> None:
-        self.is_on = False
+    # A training inside another, such as a probe in a callback, gets no snapshots and leaves the outer one alone.
+    _outermost: Session | None = None
+
+    def __init__(self, recipe: object, details: object, patience: float) -> None:
+        """`patience` is how many seconds the ranks may be apart when they come here."""
+        self.is_on = self._has_seen_ending = False
         self._peers: Peers | None = None
         self._opening: opening.Opening | None = None
         self._rounds: Rounds | None = None
@@ -67,9 +73,12 @@ class Session:
         self._rejection: str | None = None
         self._reported: str | None = ""
         self._is_half_loaded = self._keeps_frozen = False
+        if Session._outermost is not None:
+            return
+        Session._outermost = self
         with self.shielded():
             self._peers = Peers()
-            self._opening = opening.open_call(self._peers, recipe, details)
+            self._opening = opening.open_call(self._peers, recipe, details, patience)
             self.is_on = True
 
     @contextlib.contextmanager
@@ -88,7 +97,8 @@ class Session:
         self.is_on = False
         if self._peers is not None:
             self._peers.leave(why)
-        report(False, why or None)
+        if Session._outermost is self:
+            report(False, why or None)
 
     def next_snapshot(self, from_step: int) -> Found | None:
         """The newest that has not been tried, unless the program's own checkpoint is of a later step."""
@@ -205,14 +215,16 @@ class Session:
         return self._rounds
 
     def _report(self, rounds: Rounds) -> None:
-        """Only a rank that goes on training reports, so that the death of a peer is no warning."""
+        """Only a rank that makes another whole step reports an ending, so that the death of a peer is no warning."""
         trouble, since = rounds.trouble or (None if rounds.has_saved else self._rejection), rounds.writing_since
         if since is not None and time.monotonic() > since + SLOW_WRITE_SECONDS:
             trouble = (
                 f"writing a snapshot takes more than {SLOW_WRITE_SECONDS} s; the volume is slow or does not answer"
             )
         if rounds.ending is not None:
-            self.stand_aside(rounds.ending)
+            if self._has_seen_ending:
+                self.stand_aside(rounds.ending)
+            self._has_seen_ending = True
         elif trouble != self._reported:
             report(True, trouble)
             self._reported = trouble
@@ -271,8 +283,11 @@ class Session:
             self.is_on = False
             report(False, None)
         self._weights = None
+        if Session._outermost is self:
+            Session._outermost = None
 
 
 def refuse(why: str) -> None:
     """For a trainer that gets no session at all."""
-    report(False, why)
+    if Session._outermost is None:
+        report(False, why)

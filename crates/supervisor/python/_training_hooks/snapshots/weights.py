@@ -41,6 +41,8 @@ class Weights:
         self._models = {f"model{position or ''}": _unwrapped(model) for position, model in enumerate(models)}
         self._optimizers = {f"optimizer{position or ''}": it for position, it in enumerate(optimizers)}
         modules = [module for model in models for module in model.modules()]
+        self._sharders = [it for it in modules if type(it).__name__.startswith("FSDP") and hasattr(it, "reshard")]
+        self._reshard()
         self._flat_model = next((it for it in modules if isinstance(it, FullyShardedDataParallel)), None)
         if self._flat_model is not None and len(models) > 1:
             raise Obstacle("they do not support several models under FullyShardedDataParallel")
@@ -51,6 +53,11 @@ class Weights:
             raise Obstacle("the optimizer trains tensors that are no parameters of the model")
         self._frozen_at_first = self._sample_frozen()
         self.keeps_frozen = False
+
+    def _reshard(self) -> None:
+        """After an evaluation, FSDP leaves whole parameters in place of the shards that the optimizer has."""
+        for module in self._sharders:
+            module.reshard()
 
     def _named(self, of_model: Any) -> dict[str, Any]:
         """By their dotted paths in the checkpoint."""
@@ -88,12 +95,16 @@ class Weights:
             for key, state in states.items()
         }
 
+    def _kinds(self) -> list[str]:
+        return [type(optimizer).__name__ for optimizer in self._optimizers.values()]
+
     def buffer_names(self) -> set[str]:
         """A buffer may hold infinities on purpose, as a mask does."""
         return set(self._named(torch.nn.Module.named_buffers))
 
     def capture(self) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         """Returns the state for the checkpoint, what all ranks need to load it, and what only this rank needs."""
+        self._reshard()
         leaves_out_frozen = self._may_leave_out_frozen()
         state: dict[str, Any] = self._model_states(leaves_out_frozen)
         buffers = {
@@ -109,7 +120,7 @@ class Weights:
             else:
                 outlines[key], state[key] = _split(optimizer.state_dict(), _weights_of(optimizer))
         own = {"buffers": buffers if is_small else {}, "frozen": self._frozen_at_first}
-        return state, {"outlines": outlines, "leavesOutFrozen": leaves_out_frozen}, own
+        return state, {"outlines": outlines, "optimizers": self._kinds(), "leavesOutFrozen": leaves_out_frozen}, own
 
     def check_fit(self, folder: Path, common: dict[str, Any], own: dict[str, Any] | None) -> None:
         """Changes nothing. `own` is absent if another number of ranks took the snapshot."""
@@ -122,6 +133,8 @@ class Weights:
         for name in stored:
             if name.partition(".")[0] in states and not tensors.keys() & {name, *_enclosing(name)}:
                 raise Obstacle(f"it has {name}, and the program does not")
+        if common["optimizers"] != self._kinds():
+            raise Obstacle(f"it has the optimizers {common['optimizers']}, and the program has {self._kinds()}")
         if self._flat_model is None:
             theirs = [
                 [len(it["params"]) for it in outline["rest"]["param_groups"]] for outline in common["outlines"].values()
