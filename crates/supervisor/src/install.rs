@@ -21,6 +21,7 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "_training_hooks/guard.py",
     "_training_hooks/imports.py",
     "_training_hooks/jax.py",
+    "_training_hooks/lightning.py",
     "_training_hooks/notes.py",
     "_training_hooks/pytorch.py",
     "_training_hooks/variables.py",

@@ -5,9 +5,9 @@ Every Python in the container pays for these imports, so the modules here import
 
 from __future__ import annotations
 
-from . import endings, forwarding, jax, notes, pytorch, snapshots, steps, variables
+from . import endings, forwarding, jax, lightning, notes, pytorch, snapshots, steps, variables
 from .guard import guarded
-from .imports import after_import
+from .imports import after_import, after_lightnings_trainer
 
 
 @guarded("exceptions and exits")
@@ -16,6 +16,7 @@ def install() -> None:
     endings.install()
     forwarding.install()
     variables.install()
+    after_lightnings_trainer(lightning.defer_sigterm)
     steps.install()
     snapshots.install()
     after_import("torch.distributed.distributed_c10d", pytorch.report_joins)

@@ -23,6 +23,12 @@ def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
     _waiting.setdefault(name, []).append(hook)
 
 
+def after_lightnings_trainer(hook: Callable[[ModuleType], None]) -> None:
+    """Lightning is published under two names."""
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        after_import(f"{package}.trainer.trainer", hook)
+
+
 class _Finder:
     """Finds nothing by itself. The module keeps the spec and the loader that the other finders give it."""
 

@@ -7,13 +7,12 @@ import os
 
 from . import endings, notes
 from .guard import guarded, hide_own_frame
+from .variables import SAVE_SIGNAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
-
-SAVE_SIGNAL = "TRAINING_SUPERVISOR_SAVE_SIGNAL"
 
 
 @guarded("JAX's processes")

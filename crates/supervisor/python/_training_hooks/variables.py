@@ -8,6 +8,8 @@ from . import notes
 from .guard import Observed, guarded
 
 NAMES = ("RANK", "LOCAL_RANK")
+# The supervisor sets it to the number of the signal that means "save".
+SAVE_SIGNAL = "TRAINING_SUPERVISOR_SAVE_SIGNAL"
 
 
 def install() -> None:

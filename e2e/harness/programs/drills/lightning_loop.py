@@ -1,5 +1,7 @@
 """Lightning's Trainer, whose progress bar prints nothing without a terminal. It starts its own ranks."""
 
+import time
+
 import drill
 import pytorch_lightning as pl
 import torch
@@ -15,6 +17,8 @@ class Model(pl.LightningModule):
 
     def training_step(self, batch, index):
         drill.step(self.global_rank)
+        # The other ranks are then already in the exchange of gradients when a signal comes.
+        time.sleep(0.2 * (self.global_rank == 1))
         return self.weight
 
 

@@ -18,7 +18,7 @@ from __future__ import annotations
 import os
 
 from ..guard import guarded
-from ..imports import after_import
+from ..imports import after_import, after_lightnings_trainer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,8 +32,7 @@ def install() -> None:
     if SETTINGS in os.environ:
         after_import("torch", _follow_loaders)
         after_import("transformers.trainer", _attach_to_hugging_face)
-        for package in ("lightning.pytorch", "pytorch_lightning"):
-            after_import(f"{package}.trainer.trainer", _attach_to_lightning)
+        after_lightnings_trainer(_attach_to_lightning)
 
 
 @guarded("the place in the data")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import signal
 import sys
 import time
 from dataclasses import dataclass
@@ -17,8 +18,8 @@ from ..guard import guarded, is_from_signal_handler
 from ..steps import saves, sheet
 from ..steps.clock import clock
 from . import opening, randomness, shelf, staging
-from .obstacle import explain
-from .peers import Left, Peers
+from .obstacle import Obstacle, explain
+from .peers import Peers
 from .rounds import Copy, Rounds
 from .schedule import Schedule
 from .weights import Weights
@@ -30,6 +31,7 @@ TRAINERS_PATIENCE = 1800
 SLOW_WRITE_SECONDS = 120
 # How long the end of training waits for a write to break off, and how long a failure does.
 WAIT_AT_END_SECONDS, WAIT_AFTER_FAILURE_SECONDS = 30, 0.2
+WAIT_FOR_EXITS_SECONDS = 2
 
 report = guarded("snapshots")(notes.snapshots)
 
@@ -255,12 +257,16 @@ class Session:
 
     def _exit(self, before_exit: Callable[[], None]) -> None:
         """The program's last lines would take a half-trained model for the final one."""
+        assert self._peers is not None
         try:
+            # When the first rank has gone, its launcher signals the others, and their handlers must not run.
+            with contextlib.suppress(ValueError):
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
             before_exit()
-            # Rank 0 may hold the store, and no rank's exit may make a launcher kill one that still saves.
-            assert self._peers is not None
-            with contextlib.suppress(Left, RuntimeError):
+            # No rank exits while another still saves. Rank 0 goes last, since it may hold the store.
+            with contextlib.suppress(Obstacle, RuntimeError):
                 self._peers.first_trouble(None)
+                self._peers.gather(None, WAIT_FOR_EXITS_SECONDS)
         except Exception:
             import traceback
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..imports import after_import
+from ..imports import after_import, after_lightnings_trainer
 from . import loop, saves, trainers
 
 
@@ -16,7 +16,6 @@ def install() -> None:
     after_import("torch.distributed.checkpoint.state_dict_loader", saves.watch_distributed_loads)
     after_import("safetensors.torch", saves.watch_safetensors)
     after_import("transformers.trainer", trainers.follow_hugging_face)
-    for package in ("lightning.pytorch", "pytorch_lightning"):
-        after_import(f"{package}.trainer.trainer", trainers.follow_lightning)
+    after_lightnings_trainer(trainers.follow_lightning)
     after_import("torch._dynamo.eval_frame", loop.hide_from_compiler)
     after_import("torch", loop.count_steps)
