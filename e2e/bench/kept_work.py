@@ -23,8 +23,8 @@ SNAPSHOTS, OWN_CHECKPOINTS, UPSTREAM = "With snapshots", "Without snapshots", "U
 SECONDS_PER_FAULT = 180
 # No fault comes this close to the start or the end of its share of the run.
 MARGIN_SECONDS = 20
-SAVE_EVERY = 100
-# A snapshot then comes about every 15 seconds.
+# As in the example itself.
+SAVE_EVERY = 200
 OVERHEAD_PERCENT = 2
 PRELOAD = ["torch", "torch._dynamo", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2"]
 PODS = ["fine-tune-master-0", "fine-tune-worker-0"]

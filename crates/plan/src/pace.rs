@@ -15,6 +15,8 @@ const LEAST_ERRORS: f64 = 6.0;
 const SHARE_OF_DATA: f64 = 0.5;
 /// What has been found stands until it falls to this share of the limits, so that a warning does not flicker.
 const TO_KEEP: f64 = 0.6;
+/// A rank is taken to wait for another that has fallen behind earlier in the step, by this share of its own excess.
+const SHARE_EXPLAINED: f64 = 0.7;
 /// A large job's typical rank is found among this many.
 const RANKS_SAMPLED: usize = 63;
 
@@ -95,7 +97,22 @@ pub fn excesses(timings: &[&RankTiming], suspect: Option<i32>) -> Vec<Excess> {
         let found = longer.filter(|(excess, _)| excess.is_slow).or(lately);
         found.map_or(Excess { ratio: 1.0, phase: StepPhase::Other, is_slow: false }, |(excess, _)| excess)
     };
-    timings.iter().map(excess).collect()
+    let mut excesses = Vec::from_iter(timings.iter().map(excess));
+    excuse_those_who_wait(&mut excesses);
+    excesses
+}
+
+/// A collective in the middle of a step, such as DDP's broadcast of buffers, makes only some of the slow rank's peers
+/// wait. They then seem as slow as it is, in a later phase.
+fn excuse_those_who_wait(excesses: &mut [Excess]) {
+    let mut largest = [0.0_f64; StepPhase::OF_WORK];
+    for excess in &*excesses {
+        largest[excess.phase as usize] = largest[excess.phase as usize].max(excess.ratio - 1.0);
+    }
+    for excess in excesses {
+        let earlier = largest[..excess.phase as usize].iter().copied().fold(0.0, f64::max);
+        excess.is_slow &= earlier < SHARE_EXPLAINED * (excess.ratio - 1.0);
+    }
 }
 
 /// One figure of some ranks, in ascending order.

@@ -60,6 +60,13 @@ fn a_job_that_slows_down_as_a_whole_blames_no_rank_whose_figures_come_first() {
 }
 
 #[test]
+fn a_rank_that_waits_for_the_slow_one_before_the_others_do_is_not_blamed() {
+    let mut timings = job(4, 2, Data, Sync, 20);
+    timings[0] = timing(0, &[(Forward, 21)]);
+    assert_eq!(culprit(&timings), Some((2, Data)));
+}
+
+#[test]
 fn rank_0_may_log_as_it_always_has() {
     let mut timings = job(4, 0, Other, Sync, 30);
     assert_eq!(culprit(&timings), Some((0, Other)));

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import queue
 import threading
 import time
@@ -20,6 +22,8 @@ STOP_REQUEST = Path(notes.HOME, "snapshot-and-stop")
 # A rank proposes a step that lies this many of the ranks' pauses ahead, so that it seldom has to wait for the answer.
 PAUSES_AHEAD = 3
 LONGEST_WAIT_FOR_ANSWER = 60
+# Where cores are short, the thread gets a tenth of what training and its loaders get.
+NICENESS = 10
 
 
 @dataclass
@@ -94,6 +98,9 @@ class Rounds:
 
     def _serve(self, schedule: Schedule, size: int) -> None:
         try:
+            # On Linux this applies to the calling thread alone.
+            with contextlib.suppress(OSError):
+                os.nice(NICENESS)
             self._stage.reserve(size)
             while not (self.is_for_stop and self.trouble is None):
                 self._take_one(schedule)
