@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from harness import Cluster, Job, Namespace, Object, replica_specs, until
+from harness import Cluster, Job, Namespace, replica_specs, until
 from harness.faults import PROGRAMS, evict, program_pid
 from harness.frameworks import claimed_folder, fine_tuning_job
 from harness.jobs import pod_specs
@@ -25,7 +25,6 @@ SECONDS_PER_FAULT = 180
 MARGIN_SECONDS = 20
 # As in the example itself.
 SAVE_EVERY = 200
-OVERHEAD_PERCENT = 2
 PRELOAD = ["torch", "torch._dynamo", "transformers.trainer", "transformers.models.gpt2.modeling_gpt2"]
 PODS = ["fine-tune-master-0", "fine-tune-worker-0"]
 
@@ -48,7 +47,7 @@ def plan_faults(count: int, seed: int) -> list[Fault]:
     return [Fault(second, kind, chance.choice(PODS)) for second, kind in zip(seconds, kinds, strict=True)]
 
 
-def start(cluster: Cluster, contender: str, snapshots: Object, save_every: int) -> tuple[Job, Ledger]:
+def start(cluster: Cluster, contender: str, save_every: int) -> tuple[Job, Ledger]:
     namespace = Namespace(cluster)
     body = fine_tuning_job(namespace, steps=1_000_000)
     wrapper = {"with_ledger.py": (PROGRAMS / "with_ledger.py").read_text()}
@@ -65,7 +64,6 @@ def start(cluster: Cluster, contender: str, snapshots: Object, save_every: int) 
         main["env"].append({"name": "SAVE_EVERY", "value": str(save_every)})
     supervisor = body["spec"]["runPolicy"]["supervisor"]
     supervisor["preload"] = PRELOAD
-    supervisor["snapshots"] |= snapshots
     if contender == OWN_CHECKPOINTS:
         del supervisor["snapshots"]
     if contender == UPSTREAM:
@@ -93,7 +91,7 @@ def step_seconds(ledger: Ledger) -> tuple[list[float], list[float]]:
 
 
 def through_faults(cluster: Cluster, contender: str, faults: list[Fault]) -> dict[str, str]:
-    job, ledger = start(cluster, contender, {"overheadPercent": OVERHEAD_PERCENT}, SAVE_EVERY)
+    job, ledger = start(cluster, contender, SAVE_EVERY)
     began, length = ledger.entries("step")[0]["time"], SECONDS_PER_FAULT * len(faults)
     for fault in faults:
         time.sleep(max(0, began + fault.second - time.time()))
@@ -128,7 +126,7 @@ def through_faults(cluster: Cluster, contender: str, faults: list[Fault]) -> dic
 
 def without_faults(cluster: Cluster, seconds: float) -> dict[str, str]:
     """What snapshots cost under their default budget."""
-    job, ledger = start(cluster, SNAPSHOTS, {}, save_every=10**9)
+    job, ledger = start(cluster, SNAPSHOTS, save_every=10**9)
     rank, folder, seen = program_pid(job, PODS[0], "LOCAL_RANK=0"), ledger.folder / "training-snapshots", set[Path]()
     ledger.await_step(3)
     began, memory = time.monotonic(), list[float]()

@@ -31,6 +31,7 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "_training_hooks/preload/stand_in.py",
     "_training_hooks/preload/warm_parent.py",
     "_training_hooks/snapshots/__init__.py",
+    "_training_hooks/snapshots/files.py",
     "_training_hooks/snapshots/hugging_face.py",
     "_training_hooks/snapshots/lightning.py",
     "_training_hooks/snapshots/obstacle.py",

@@ -6,7 +6,7 @@ hugging_face, lightning, plain   what a trainer's state is, and where its steps 
        ├─ rounds                 the thread that agrees on that step and writes the copy
        ├─ weights, places        the tensors, and the place in the data
        ├─ staging                the copy, written as a distributed checkpoint
-       ├─ shelf                  the folders, their manifests and which to keep
+       ├─ shelf, files           the folders, their manifests and which to keep
        └─ peers                  how ranks talk
 ```
 

@@ -13,6 +13,7 @@ from typing import Any, Callable
 
 from .. import notes
 from . import shelf, staging
+from .files import checksum, write_file
 from .obstacle import Obstacle, explain
 from .peers import Left, Peers
 from .schedule import Schedule
@@ -180,11 +181,9 @@ class Rounds:
         return staging.plan_together(snapshot.folder, [plan for *_, plan in offers])
 
     def _write_share(self, snapshot: shelf.Snapshot, plan: Any, copy: Copy) -> tuple[list[Any], dict[str, list[int]]]:
-        results = self._stage.write(snapshot.folder, plan, self._check_own_presence)
-        for name, content in copy.files.items():
-            shelf.write_file(snapshot.folder / name, content)
-        names = {*copy.files, *(result.storage_data.relative_path for result in results)}
-        return results, {name: shelf.checksum(snapshot.folder / name) for name in names}
+        results, checksums = self._stage.write(snapshot.folder, plan, self._check_own_presence)
+        checksums.update({name: write_file(snapshot.folder / name, content) for name, content in copy.files.items()})
+        return results, checksums
 
     def _check_own_presence(self) -> None:
         if self._peers.has_left.is_set():
@@ -195,8 +194,8 @@ class Rounds:
             if trouble:
                 raise Obstacle(trouble)
         staging.finish(snapshot.folder, metadata, [results for (results, _), _ in written])
-        files = {name: checksum for (_, files), _ in written for name, checksum in files.items()}
-        files[".metadata"] = shelf.checksum(snapshot.folder / ".metadata")
+        files = {name: it for (_, checksums), _ in written for name, it in checksums.items()}
+        files[".metadata"] = checksum(snapshot.folder / ".metadata")
         snapshot.commit(self._owner, self._peers.size, files)
 
 

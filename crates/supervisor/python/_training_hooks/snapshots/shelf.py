@@ -16,6 +16,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from .files import checksum, write_file
 from .obstacle import Obstacle
 
 FORMAT = 1
@@ -68,22 +69,6 @@ class Snapshot:
             if checksum(self.folder / name) != expected:
                 raise Obstacle(f"its file {name} is damaged")
         return int(manifest["ranks"])
-
-
-def write_file(path: Path, content: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def checksum(path: Path) -> list[int]:
-    """The size and the CRC-32."""
-    size = crc = 0
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(4 << 20):
-            size, crc = size + len(block), zlib.crc32(block, crc)
-    return [size, crc]
 
 
 @dataclass(frozen=True, order=True)

@@ -17,6 +17,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.planner import WriteItemType
 
+from .files import CheckedFile
 from .obstacle import Obstacle
 
 ALIGNMENT = 64
@@ -126,15 +127,22 @@ class Stage:
         tensors = ((index.fqn, it) for index, it in self._data.items() if isinstance(it, torch.Tensor))
         return next((name for name, tensor in tensors if name not in exempt and not _is_finite(tensor)), None)
 
-    def write(self, folder: Path, plan: Any, check_presence: Callable[[], None]) -> list[Any]:
-        data = self._data
+    def write(self, folder: Path, plan: Any, check_presence: Callable[[], None]) -> tuple[list[Any], dict[str, Any]]:
+        """Returns the results for `finish`, and the files' checksums by their names."""
+        data, files, writer = self._data, {}, _writer(folder)
 
         class Planner(dcp.DefaultSavePlanner):  # type: ignore[misc]
             def resolve_data(self, item: Any) -> Any:
                 check_presence()
                 return data[item.index]
 
-        return list(_writer(folder).write_data(plan, Planner()).wait())
+        def create_stream(path: str, _mode: str) -> CheckedFile:
+            files[Path(path).name] = CheckedFile(Path(path))
+            return files[Path(path).name]
+
+        writer.fs.create_stream, writer.sync_files = create_stream, False
+        results = list(writer.write_data(plan, Planner()).wait())
+        return results, {name: file.checksum for name, file in files.items()}
 
 
 def _writer(folder: Path) -> Any:
