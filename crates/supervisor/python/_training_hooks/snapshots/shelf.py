@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import re
 import shutil
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
