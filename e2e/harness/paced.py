@@ -25,9 +25,9 @@ def files() -> dict[str, str]:
 
 
 def framework_of(program: str) -> Framework:
-    return {"hugging_face.py": TRANSFORMERS, "trl_with_lora.py": TRL, "lightning_module.py": LIGHTNING}.get(
-        program, PYTORCH
-    )
+    if program in ("hugging_face.py", "accelerate_loop.py"):
+        return TRANSFORMERS
+    return {"trl_with_lora.py": TRL, "lightning_module.py": LIGHTNING}.get(program, PYTORCH)
 
 
 def paced_job(command: list[str], run: Object, env: Object, ranks_per_pod: int = 1) -> Object:

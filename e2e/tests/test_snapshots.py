@@ -70,6 +70,7 @@ def lab(alone, tmp_path):
         pytest.param("plain.py", {"WRAPPER": "flat-fsdp"}, id="flat-fsdp", marks=full),
         pytest.param("hugging_face.py", {"EVALUATE": "epoch"}, id="hugging-face", marks=full),
         pytest.param("hugging_face.py", {"EVALUATE": "steps", "WRAPPER": "fsdp"}, id="hugging-face-fsdp", marks=full),
+        pytest.param("accelerate_loop.py", {}, id="accelerate", marks=full),
         pytest.param("trl_with_lora.py", {}, id="trl-with-lora", marks=full),
         pytest.param("lightning_module.py", {"EVALUATE": 1}, id="lightning", marks=full),
         pytest.param("lightning_module.py", {"EVALUATE": 1, "WRAPPER": "fsdp"}, id="lightning-fsdp", marks=full),

@@ -119,7 +119,8 @@ def start_of_pass(iterator: Any) -> dict[str, Any] | None:
 
 
 def is_stateful(loader: Any) -> bool:
-    return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+    """Accelerate's loaders have the methods, whether they work or not."""
+    return hasattr(loader, "load_state_dict") and bool(getattr(loader, "use_stateful_dataloader", True))
 
 
 def can_skip(loader: Any) -> bool:

@@ -19,6 +19,8 @@ from .session import Session
 
 # Wrapping the model has just brought the ranks together.
 PATIENCE_SECONDS = 120
+# An epoch may be as short as one step.
+MOST_POSTPONED = 2
 # By the dataset's id, while a loop runs.
 _followed: dict[int, _Loader] = {}
 
@@ -40,7 +42,9 @@ class _Loader:
         return places.can_skip(self.loader) and self._batches == len(self.loader)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"start": self._start, "batches": self._batches, "generators": places.generator_states(self.loader)}
+        # Accelerate's loaders fetch one batch ahead.
+        used = self._batches - (getattr(self.loader, "end_of_dataloader", True) is False)
+        return {"start": self._start, "batches": max(used, 0), "generators": places.generator_states(self.loader)}
 
     def load_state_dict(self, place: dict[str, Any]) -> None:
         self.place = place if place["start"] is not None else None
@@ -96,11 +100,12 @@ class _Loop:
         loader = others.get("loader")
         is_plain = isinstance(loader, DataLoader) and not places.is_stateful(loader)
         dataset: Any = getattr(loader, "dataset", None)
-        recipe = ([it.defaults.get("lr") for it in optimizers], len(dataset) if places.can_skip(loader) else None)
+        rates = [getattr(it, "defaults", {}).get("lr") for it in optimizers]
+        recipe = (rates, len(dataset) if places.can_skip(loader) else None)
         self.session = Session(recipe, total, PATIENCE_SECONDS)
         self._parts = {name: part for name, part in others.items() if part is not None}
         self._loader: _Loader | None = None
-        self._has_postponed = False
+        self._postponed = 0
         with self.session.shielded():
             if is_plain and self.session.is_on:
                 self._parts["loader"] = self._loader = _Loader(loader)
@@ -124,9 +129,10 @@ class _Loop:
             (part.set_state if isinstance(part, torch.Generator) else part.load_state_dict)(own[name])
 
     def step_ended(self, step: int) -> None:
-        """At the very end of an epoch it is not known how the program will begin the next, so one more step is made."""
-        self._has_postponed = self._loader is not None and self._loader.is_exhausted and not self._has_postponed
-        if not self._has_postponed:
+        """At the very end of an epoch it is not known how the program will begin the next, so a snapshot waits."""
+        is_at_end = self._loader is not None and self._loader.is_exhausted
+        self._postponed = self._postponed + 1 if is_at_end and self._postponed < MOST_POSTPONED else 0
+        if not self._postponed:
             self.session.step_ended(step, self._describe, lambda: None)
 
     def close(self, is_finished: bool) -> None:

@@ -1,4 +1,4 @@
-"""What status says of a job that has no snapshots, with real supervisors and a real API server."""
+"""What status says of a job's snapshots, with real supervisors and a real API server."""
 
 import os
 import signal
@@ -53,3 +53,14 @@ def test_a_full_disk_is_a_warning_while_it_lasts_and_spoils_no_snapshot(supervis
         (volume / "litter").unlink()
         until("it saves again", lambda: owl.job.status()["steps"]["lastSaved"]["step"] > saved, 60)
         assert "SnapshotsOff" not in owl.warnings()
+
+
+def test_a_job_that_restarts_in_new_pods_resumes_and_leaves_no_snapshots_behind(supervised_plane, tmp_path):
+    run = policy(tmp_path) | {"failurePolicy": {"restartScope": "Job"}}
+    with paced.run_locally(supervised_plane, tmp_path, "plain.py", run, STEPS=100) as (owl, _):
+        owl.ledger.await_step(50)
+        os.kill(owl.ledger.pid(0), signal.SIGKILL)
+        owl.job.await_condition("Succeeded", 200)
+        status = owl.job.status()
+        assert status["restarts"] == 1 and abs(status["steps"]["repeated"] - owl.ledger.repeats()[0]) <= 1
+        assert status["steps"]["repeated"] < 30 and list((tmp_path / "training-snapshots").iterdir()) == []
