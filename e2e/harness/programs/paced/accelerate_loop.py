@@ -4,8 +4,9 @@ import itertools
 
 import paced
 import torch
-import training_supervisor
 from accelerate import Accelerator
+
+import training_supervisor
 
 accelerator, model = Accelerator(cpu=True), paced.Model()
 model, optimizer, loader = accelerator.prepare(
