@@ -13,28 +13,26 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def guarded(hook: str, gives_up: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A function with this decorator raises no error. It stands aside, and has the supervisor say so in the log.
+def stand_aside(hook: str, error: Exception) -> None:
+    """For the `except` clause of a hook. It has the supervisor say in the log that the hook has failed."""
+    if is_from_signal_handler(error):
+        raise error
+    # The process may have no file left for a note, or Python may be shutting down.
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        notes.stood_aside(hook, f"{type(error).__name__}: {error}")
+    except Exception:
+        pass
 
-    With `gives_up`, it is never called again after an error.
-    """
+
+def guarded(hook: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A function with this decorator raises no error of its own."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        has_given_up = False
-
         def guard(*arguments: object) -> Any:
-            nonlocal has_given_up
             try:
-                return None if has_given_up else function(*arguments)
+                return function(*arguments)
             except Exception as error:
-                if is_from_signal_handler(error):
-                    raise
-                has_given_up = gives_up
-                # The process may have no file left for a note, or Python may be shutting down.
-                try:  # noqa: SIM105 (contextlib is slow to import)
-                    notes.stood_aside(hook, f"{type(error).__name__}: {error}")
-                except Exception:
-                    pass
+                stand_aside(hook, error)
                 return None
 
         vars(guard)["unguarded"] = function

@@ -52,7 +52,6 @@ class Tensor:
 
     def __init__(self, cuda, value=None):
         self.cuda, self.value = cuda, value
-        self.numel = self.is_floating_point = lambda: 1
         self.detach, self.reshape = lambda: self, lambda _: self
 
     def copy_(self, source, non_blocking):

@@ -76,9 +76,10 @@ class ScalarReader:
 
     def read(self, tensor: Any) -> float | None:
         # Any operation on a DTensor or another subclass could start a collective.
-        tensor = getattr(tensor, "_local_tensor", tensor)
-        if type(tensor) is not self._torch.Tensor or tensor.numel() != 1 or not tensor.is_floating_point():
-            return None
+        if type(tensor) is not self._torch.Tensor:
+            tensor = getattr(tensor, "_local_tensor", None)
+            if type(tensor) is not self._torch.Tensor:
+                return None
         if tensor.is_cpu:
             return float(tensor.item())
         cuda = self._torch.cuda

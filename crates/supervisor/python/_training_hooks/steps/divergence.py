@@ -20,6 +20,10 @@ class Quantity:
         self._reader, self._name, self._patience = ScalarReader(torch), name, patience
         self._bad_readings, self._bad_since = 0, 0
 
+    @property
+    def is_bad(self) -> bool:
+        return self._bad_readings > 0
+
     def observe(self, tensor: Any) -> float | None:
         value = self._reader.read(tensor)
         if value is None:

@@ -7,11 +7,11 @@ import sys
 from _thread import get_ident
 
 from .. import notes
-from ..guard import guarded, hide_own_frame
+from ..guard import guarded, hide_own_frame, stand_aside
 from . import divergence, saves, sheet, wrapping
 from .clock import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER, SYNC, UNNAMED, clock
 from .device import DeviceTimer
-from .wrapping import argument, for_steps, wrap
+from .wrapping import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     from .wrapping import Arguments, Named
 
 _torch: Any = None
+_queue_callback: Any = None
 _loss: divergence.Quantity
 _gradient_norm: divergence.Quantity
+# While the gradient norm is finite, it is read only this often.
+STEPS_PER_NORM = 4
 # Whether the program has joined a group with other ranks.
 has_peers = False
 
@@ -37,19 +40,21 @@ def time_batches(dataloader: Any) -> None:
 
 @guarded("PyTorch's backward pass")
 def time_backward(autograd: Any) -> None:
+    global _queue_callback
+    _queue_callback = autograd.Variable._execution_engine.queue_callback
     wrap(autograd, "backward", _begin_backward, clock.leave)
 
 
 def _begin_backward(arguments: Arguments, named: Named) -> int | None:
+    outer, root = clock.phase, arguments[0] if arguments else named.get("tensors")
     # Activation checkpointing runs a backward pass inside another.
-    if clock.phase in (BACKWARD, SYNC):
+    if outer in (BACKWARD, SYNC):
         return None
-    root = argument(arguments, named, 0, "tensors")
-    root = root[0] if isinstance(root, (list, tuple)) and root else root
     if not isinstance(root, _torch.Tensor):
-        return None
+        root = root[0] if isinstance(root, (list, tuple)) and root else None
+        if not isinstance(root, _torch.Tensor):
+            return None
     # Lightning runs the forward pass inside the optimizer's step.
-    outer = clock.phase
     clock.turn(FORWARD if outer in (UNNAMED, OPTIMIZER) else outer, BACKWARD)
     clock.thread, clock.has_gradients = get_ident(), True
     if clock.device is None and not root.is_cpu:
@@ -58,33 +63,37 @@ def _begin_backward(arguments: Arguments, named: Named) -> int | None:
         clock.sheet.cells[sheet.IS_PIPELINE_STAGE] = 1
     elif (loss := _loss.observe(root)) is not None:
         clock.loss = loss
-    if has_peers and root.grad_fn is not None and not _is_autograd_compiled():
-        root.grad_fn.register_prehook(_queue_end_of_computing)
+    if has_peers and (node := root.grad_fn) is not None:
+        compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+        if not getattr(compiler, "compiled_autograd_enabled", False):
+            node.register_prehook(_queue_end_of_computing)
     return outer
 
 
-def _is_autograd_compiled() -> bool:
-    return bool(getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False))
-
-
-@for_steps
 def _queue_end_of_computing(_gradients: object) -> None:
     """DDP and FSDP wait for their peers in callbacks at the end of the backward pass. Ours is queued before those."""
-    _torch.autograd.Variable._execution_engine.queue_callback(_end_computing)
+    _queue_callback(_end_computing)
 
 
-@for_steps
 def _end_computing() -> None:
-    if clock.phase == BACKWARD:
-        clock.turn(BACKWARD, SYNC)
+    global has_peers
+    try:
+        if clock.phase == BACKWARD:
+            clock.turn(BACKWARD, SYNC)
+    except Exception as error:
+        stand_aside("the wait for other ranks", error)
+        has_peers = False
 
 
 @guarded("PyTorch's gradient norm")
 def watch_gradient_norm(clip_grad: Any) -> None:
+    def begin(*_: object) -> bool | None:
+        return True if clock.count % STEPS_PER_NORM == 0 or _gradient_norm.is_bad else None
+
     def end(_: object, norm: object) -> None:
         _gradient_norm.observe(norm)
 
-    wrap(clip_grad, "clip_grad_norm_", lambda *_: True, end)
+    wrap(clip_grad, "clip_grad_norm_", begin, end)
 
 
 class _Optimizers:
@@ -131,21 +140,25 @@ def _only_fills_state() -> bool:
 @guarded("PyTorch's steps")
 def count_steps(torch: Any) -> None:
     global _torch, _loss, _gradient_norm
-    is_compiling, module, optimizers = torch.compiler.is_compiling, sys.modules["torch.optim.optimizer"], _Optimizers()
-    begin, end = for_steps(optimizers.begin), for_steps(optimizers.end)
+    is_compiling, module = torch.compiler.is_dynamo_compiling, sys.modules["torch.optim.optimizer"]
+    optimizers, has_given_up = _Optimizers(), False
 
-    def before_step(optimizer: object, *_: object) -> None:
-        if not is_compiling():
-            begin(optimizer)
+    def hook_for(action: Any) -> Any:
+        def hook(optimizer: object, *_: object) -> None:
+            nonlocal has_given_up
+            if not is_compiling() and not has_given_up:
+                try:
+                    action(optimizer)
+                except Exception as error:
+                    stand_aside("PyTorch's steps", error)
+                    has_given_up = True
 
-    def after_step(optimizer: object, *_: object) -> None:
-        if not is_compiling():
-            end(optimizer)
+        return hook
 
     _loss = divergence.Quantity(torch, "Loss", divergence.READINGS_OF_LOSS)
     _gradient_norm = divergence.Quantity(torch, "GradientNorm", divergence.READINGS_OF_NORM)
-    module.register_optimizer_step_pre_hook(before_step)
-    module.register_optimizer_step_post_hook(after_step)
+    module.register_optimizer_step_pre_hook(hook_for(optimizers.begin))
+    module.register_optimizer_step_post_hook(hook_for(optimizers.end))
     os.register_at_fork(after_in_child=clock.begin_in_fork)
     _report_first_optimizer(torch.optim.Optimizer)
     saves.watch_optimizer_loads(torch.optim.Optimizer)

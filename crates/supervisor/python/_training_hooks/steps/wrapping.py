@@ -1,8 +1,11 @@
-"""Puts hooks around PyTorch's functions, in a way that `torch.compile` does not notice."""
+"""Puts hooks around PyTorch's functions, in a way that `torch.compile` does not notice.
+
+These run in every step, where each call counts. So they catch their own errors, in place of a `guarded` around them.
+"""
 
 from __future__ import annotations
 
-from ..guard import guarded, hide_own_frame
+from ..guard import hide_own_frame, stand_aside
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,32 +24,38 @@ def is_compiling() -> bool:
     return True
 
 
-def for_steps(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Guards a hook that runs in every step, and so must report its own failure only once."""
-    return guarded("PyTorch's steps", gives_up=True)(function)
-
-
 def wrap(owner: Any, name: str, begin: Callable[[Arguments, Named], Any], end: Callable[[Any, Any], None]) -> None:
     """Unless `begin` returns None, `end` is called with what it returned and with the function's result."""
     import functools
 
-    original, begin, end = getattr(owner, name), for_steps(begin), for_steps(end)
+    original, has_given_up = getattr(owner, name), False
+
+    def fail(error: Exception) -> None:
+        nonlocal has_given_up
+        stand_aside(f"calls of {name}", error)
+        has_given_up = True
 
     @functools.wraps(original)
     def wrapper(*arguments: object, **named: object) -> object:
         # The compiler would guard on the clock's values, and so compile again at every step.
-        if is_compiling():
+        if is_compiling() or has_given_up:
             return original(*arguments, **named)
-        begun = begin(arguments, named)
+        begun, result = None, FAILED
+        try:
+            begun = begin(arguments, named)
+        except Exception as error:
+            fail(error)
         try:
             result = original(*arguments, **named)
         except BaseException:
             hide_own_frame()
-            if begun is not None:
-                end(begun, FAILED)
             raise
-        if begun is not None:
-            end(begun, result)
+        finally:
+            if begun is not None:
+                try:
+                    end(begun, result)
+                except Exception as error:
+                    fail(error)
         return result
 
     setattr(owner, name, wrapper)

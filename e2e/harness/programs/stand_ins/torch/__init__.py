@@ -2,7 +2,7 @@ import types
 
 from . import distributed, optim
 
-compiler = types.SimpleNamespace(is_compiling=lambda: False)
+compiler = types.SimpleNamespace(is_dynamo_compiling=lambda: False)
 default_generator = types.SimpleNamespace(seed=lambda: None)
 nn = types.SimpleNamespace(Parameter=lambda tensor: tensor)
 __all__ = ["distributed", "optim"]
