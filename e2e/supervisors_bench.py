@@ -15,6 +15,7 @@ from harness.supervisors import IN_PLACE, StandIn, operator_flags, pod_token, tr
 
 FAILURE = {"cause": "Signal", "rank": 0, "exitCode": 137}
 SYMPTOM = {"cause": "LostPeer", "rank": 1, "exitCode": 1, "exception": "a line of a traceback\n" * 90}
+STEPPED = {"evidence": "Steps"}
 REQUESTS_AT_ONCE = 8
 # After this long without a failure, the operator restarts a job with no delay.
 RAN_WELL_SECONDS = 62
@@ -48,12 +49,13 @@ def connect(owl: Job, port: int, tokens: list[str]) -> list[StandIn]:
 def restart(supervisors: list[StandIn], attempt: int) -> float:
     """Seconds from one supervisor's report of a failure until the last is told to start."""
     began, culprit = time.monotonic(), supervisors[0]
-    culprit.report(attempt, attempt, "Running", FAILURE)
+    culprit.report(attempt, attempt, "Running", FAILURE, pulse=STEPPED)
     for supervisor in supervisors:
         supervisor.await_order(attempt + 1, "Prepare")
         # A real one answers at once, and again when its processes have gone.
+        failure = FAILURE if supervisor is culprit else SYMPTOM
         for phase in ("Running", "Stopped"):
-            supervisor.report(attempt, attempt + 1, phase, FAILURE if supervisor is culprit else SYMPTOM)
+            supervisor.report(attempt, attempt + 1, phase, failure, pulse=STEPPED)
     for supervisor in supervisors:
         supervisor.await_order(attempt + 1, "Run")
         supervisor.report(attempt + 1, attempt + 1, "Running")
@@ -91,6 +93,7 @@ def main() -> None:
             namespace, pid = Namespace(plane), operator.process.pid
             until("the operator listens", lambda: "listening for supervisors" in operator.log())
             run = {**IN_PLACE, "serviceMode": "Shared", "backoffLimit": options.runs}
+            run["failurePolicy"] = run["failurePolicy"] | {"avoidNodes": "Never"}
             owl = namespace.submit(job("JAXJob", {"Worker": options.pods}, run=run, container={"command": ["train"]}))
             names = [f"owl-worker-{index}" for index in range(options.pods)]
             with step(f"starting {options.pods} pods"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
