@@ -33,7 +33,9 @@ impl Attempt {
             Content::MadeOptimizer => Deed::Reached(Training::MadeOptimizer),
             Content::Stepped => Deed::Reached(Training::Stepped),
             Content::NotFinite { quantity, step } => {
-                self.note_divergence(pid, quantity, Some(step)).then(|| self.diverged.push(sender));
+                if self.note_divergence(pid, quantity, Some(step)) {
+                    self.diverged.push(sender);
+                }
                 return;
             }
             Content::FiniteAgain { quantity } => {
@@ -115,18 +117,18 @@ impl Attempt {
         let is_awaited = self.savers.as_ref().is_some_and(|it| it.take_snapshot && it.includes(pid));
         if is_awaited && !is_on {
             self.signal_to_save();
-            self.savers
-                .iter_mut()
-                .for_each(|savers| savers.failure = trouble.clone().or(savers.failure.take()));
+            if let (Some(savers), Some(trouble)) = (&mut self.savers, &trouble) {
+                savers.failure = Some(trouble.clone());
+            }
         }
         self.snapshots.hear(pid, is_on, trouble);
     }
 
     /// Returns whether the process is a rank, since no other's numbers count.
     fn note_divergence(&self, pid: i32, quantity: Quantity, since_step: Option<u32>) -> bool {
-        let rank = self.tree.role(pid).and_then(Role::as_rank);
-        rank.inspect(|rank| self.watch.steps.lock().note_divergence(pid, rank.number, quantity, since_step))
-            .is_some()
+        let Some(rank) = self.tree.role(pid).and_then(Role::as_rank) else { return false };
+        self.watch.steps.lock().note_divergence(pid, rank.number, quantity, since_step);
+        true
     }
 
     fn exception_of(&mut self, pid: i32, chain: &[ChainedException]) -> Option<Exception> {
