@@ -10,7 +10,7 @@ UNIT_TESTS := cargo test --workspace --locked && e2e/run pytest --quiet crates/s
 PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
 tool = "$$(e2e/run python -m harness tool $(1))"
 
-.PHONY: help demo test test-guards test-full shards build static image lint audit generate simulate bench bench-recovery bench-steps bench-supervisors
+.PHONY: help demo test test-guards test-full shards build static image lint audit generate simulate bench bench-recovery bench-jobset bench-steps bench-supervisors
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -73,6 +73,9 @@ bench: static ## Measure speed and memory; BENCH_FLAGS are passed on
 
 bench-recovery: static ## Measure what faults cost real training (needs root)
 	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/recovery_bench.py $(BENCH_FLAGS)
+
+bench-jobset: static ## Measure JobSets beside JobSet's own controller (needs root)
+	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/job_set_bench.py $(BENCH_FLAGS)
 
 bench-steps: static ## Measure what the step clock adds to a step
 	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/steps_bench.py $(BENCH_FLAGS)

@@ -27,6 +27,8 @@ kinds:
   pytorchjob: true
   tfjob: true
   xgboostjob: true
+  # The JobSets that name this operator, and so the TrainJobs whose runtime does. Their CRDs are never installed.
+  jobset: false
 
 # `v1`, or `v2beta1` for the MPI Operator's MPIJob, which runs over SSH. A cluster has one of them.
 mpiJobVersion: v1

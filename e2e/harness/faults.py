@@ -47,7 +47,8 @@ def faulty_job(namespace: Namespace, steps: int, pause: float = 0.1) -> Object:
 
 def last_checkpoint(job: Job) -> float:
     """When the job last finished a step, or 0."""
-    file = claimed_folder(job.namespace, job.name) / "latest"
+    folder = claimed_folder(job.namespace, job.name)
+    file = folder.with_name(f"work-{job.name}") / "checkpoints/latest" if job.kind == "JobSet" else folder / "latest"
     return file.stat().st_mtime if file.exists() else 0
 
 

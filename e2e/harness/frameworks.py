@@ -37,9 +37,7 @@ class Framework:
 
     def provide(self, cluster: Cluster, job: Object) -> Object:
         """Changes a job so that its containers have this framework, and its pods use every node."""
-        if cluster not in _have_runtime:
-            cluster.load(runtime(), RUNTIME)
-            _have_runtime.add(cluster)
+        load_runtime(cluster)
         spread = {
             "maxSkew": 1,
             "topologyKey": "kubernetes.io/hostname",
@@ -90,6 +88,12 @@ def runtime() -> images.Image:
     linked = images.libraries(bash) | images.libraries(operator_binary())
     folder = next(library.parent for library in linked.values() if library.name == "libc.so.6")
     return images.busybox().plus({"/bin/bash": bash, **linked, **{f"{folder}/{n}": folder / n for n in _C_LIBRARY}})
+
+
+def load_runtime(cluster: Cluster) -> None:
+    if cluster not in _have_runtime:
+        cluster.load(runtime(), RUNTIME)
+        _have_runtime.add(cluster)
 
 
 def example(namespace: Namespace, name: str, framework: Framework) -> Object:

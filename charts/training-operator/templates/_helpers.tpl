@@ -46,11 +46,11 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- end -}}
 {{- end -}}
 
-{{/* The enabled kinds, as a JSON list. */}}
+{{/* The enabled kinds of kubeflow.org, as a JSON list. */}}
 {{- define "training-operator.kinds" -}}
 {{- $kinds := list -}}
-{{- range $kind, $enabled := .Values.kinds }}{{ if $enabled }}{{ $kinds = append $kinds $kind }}{{ end }}{{ end -}}
-{{- if not $kinds }}{{ fail "kinds: every kind is false; enable at least one" }}{{ end -}}
+{{- range $kind, $enabled := .Values.kinds }}{{ if and $enabled (ne $kind "jobset") }}{{ $kinds = append $kinds $kind }}{{ end }}{{ end -}}
+{{- if not (or $kinds .Values.kinds.jobset) }}{{ fail "kinds: every kind is false; enable at least one" }}{{ end -}}
 {{- toJson $kinds -}}
 {{- end -}}
 

@@ -67,6 +67,9 @@ spec:
             - --enable-scheme={{ . }}
             {{- end }}
             {{- end }}
+            {{- if .Values.kinds.jobset }}
+            - --jobsets={{ if $kinds }}on{{ else }}only{{ end }}
+            {{- end }}
             {{- if eq (toString .Values.mpiJobVersion) "v2beta1" }}
             - --mpijob-version=v2beta1
             {{- end }}

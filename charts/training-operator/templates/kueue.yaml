@@ -1,4 +1,4 @@
-{{- if (.Values.kueue).enabled }}
+{{- if and (.Values.kueue).enabled (include "training-operator.kinds" . | fromJsonArray) }}
 {{- $name := include "training-operator.clusterName" . }}
 {{- /* Kueue looks up a pod's owner, so as not to queue the pod a second time. */}}
 apiVersion: rbac.authorization.k8s.io/v1

@@ -10,12 +10,22 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     {{- include "training-operator.labels" . | nindent 4 }}
 rules:
+  {{- if $kinds }}
   - apiGroups: [kubeflow.org]
     resources: [{{ range $kinds }}{{ . }}s, {{ end }}]
     verbs: [get, list, watch]
   - apiGroups: [kubeflow.org]
     resources: [{{ range $kinds }}{{ . }}s/status, {{ end }}]
     verbs: [get]
+  {{- end }}
+  {{- if .Values.kinds.jobset }}
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get, list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -26,10 +36,20 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
     {{- include "training-operator.labels" . | nindent 4 }}
 rules:
+  {{- if $kinds }}
   - apiGroups: [kubeflow.org]
     resources: [{{ range $kinds }}{{ . }}s, {{ end }}]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [kubeflow.org]
     resources: [{{ range $kinds }}{{ . }}s/scale, {{ end }}]
     verbs: [get, update, patch]
+  {{- end }}
+  {{- if .Values.kinds.jobset }}
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [patch, delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [patch, delete]
+  {{- end }}
 {{- end }}

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::{JobStatus, kueue, label};
+use crate::{JobStatus, Kind, jobset, kueue, label};
 
 /// The spec stays raw JSON, so that a bad one is reported on its own job and blocks no other.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -16,6 +16,16 @@ pub struct Job {
     pub spec: Option<Box<RawValue>>,
     #[serde(deserialize_with = "null_as_default")]
     pub status: JobStatus,
+    #[serde(skip)]
+    pub job_set: Option<Box<JobSetParts>>,
+}
+
+/// What only a JobSet has. Its [`Job::status`] comes from its record.
+#[derive(Clone, Debug, Default)]
+pub struct JobSetParts {
+    /// The status on the JobSet itself.
+    pub published: jobset::Status,
+    pub has_record: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -45,6 +55,7 @@ pub enum Maker {
     KatibTrial,
     /// Kueue queues the wrapper, and not the job in it.
     AppWrapper,
+    TrainJob,
 }
 
 impl JobMeta {
@@ -54,6 +65,39 @@ impl JobMeta {
 }
 
 impl Job {
+    /// A JobSet is read as if it had no record.
+    pub fn read(kind: Kind, json: &str) -> serde_json::Result<Box<Job>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct JobSet {
+            metadata: JobMeta,
+            spec: Option<Box<RawValue>>,
+            #[serde(deserialize_with = "null_as_default")]
+            status: jobset::Status,
+        }
+        if kind != Kind::JobSet {
+            return serde_json::from_str(json);
+        }
+        let JobSet { metadata, spec, status: published } = serde_json::from_str(json)?;
+        let status = published.without_record();
+        let job_set = Some(Box::new(JobSetParts { published, has_record: false }));
+        Ok(Box::new(Job { metadata, spec, status, job_set }))
+    }
+
+    /// Whether it is a JobSet that does not name this operator.
+    pub fn is_anothers_job_set(&self) -> bool {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Spec<'a> {
+            managed_by: &'a str,
+        }
+        let names_us = || {
+            serde_json::from_str(self.spec_json())
+                .is_ok_and(|it: Spec| it.managed_by == Kind::JobSet.manager())
+        };
+        self.job_set.is_some() && !names_us()
+    }
+
     /// The spec as JSON text; an absent one reads as empty.
     pub fn spec_json(&self) -> &str {
         self.spec.as_deref().map_or("{}", RawValue::get)
@@ -67,7 +111,9 @@ impl Job {
             return;
         }
         if let Ok(mut fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(self.spec_json()) {
-            fields.retain(|name, _| matches!(*name, "runPolicy" | "cleanPodPolicy"));
+            fields.retain(|name, _| {
+                matches!(*name, "runPolicy" | "cleanPodPolicy" | "managedBy" | "ttlSecondsAfterFinished")
+            });
             self.spec = serde_json::value::to_raw_value(&fields).ok();
         }
         self.metadata.annotations.retain(|(name, _)| name == label::RUN_POLICY);
@@ -90,6 +136,7 @@ fn maker<'de, D: Deserializer<'de>>(input: D) -> Result<Maker, D::Error> {
     let owners: Vec<serde_json::Value> = null_as_default(input)?;
     let known = owners.iter().find_map(|owner| match owner["kind"].as_str()? {
         "Trial" => Some(Maker::KatibTrial),
+        "TrainJob" => Some(Maker::TrainJob),
         "AppWrapper" => Some(Maker::AppWrapper),
         _ => None,
     });

@@ -14,6 +14,8 @@ pub enum Kind {
     Mpi,
     /// MPIJob as the MPI Operator defines it. It shares its CRD with [`Kind::Mpi`], so a cluster has one of them.
     MpiV2,
+    /// Its CRD is another project's, and only those that name this operator are run.
+    JobSet,
 }
 
 struct Names {
@@ -44,8 +46,13 @@ impl Kind {
     /// Those of `kubeflow.org/v1`, and so each name once.
     pub const V1: [Kind; 6] =
         [Kind::PyTorch, Kind::TensorFlow, Kind::XGBoost, Kind::Paddle, Kind::Jax, Kind::Mpi];
-    pub const ALL: [Kind; 7] =
+    /// Those whose CRDs are ours.
+    pub const KUBEFLOW: [Kind; 7] =
         [Kind::PyTorch, Kind::TensorFlow, Kind::XGBoost, Kind::Paddle, Kind::Jax, Kind::Mpi, Kind::MpiV2];
+    pub const ALL: [Kind; 8] = {
+        use Kind::*;
+        [PyTorch, TensorFlow, XGBoost, Paddle, Jax, Mpi, MpiV2, JobSet]
+    };
 
     #[rustfmt::skip]
     const fn names(self) -> &'static Names {
@@ -56,6 +63,7 @@ impl Kind {
             Kind::Paddle => names!("PaddleJob", "paddlejob", "paddleReplicaSpecs", "paddle", ["Master", "Worker"]),
             Kind::Jax => names!("JAXJob", "jaxjob", "jaxReplicaSpecs", "jax", ["Worker"]),
             Kind::Mpi | Kind::MpiV2 => names!("MPIJob", "mpijob", "mpiReplicaSpecs", "mpi", ["Launcher", "Worker"]),
+            Kind::JobSet => names!("JobSet", "jobset", "replicatedJobs", "jobset", []),
         }
     }
 
@@ -79,12 +87,24 @@ impl Kind {
         matches!(self, Kind::Mpi | Kind::MpiV2)
     }
 
+    pub const fn group(self) -> &'static str {
+        if matches!(self, Kind::JobSet) { "jobset.x-k8s.io" } else { GROUP }
+    }
+
     pub const fn version(self) -> &'static str {
-        if matches!(self, Kind::MpiV2) { "v2beta1" } else { "v1" }
+        match self {
+            Kind::MpiV2 => "v2beta1",
+            Kind::JobSet => "v1alpha2",
+            _ => "v1",
+        }
     }
 
     pub const fn api_version(self) -> &'static str {
-        if matches!(self, Kind::MpiV2) { "kubeflow.org/v2beta1" } else { "kubeflow.org/v1" }
+        match self {
+            Kind::MpiV2 => "kubeflow.org/v2beta1",
+            Kind::JobSet => "jobset.x-k8s.io/v1alpha2",
+            _ => "kubeflow.org/v1",
+        }
     }
 
     /// The value of the operator-name label.
@@ -94,10 +114,10 @@ impl Kind {
 
     /// The `managedBy` of a job that this operator runs.
     pub const fn manager(self) -> &'static str {
-        if matches!(self, Kind::MpiV2) {
-            "kubeflow.org/mpi-operator"
-        } else {
-            "kubeflow.org/training-operator"
+        match self {
+            Kind::MpiV2 => "kubeflow.org/mpi-operator",
+            Kind::JobSet => "training.kubeflow.org/operator",
+            _ => "kubeflow.org/training-operator",
         }
     }
 

@@ -1,8 +1,10 @@
 //! The job types and their CRDs.
 
 mod crd;
+mod groups;
 pub mod installation;
 mod job;
+pub mod jobset;
 mod kind;
 pub mod kueue;
 pub mod label;
@@ -23,7 +25,7 @@ mod tracking;
 mod trainer_status;
 
 pub use crd::{additions_schema, crd, run_policy_schema};
-pub use job::{Job, JobMeta, Maker};
+pub use job::{Job, JobMeta, JobSetParts, Maker};
 pub use kind::{GROUP, Kind};
 pub use run_policy::*;
 pub use spec::{CommonSpec, PodTemplate, Quantity, ReplicaSpec};

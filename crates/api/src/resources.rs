@@ -1,7 +1,7 @@
 //! The one table of what the operator reads and writes. Its watches, its request paths, the checks of
 //! `doctor` and the roles in the manifests all come from here.
 
-use crate::{GROUP, Kind, kueue, label};
+use crate::{GROUP, Kind, jobset, kueue, label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
@@ -32,6 +32,11 @@ pub enum Resource {
     LocalQueue,
     /// Only those that Kueue manages are watched.
     Namespace,
+    /// The ConfigMap with the operator's own status of a JobSet.
+    Record,
+    Claim,
+    /// Read only for its deadline.
+    TrainJob,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +60,7 @@ impl Resource {
         const ALL: Option<&str> = Some("");
         const OURS: Option<&str> = Some(label::OPERATOR_NAME);
         const MPI: Option<&str> = Some(label::MPI_OBJECT);
+        const RECORDS: Option<&str> = Some("training.kubeflow.org/operator-name=jobset-controller");
         let (group, version, kind, plural, selector) = match self {
             Self::Pod => ("", "v1", "Pod", "pods", OURS),
             Self::Service => ("", "v1", "Service", "services", OURS),
@@ -62,6 +68,9 @@ impl Resource {
             Self::VolcanoPodGroup => ("scheduling.volcano.sh", "v1beta1", "PodGroup", "podgroups", ALL),
             Self::CoschedulingPodGroup => ("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups", ALL),
             Self::ConfigMap => ("", "v1", "ConfigMap", "configmaps", MPI),
+            Self::Record => ("", "v1", "ConfigMap", "configmaps", RECORDS),
+            Self::Claim => ("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", None),
+            Self::TrainJob => (jobset::TRAINER_GROUP, jobset::TRAINER_VERSION, "TrainJob", "trainjobs", ALL),
             Self::Role => (RBAC, "v1", "Role", "roles", MPI),
             Self::RoleBinding => (RBAC, "v1", "RoleBinding", "rolebindings", MPI),
             Self::ServiceAccount => ("", "v1", "ServiceAccount", "serviceaccounts", None),
@@ -106,7 +115,7 @@ impl Resource {
 
     /// The operator only creates these, and takes the answer for proof that they exist.
     pub const fn is_only_created(self) -> bool {
-        matches!(self, Self::ServiceAccount | Self::Secret)
+        matches!(self, Self::ServiceAccount | Self::Secret | Self::Claim)
     }
 
     pub const fn kind(self) -> &'static str {
@@ -120,7 +129,11 @@ impl Resource {
         }
     }
 
-    /// Only [`Resource::Job`] needs a `kind`.
+    /// Only [`Resource::Job`] needs a `kind`, as for its plural.
+    pub fn group(self, kind: Option<Kind>) -> &'static str {
+        kind.filter(|_| self == Self::Job).map_or(self.facts().group, Kind::group)
+    }
+
     pub fn plural(self, kind: Option<Kind>) -> &'static str {
         kind.filter(|_| self == Self::Job).map_or(self.facts().plural, Kind::plural)
     }
@@ -213,6 +226,7 @@ pub const PERMISSIONS: &[Permission] = {
     use UsedBy::{Election, Gangs, Kueue, OwnCertificates, Supervisors, Webhook};
     const MPI: UsedBy = UsedBy::Kind(Kind::Mpi);
     const MPI_V2: UsedBy = UsedBy::Kind(Kind::MpiV2);
+    const JOB_SET: UsedBy = UsedBy::Kind(Kind::JobSet);
     const TAKING_OVER: &str = "taking over from the MPI Operator";
     const MANAGE: &[&str] = &["list", "watch", "create", "update", "delete"];
     const MAINTAIN: &[&str] = &["list", "watch", "create", "update"];
@@ -244,6 +258,9 @@ pub const PERMISSIONS: &[Permission] = {
         may(JobNamespaces, &["create"], Secret).when(MPI_V2),
         may(JobNamespaces, &["patch"], Service).when(MPI_V2).only_for(TAKING_OVER),
         may(JobNamespaces, &["get", "delete"], BatchJob).when(MPI_V2).only_for(TAKING_OVER),
+        may(JobNamespaces, MAINTAIN, Record).when(JOB_SET),
+        may(JobNamespaces, &["create"], Claim).when(JOB_SET),
+        may(JobNamespaces, &["list", "watch"], TrainJob).when(JOB_SET).only_for("saving before a TrainJob's deadline"),
         may(Cluster, &["get", "list", "watch", "update"], WebhookConfiguration).own().when(Webhook),
         may(Cluster, &["list", "watch"], PriorityClass).when(Gangs).only_for("sizing a partial gang by priority"),
         may(Cluster, &["list", "watch"], PriorityClass).when(Kueue),

@@ -253,6 +253,8 @@ pub struct OnPodCondition {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum ConditionStatus {
+    // JobSet's webhook stores a status that is left out as an empty one.
+    #[serde(alias = "")]
     True,
     False,
     Unknown,

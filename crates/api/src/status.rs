@@ -269,6 +269,10 @@ pub struct Failure {
     /// Whether the program's own launcher or shell went on after it, so that the operator restarted nothing.
     #[serde(skip_serializing_if = "is_default")]
     pub survived: bool,
+    /// Present if it failed a group of a JobSet, which then restarted: the rule's name, or empty if none matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub job_set_rule: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::groups::Groups;
 use crate::serialising::is_default;
 use crate::{Failure, ServiceMode, StepRun};
 
@@ -117,6 +118,10 @@ pub struct Tracking {
     /// A hash of what ran, once the job has ended.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub spec_hash: String,
+    /// Only in the record of a JobSet.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub groups: Option<Box<Groups>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::client::retry::RetryPolicy;
 use kube::config::Kubeconfig;
 use kube::{Api, Client};
-use training_api::{GROUP, Kind};
+use training_api::Kind;
 use training_connect::Connection;
 
 /// Longer than the API server waits for any webhook.
@@ -89,7 +89,7 @@ pub(crate) fn object_name(text: &str) -> Result<String, String> {
 /// A kind's jobs in one namespace, or in all.
 pub(crate) fn jobs(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
     let resource = ApiResource::from_gvk_with_plural(
-        &GroupVersionKind::gvk(GROUP, kind.version(), kind.name()),
+        &GroupVersionKind::gvk(kind.group(), kind.version(), kind.name()),
         kind.plural(),
     );
     match namespace {

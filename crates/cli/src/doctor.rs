@@ -7,6 +7,7 @@ mod facts;
 mod gather;
 mod kueue;
 mod needs;
+mod runtimes;
 mod setup;
 
 use std::process::ExitCode;

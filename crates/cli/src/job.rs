@@ -2,19 +2,22 @@
 
 mod changes;
 pub(crate) mod follow;
+pub(crate) mod job_sets;
 pub(crate) mod replicas;
 mod suggestions;
 pub(crate) mod supervisors;
 pub(crate) mod view;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap_complete::ArgValueCandidates;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, DynamicObject, ListParams, Preconditions, TypeMeta};
+use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions, TypeMeta};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use training_api::{GROUP, JobStatus, Kind, label};
+use training_api::jobset::Record;
+use training_api::resources::Resource;
+use training_api::{JobStatus, Kind, label};
 use training_plan::{Outline, RoleOutline, outline};
 
 use crate::cluster::{self, Cluster, object_name, refusal_code};
@@ -32,8 +35,11 @@ pub(crate) struct JobName {
 fn kind_and_name(text: &str) -> Result<(Option<Kind>, String), String> {
     let Some((kind, name)) = text.split_once('/') else { return Ok((None, object_name(text)?)) };
     // `kubectl create -o name` prints the group too.
-    let kind = Kind::from_name(kind.strip_suffix(&format!(".{GROUP}")).unwrap_or(kind));
-    let kind = kind.ok_or_else(|| format!("the kinds are {}", Kind::V1.map(Kind::singular).join(", ")))?;
+    let kind = kind.split('.').next().unwrap_or(kind).to_lowercase();
+    let is_job_set = ["jobset", "trainjob"].contains(&kind.trim_end_matches('s'));
+    let kind = Kind::from_name(&kind).or(is_job_set.then_some(Kind::JobSet));
+    let kinds = || format!("the kinds are {}, jobset, trainjob", Kind::V1.map(Kind::singular).join(", "));
+    let kind = kind.ok_or_else(kinds)?;
     Ok((Some(kind), object_name(name)?))
 }
 
@@ -44,10 +50,14 @@ impl JobName {
         let get = async |kind| {
             (kind, cluster::jobs(&cluster.client, kind, Some(&cluster.namespace)).get(name).await)
         };
-        let (mut found, mut forbidden) = (Vec::new(), None);
+        let (mut found, mut forbidden, mut is_anothers) = (Vec::new(), None, false);
         for (kind, answer) in join_all(kinds.map(get)).await {
             match answer {
-                Ok(object) => found.push(Job::new(kind, object)?),
+                Ok(object) if kind != Kind::JobSet => found.push(Job::new(kind, object)?),
+                Ok(object) if job_sets::names_us(&object.data["spec"]) => {
+                    found.push(job_sets::with_record(cluster, object).await?)
+                }
+                Ok(_) => is_anothers = true,
                 Err(error) if refusal_code(&error) == Some(404) => {}
                 Err(error) if refusal_code(&error) == Some(403) => forbidden = Some(error),
                 Err(error) => return Err(error.into()),
@@ -56,6 +66,14 @@ impl JobName {
         if found.len() > 1 {
             let names: Vec<String> = found.iter().map(Job::to_string).collect();
             bail!("{} jobs have that name; say which: {}", names.len(), names.join(" or "));
+        }
+        if found.is_empty() && kind.is_none_or(|kind| kind == Kind::JobSet) {
+            found.extend(job_sets::of_train_job(cluster, name).await?);
+            ensure!(
+                !is_anothers,
+                "jobset/{name} is another controller's: its spec.managedBy is not {}",
+                Kind::JobSet.manager()
+            );
         }
         let missing = format!("no job {name} in namespace {}", cluster.namespace);
         match (found.pop(), forbidden) {
@@ -71,29 +89,58 @@ pub(crate) struct Job {
     pub object: DynamicObject,
     pub status: JobStatus,
     pub outline: Outline,
+    /// Where the status of a JobSet comes from.
+    record: Option<Record>,
 }
 
 impl std::fmt::Display for Job {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.kind.singular(), self.object.name_any())
+        write!(f, "{}/{}", self.kind_name().to_lowercase(), self.object.name_any())
     }
 }
 
 impl Job {
-    pub(crate) fn new(kind: Kind, mut object: DynamicObject) -> anyhow::Result<Job> {
+    pub(crate) fn new(kind: Kind, object: DynamicObject) -> anyhow::Result<Job> {
+        Job::with_record(kind, object, None)
+    }
+
+    fn with_record(kind: Kind, mut object: DynamicObject, record: Option<Record>) -> anyhow::Result<Job> {
         object.types = Some(TypeMeta { api_version: kind.api_version().into(), kind: kind.name().into() });
         object.metadata.managed_fields = None;
-        let read = |object: &DynamicObject| {
-            serde_json::from_str::<training_api::Job>(&serde_json::to_string(object)?)
-        };
+        let read = |object: &DynamicObject| training_api::Job::read(kind, &serde_json::to_string(object)?);
         // Such a job must not hide the others, and must still be shown and deleted.
-        let stored = read(&object).or_else(|error| {
+        let mut stored = read(&object).or_else(|error| {
             let mut readable = object.clone();
             let message = format!("the operator leaves the job alone until its status is corrected: {error}");
             readable.data["status"] = json!({"blocked": {"reason": "UnreadableStatus", "message": message}});
             read(&readable).with_context(|| format!("cannot read {kind} {}", object.name_any()))
         })?;
-        Ok(Job { kind, outline: outline(kind, &stored), object, status: stored.status })
+        if let Some(status) = record.as_ref().and_then(|it| it.status.as_ref()) {
+            (stored.status, object.data["record"]) = (status.clone(), json!(status));
+        }
+        Ok(Job { kind, outline: outline(kind, &stored), object, status: stored.status, record })
+    }
+
+    /// The kind that its user made.
+    pub(crate) fn kind_name(&self) -> &'static str {
+        self.train_job_uid().map_or(self.kind.name(), |_| Resource::TrainJob.kind())
+    }
+
+    /// The API and the UID of the object that its user made.
+    fn origin(&self, cluster: &Cluster) -> (Api<DynamicObject>, Option<String>) {
+        let (client, namespace) = (&cluster.client, Some(&*cluster.namespace));
+        match self.train_job_uid() {
+            Some(uid) => (job_sets::api(client, Resource::TrainJob, namespace), Some(uid.into())),
+            None => (cluster::jobs(client, self.kind, namespace), self.object.uid()),
+        }
+    }
+
+    /// With the UID, the patch cannot land on a new job of the same name.
+    pub(crate) async fn set_suspended(&self, cluster: &Cluster, suspend: bool) -> kube::Result<()> {
+        let ((api, uid), change) = (self.origin(cluster), json!({"suspend": suspend}));
+        let spec = if self.kind == Kind::JobSet { change } else { json!({"runPolicy": change}) };
+        let patch = Patch::Merge(json!({"metadata": {"uid": uid}, "spec": spec}));
+        api.patch(&self.object.name_any(), &PatchParams::default(), &patch).await.map(drop)
     }
 
     pub(crate) fn spec(&self) -> &Value {
@@ -101,7 +148,7 @@ impl Job {
     }
 
     pub(crate) fn is_told_to_suspend(&self) -> bool {
-        self.spec()["runPolicy"]["suspend"] == true
+        self.spec()["runPolicy"]["suspend"] == true || self.spec()["suspend"] == true
     }
 
     pub(crate) fn queue(&self) -> Option<&String> {
@@ -134,9 +181,9 @@ impl Job {
 
     /// With its UID, so that a new job of the same name is safe.
     pub(crate) async fn delete(&self, cluster: &Cluster) -> kube::Result<()> {
-        let this_one = DeleteParams::background()
-            .preconditions(Preconditions { uid: self.object.uid(), resource_version: None });
-        let api = cluster::jobs(&cluster.client, self.kind, Some(&cluster.namespace));
+        let (api, uid) = self.origin(cluster);
+        let this_one =
+            DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
         api.delete(&self.object.name_any(), &this_one).await.map(drop)
     }
 
@@ -158,6 +205,10 @@ pub(crate) async fn list(cluster: &Cluster, is_everywhere: bool, selector: &str)
     let (mut jobs, mut forbidden, mut is_any_served) = (Vec::new(), None, false);
     for (kind, answer) in join_all(Kind::ALL.map(list)).await {
         match answer {
+            Ok(objects) if kind == Kind::JobSet => {
+                is_any_served = true;
+                jobs.extend(job_sets::with_records(cluster, namespace, objects.items).await?);
+            }
             Ok(objects) => {
                 is_any_served = true;
                 for object in objects {

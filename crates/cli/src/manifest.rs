@@ -3,6 +3,7 @@
 mod classify;
 mod metadata;
 mod parse;
+mod runtime;
 mod schema;
 mod source;
 
@@ -70,6 +71,8 @@ pub(crate) struct Checked {
     /// The valid jobs, as the cluster would store them.
     pub valid: Vec<(Kind, Value)>,
     pub invalid: usize,
+    /// Trainer's runtimes that name this operator, valid or not.
+    pub runtimes: usize,
     /// Objects of other kinds.
     pub others: usize,
     pub remarks: Vec<Remark>,
@@ -95,7 +98,8 @@ fn check_files(paths: &[PathBuf], mut checked: Checked) -> anyhow::Result<Checke
             Err(reason) => checked.remark(&name, None, Severity::Error, "", reason),
         }
     }
-    let is_empty = checked.valid.is_empty() && checked.others == 0 && checked.remarks.is_empty();
+    let is_empty =
+        checked.valid.is_empty() && checked.others + checked.runtimes == 0 && checked.remarks.is_empty();
     anyhow::ensure!(!is_empty, "the input holds no objects");
     Ok(checked)
 }
@@ -140,6 +144,15 @@ impl Checked {
                 return self.remark(file, lines.nearest("apiVersion"), Severity::Note, "apiVersion", why);
             }
             Ok(Class::List) => return self.add_items(file, object, lines),
+            Ok(Class::Runtime) => {
+                let (mut errors, mut warnings) = self.judge(Kind::JobSet, &mut runtime::as_job_set(&object));
+                errors
+                    .iter_mut()
+                    .chain(&mut warnings)
+                    .for_each(|it| it.field.insert_str(0, "spec.template."));
+                self.runtimes += 1;
+                (errors, warnings)
+            }
             Ok(Class::Job(kind)) => {
                 let (errors, warnings) = self.judge(kind, &mut object);
                 if errors.is_empty() {
@@ -173,7 +186,8 @@ impl Checked {
 
     /// The API server's steps in its order: metadata, schema and defaults, then admission.
     fn judge(&mut self, kind: Kind, job: &mut Value) -> (Vec<Fault>, Vec<Fault>) {
-        let mut errors = self.schemas.conform(kind, job);
+        // JobSet's schema is its own project's.
+        let mut errors = if kind == Kind::JobSet { Vec::new() } else { self.schemas.conform(kind, job) };
         if self.is_of_templates {
             return (errors, Vec::new());
         }

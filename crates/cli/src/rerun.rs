@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use training_api::{condition, label};
+use training_api::{Kind, condition, label};
 
 use crate::cluster::{Target, object_name};
 use crate::job::JobName;
@@ -26,6 +26,10 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let old = args.job.find(&cluster).await?;
+    anyhow::ensure!(
+        old.kind != Kind::JobSet,
+        "{old} cannot be rerun from here; create it again as it was made"
+    );
     let name =
         args.name.clone().unwrap_or_else(|| launch::fresh_name(launch::stem_of(&old.object.name_any())));
     let (kind, mut job) = (old.kind, successor::of(old.kind, &json!(old.object), &name));

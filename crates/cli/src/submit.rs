@@ -113,6 +113,9 @@ fn read_template(path: &Path) -> anyhow::Result<(Kind, Value)> {
     if checked.valid.len() != 1 {
         bail!("{} holds {}, and a template is one", path.display(), count(checked.valid.len(), "job"));
     }
+    if checked.valid[0].0 == Kind::JobSet {
+        bail!("{} is a JobSet, which cannot be a template; apply it with kubectl", path.display());
+    }
     if checked.others > 0 {
         terminal::remark(&format!(
             "Only the job is taken from {}.\n",

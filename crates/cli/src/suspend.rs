@@ -2,11 +2,7 @@
 
 use std::process::ExitCode;
 
-use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
-use serde_json::json;
-
-use crate::cluster::{self, Target};
+use crate::cluster::Target;
 use crate::job::JobName;
 use crate::terminal::{self, BUSY, clean, paint};
 
@@ -20,10 +16,7 @@ pub(crate) async fn run(name: &JobName, suspend: bool, target: &Target) -> anyho
         terminal::print(&format!("{job} is {} suspended\n", if suspend { "already" } else { "not" }))?;
         return Ok(ExitCode::SUCCESS);
     }
-    // With the UID, the patch cannot land on a new job of the same name.
-    let patch = json!({"metadata": {"uid": job.object.uid()}, "spec": {"runPolicy": {"suspend": suspend}}});
-    let api = cluster::jobs(&cluster.client, job.kind, Some(&cluster.namespace));
-    api.patch(&job.object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    job.set_suspended(&cluster, suspend).await?;
     terminal::print(&format!("{job} {}\n", if suspend { "suspended" } else { "resumed" }))?;
     // Kueue leaves `suspend` alone where the operator makes the Workload.
     if let Some(queue) =

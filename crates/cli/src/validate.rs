@@ -27,7 +27,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         format.print(&checked.remarks)?;
     } else {
         let mut text: String = checked.remarks.iter().map(manifest::Remark::display).collect();
-        let jobs = count(checked.valid.len() + checked.invalid, "job");
+        let mut jobs = count(checked.valid.len() + checked.invalid, "job");
+        if checked.runtimes > 0 {
+            jobs += &format!(" and {}", count(checked.runtimes, "runtime"));
+        }
         let summary = format!("{jobs} checked: {}, {}", count(errors, "error"), count(warnings, "warning"));
         text += &paint(if passes { GOOD } else { BAD }, summary);
         if checked.others > 0 {

@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use training_api::Job;
+use training_api::jobset::Record;
 use training_api::retry::Delays;
 use training_api::supervision::Order;
 use training_plan::{
-    Action, Cluster, Lane, LogRequest, Observed, Outcome, OwnerId, PassResult, PodEvent, StatusWrite, Ticket,
-    Tracker,
+    Action, Cluster, Lane, LogRequest, Observed, Outcome, OwnerId, PassResult, PodEvent, StatusWrite, Stored,
+    Ticket, Tracker,
 };
 
 use crate::job::{JobKey, JobRef};
@@ -124,12 +125,31 @@ impl Entry {
 
     /// `listed` is when the list that showed the job was asked for. A new version gets its pass without any pause.
     pub(crate) fn saw_job(&mut self, job: Box<Job>, listed: Option<Instant>, now: Timestamp) {
-        // A list that began after our last write is right even if versions went back, as when etcd is restored.
-        let overrules = self.status_answered_at < listed && self.storing_since.is_none();
-        if self.tracker.saw_job(job, overrules, now) {
-            (self.woken_at, self.no_pass_before) = (None, Instant::now());
-            self.wake();
+        if self.tracker.saw_job(job, self.is_overruled_by(listed), now) {
+            self.wake_at_once();
         }
+    }
+
+    pub(crate) fn saw_record(&mut self, record: Record, listed: Option<Instant>, now: Timestamp) {
+        if self.tracker.saw_record(record, self.is_overruled_by(listed), now) {
+            self.wake_at_once();
+        }
+    }
+
+    pub(crate) fn retain_records(&mut self, exists: impl Fn(&str) -> bool, now: Timestamp) {
+        if self.tracker.retain_records(exists, now) {
+            self.wake_at_once();
+        }
+    }
+
+    /// A list that began after our last write is right even if versions went back, as when etcd is restored.
+    fn is_overruled_by(&self, listed: Option<Instant>) -> bool {
+        self.status_answered_at < listed && self.storing_since.is_none()
+    }
+
+    fn wake_at_once(&mut self) {
+        (self.woken_at, self.no_pass_before) = (None, Instant::now());
+        self.wake();
     }
 
     pub(crate) fn lose_job(&mut self) {
@@ -177,7 +197,12 @@ impl Entry {
         self.logs.take()
     }
 
-    pub(crate) fn status_stored(&mut self, write: &mut StatusWrite, reply: Box<Job>, now: Timestamp) {
+    pub(crate) fn status_stored(
+        &mut self,
+        write: &mut StatusWrite,
+        reply: impl Into<Stored>,
+        now: Timestamp,
+    ) {
         self.status_failures = 0;
         self.tracker.stored(write, reply, now);
         self.end_status_write();
@@ -192,7 +217,7 @@ impl Entry {
         logs: Option<Logs>,
     ) -> u32 {
         self.logs = logs;
-        if !(is_conflict && self.job().is_none_or(|known| known.metadata.resource_version != write.version)) {
+        if !(is_conflict && self.tracker.has_moved_on_from(write)) {
             self.no_pass_before =
                 Instant::now() + STATUS_RETRIES.after(self.status_failures).max(retry_after);
             self.status_failures = self.status_failures.saturating_add(1);

@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use kube::runtime::reflector::{Store, store};
 use kube::runtime::watcher::Event;
 use tokio::sync::mpsc;
-use training_api::{GROUP, Job, Kind};
+use training_api::{Job, Kind};
 
 use crate::entry::Entry;
 use crate::job::JobKey;
@@ -27,8 +27,8 @@ impl kube::Resource for JobName {
         kind.name().into()
     }
 
-    fn group(_: &Kind) -> Cow<'_, str> {
-        GROUP.into()
+    fn group(kind: &Kind) -> Cow<'_, str> {
+        kind.group().into()
     }
 
     fn version(kind: &Kind) -> Cow<'_, str> {

@@ -251,7 +251,7 @@ impl Metrics {
     pub(crate) fn forget_namespace(&self, namespace: &str) {
         self.namespaces.lock().remove(namespace);
         for counter in [&self.created, &self.successful, &self.failed, &self.restarted, &self.deleted] {
-            for kind in Kind::V1 {
+            for kind in Kind::ALL {
                 // This fails for a series that never existed.
                 let _ = counter.remove_label_values(&[namespace, kind.framework()]);
             }

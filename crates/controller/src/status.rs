@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::json;
-use training_api::Job;
+use training_api::Kind;
+use training_api::jobset::Record;
 use training_api::resources::Resource;
-use training_plan::{Event, MissingPods, PodLookup, StatusWrite};
+use training_plan::{Event, MissingPods, PodLookup, StatusWrite, Stored};
 
 use crate::api::{Api, ApiError, Header};
 use crate::context::Context;
@@ -36,13 +37,13 @@ pub(crate) fn start_storing(context: &Arc<Context>, entry: &mut Entry, mut write
     });
 }
 
-/// Returns the job as stored. Each of `logs` is read only once, however often the status has to be planned again.
+/// Each of `logs` is read only once, however often the status has to be planned again.
 async fn store(
     context: &Context,
     job: &JobRef,
     write: &mut StatusWrite,
     logs: &mut Option<Logs>,
-) -> Result<Box<Job>, ApiError> {
+) -> Result<Stored, ApiError> {
     let (key, requests) = (&job.key, std::mem::take(&mut write.change.logs));
     if !requests.is_empty() {
         let read = Box::pin(logs::read(context, key, requests, &logs.take().unwrap_or_default())).await;
@@ -53,6 +54,9 @@ async fn store(
     if let Some(missing) = &write.change.missing {
         Box::pin(confirm_gone(&context.api, job, missing)).await?;
     }
+    if key.kind == Kind::JobSet {
+        return Box::pin(store_record(&context.api, job, write)).await;
+    }
     let body = json!({
         "apiVersion": key.kind.api_version(),
         "kind": key.kind.name(),
@@ -60,7 +64,18 @@ async fn store(
         "status": write.change.status,
     });
     let path = key.path(Resource::Job, &key.name) + "/status";
-    Box::pin(context.api.exchange(http::Method::PUT, &path, body)).await
+    Box::pin(context.api.exchange(http::Method::PUT, &path, body)).await.map(Stored::Job)
+}
+
+async fn store_record(api: &Api, job: &JobRef, write: &StatusWrite) -> Result<Stored, ApiError> {
+    let (method, path) = match write.record_version {
+        Some(_) => {
+            (http::Method::PUT, job.key.path(Resource::Record, &Record::name_for(&job.key.name, &job.uid)))
+        }
+        None => (http::Method::POST, job.key.collection(Resource::Record)),
+    };
+    let stored = api.exchange(method, &path, write.as_record(&job.key.name)).await?;
+    Ok(Stored::Record(Box::new(Record::read(&stored))))
 }
 
 /// A pod that the watch does not show may only have lost its labels, or be another operator's new one.
@@ -88,7 +103,7 @@ fn succeeded(
     entry: &mut Entry,
     job: &JobRef,
     mut write: Box<StatusWrite>,
-    stored: Box<Job>,
+    stored: Stored,
     logs: Logs,
 ) {
     entry.status_stored(&mut write, stored, context.now());

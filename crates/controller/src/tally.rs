@@ -30,7 +30,8 @@ impl Tally {
     /// Updates, and the objects that only support a job, pass without an Event.
     pub(crate) fn add_done(&mut self, action: &Action) {
         let is_notable = match action.resource {
-            Resource::Pod | Resource::Service | Resource::Job => true,
+            Resource::Job => !matches!(action.verb, Verb::UpdateStatus(_)),
+            Resource::Pod | Resource::Service => true,
             Resource::Workload => action.is_create() || action.is_removal(),
             other => other.is_pod_group() && action.is_removal(),
         };

@@ -46,6 +46,10 @@ pub struct Process {
     /// `v1`, or `v2beta1` to run the MPI Operator's MPIJobs in its place. The CRD must be of that version.
     #[arg(long = "mpijob-version", value_name = "VERSION", value_parser = mpi_version, default_value = "v1")]
     mpi: Kind,
+    /// With `on`, also run the JobSets whose `spec.managedBy` is `training.kubeflow.org/operator`, and so
+    /// TrainJobs. With `only`, serve no other kind.
+    #[arg(long = "jobsets", value_name = "WHEN", value_parser = job_sets, default_value = "off")]
+    job_sets: JobSets,
     /// Status writes of each kind that may be in flight. It limits nothing else.
     #[arg(long = "controller-threads", value_name = "N", value_parser = value::concurrency)]
     #[arg(default_value = "64")]
@@ -205,6 +209,17 @@ fn cert_source(text: &str) -> Result<CertSource, String> {
     value::choice(text, &[("self", CertSource::Own), ("external", CertSource::External)])
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum JobSets {
+    Off,
+    On,
+    Only,
+}
+
+fn job_sets(text: &str) -> Result<JobSets, String> {
+    value::choice(text, &[("off", JobSets::Off), ("on", JobSets::On), ("only", JobSets::Only)])
+}
+
 fn mpi_version(text: &str) -> Result<Kind, String> {
     value::choice(text, &[Kind::Mpi, Kind::MpiV2].map(|kind| (kind.version(), kind)))
 }
@@ -215,10 +230,18 @@ impl Process {
     }
 
     pub fn kinds(&self) -> Vec<Kind> {
+        self.kubeflow_kinds()
+            .into_iter()
+            .chain((self.job_sets != JobSets::Off).then_some(Kind::JobSet))
+            .collect()
+    }
+
+    /// Those that the webhook reviews. JobSet has a webhook of its own.
+    pub fn kubeflow_kinds(&self) -> Vec<Kind> {
         let is_enabled = |kind: &Kind| !self.names_kinds() || self.schemes.contains(&Some(*kind));
         Kind::V1
             .into_iter()
-            .filter(is_enabled)
+            .filter(|kind| self.job_sets != JobSets::Only && is_enabled(kind))
             .map(|kind| if kind == Kind::Mpi { self.mpi } else { kind })
             .collect()
     }

@@ -190,7 +190,7 @@ fn webhook_config(options: &Options, identity: Identity) -> training_webhook::Co
         service: options.webhook.service.clone(),
         secret: options.webhook.secret.clone(),
         configuration: options.webhook.configuration.clone(),
-        kinds: options.process.kinds(),
+        kinds: options.process.kubeflow_kinds(),
         lease: Some(options.webhook.lease).filter(|lease| !lease.is_zero()),
         cert_source: match options.webhook.cert_source {
             training_flags::CertSource::External => CertSource::External,

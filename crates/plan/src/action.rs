@@ -168,6 +168,10 @@ impl Actions {
         Actions { removals, single, batches: batches.into() }
     }
 
+    pub(crate) fn put_first(&mut self, action: Action) {
+        self.single.push_front(action);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.removals.is_empty() && self.single.is_empty() && self.batches.is_empty()
     }

@@ -22,6 +22,10 @@ pub fn resolve_name_clash(kind: Kind, job_uid: &str, create: &Action, found: &Me
         let refusal = Refusal { cause: RefusalCause::NameTaken, message, retry_after: SignedDuration::ZERO };
         NameClash::Settled(Outcome::Refused(refusal))
     };
+    // JobSets may share a subdomain, and its Service may be the user's own.
+    if (create.resource, kind) == (Resource::Service, Kind::JobSet) {
+        return NameClash::Settled(Outcome::Done);
+    }
     if !belongs_to(job_uid, found) {
         let owner =
             found.controller().map_or("no job".into(), |owner| format!("{} {}", owner.kind, owner.name));

@@ -5,7 +5,7 @@ use training_api::{Job as StoredJob, Kind};
 use crate::dialect::{self, PolicyEntry};
 use crate::engine::compare_with_what_ran;
 use crate::framework;
-use crate::model::{Ending, Stage};
+use crate::model::{Ending, Stage, groups};
 use crate::review::Review;
 
 #[derive(Clone, Debug)]
@@ -25,6 +25,15 @@ pub struct RoleOutline {
     pub replicas: u32,
     pub is_indexed: bool,
     pub main_container: Option<String>,
+    /// The number of groups, in a JobSet.
+    groups: Option<u32>,
+}
+
+impl RoleOutline {
+    /// In a JobSet, the group of the replica with this index and its index there.
+    pub fn place_of(&self, index: u32) -> Option<(u32, u32)> {
+        self.groups.map(|count| groups::place_of(count, index))
+    }
 }
 
 /// The name of the container that trains, in a job with this spec. If a template has none of that name, its first trains.
@@ -39,6 +48,7 @@ pub fn outline(kind: Kind, stored: &StoredJob) -> Outline {
         replicas: role.replicas,
         is_indexed: role.is_indexed,
         main_container: role.main_container().map(|main| main.name.clone()),
+        groups: role.grouping.as_ref().map(|it| it.count),
     });
     let unapplied_edit = match state.stage {
         // This does not wait for the operator, so it is right even just after an edit.

@@ -118,7 +118,8 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
         let unqueued = admission::why_unqueued(&job, &cluster.settings).filter(|_| job.generation == 1);
         decision.requests.notices.extend(unqueued.map(|why| Event::warning(kueue::NOT_QUEUED, why)));
     }
-    let change = (status != stored.status).then(|| StatusChange {
+    let lacks_record = stored.job_set.as_ref().is_some_and(|it| !it.has_record && !it.published.has_ended());
+    let change = (status != stored.status || lacks_record).then(|| StatusChange {
         must_precede_actions: decision.must_record || !history(&status).eq(history(&stored.status)),
         missing: decision.missing,
         logs: log_requests(dialect, decision.wanted_logs, &status),
@@ -126,6 +127,17 @@ pub fn plan(kind: Kind, stored: &StoredJob, observed: &Observed, cluster: &Clust
         events,
         transitions,
     });
+    // What is about to be stored is published by the pass that follows.
+    let is_superseded = change.as_ref().is_some_and(|change| change.must_precede_actions);
+    if let Some(publication) = dialect.publication(&job, stored, now).filter(|_| !is_superseded) {
+        let wake_at = &mut decision.requests.wake_at;
+        match observed.ledger.held_until(&publication, now) {
+            Some(until) => {
+                *wake_at = Some(until.min(wake_at.unwrap_or(until))).filter(|it| *it < Timestamp::MAX)
+            }
+            None => decision.actions.put_first(publication),
+        }
+    }
     Plan { status: change, actions: decision.actions, requests: decision.requests }
 }
 

@@ -6,6 +6,8 @@
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use training_api::jobset::Record;
 use training_api::{Failure, Job, JobStatus, Kind};
 
 use crate::action::{Action, Actions, Lane};
@@ -13,6 +15,7 @@ use crate::build::Cluster;
 use crate::engine::{Requests, Summary};
 use crate::observed::{Observed, Outcome, Ticket};
 use crate::plan::{StatusChange, plan};
+use crate::records::{self, Records};
 
 /// A status that only counts pods is stored at most this often, and waits this long for the job's own writes.
 const ROUTINE_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
@@ -27,6 +30,7 @@ pub struct Tracker {
     job: Option<Box<Job>>,
     /// What the API server kept of our last status, if its CRD is older than we are and pruned some.
     pruned_status: Option<Box<JobStatus>>,
+    records: Records,
     pub observed: Observed,
     unsent: Actions,
     in_flight: usize,
@@ -51,6 +55,8 @@ pub struct StatusWrite {
     pub uid: String,
     /// The resource version that the status was planned from.
     pub version: String,
+    /// For a JobSet, the version of the record that it replaces, if there is one.
+    pub record_version: Option<String>,
     pub change: StatusChange,
     /// They are sent only once the status is stored.
     held_actions: Option<Actions>,
@@ -59,10 +65,31 @@ pub struct StatusWrite {
     carries_progress: bool,
 }
 
-/// Resource versions are integers that grow; any other form is taken to be newer.
+impl StatusWrite {
+    /// The ConfigMap to store, if the job is a JobSet of this name.
+    pub fn as_record(&self, name: &str) -> Value {
+        Record::config_map(
+            (name, &self.uid, &self.version),
+            self.record_version.as_deref(),
+            &self.change.status,
+        )
+    }
+}
+
+/// The API server's reply to a [`StatusWrite`].
+pub enum Stored {
+    Job(Box<Job>),
+    Record(Box<Record>),
+}
+
+impl From<Box<Job>> for Stored {
+    fn from(job: Box<Job>) -> Stored {
+        Stored::Job(job)
+    }
+}
+
 fn is_newer(job: &Job, than: &Job) -> bool {
-    let version = |job: &Job| job.metadata.resource_version.parse::<u128>().ok();
-    version(job).zip(version(than)).is_none_or(|(job, than)| job > than)
+    records::is_newer(&job.metadata.resource_version, &than.metadata.resource_version)
 }
 
 impl Tracker {
@@ -71,6 +98,7 @@ impl Tracker {
             kind,
             job: None,
             pruned_status: None,
+            records: Records::default(),
             observed: Observed::default(),
             unsent: Actions::default(),
             in_flight: 0,
@@ -88,7 +116,7 @@ impl Tracker {
 
     /// Whether nothing is left to remember.
     pub fn is_empty(&self) -> bool {
-        self.job.is_none() && self.observed.is_empty() && self.in_flight == 0
+        self.job.is_none() && self.observed.is_empty() && self.records.is_empty() && self.in_flight == 0
     }
 
     /// A job older than the reply to our last write is never planned from, unless `overrules` says that
@@ -97,6 +125,7 @@ impl Tracker {
         if self.job().is_some_and(|known| !overrules && !is_newer(&job, known)) {
             return false;
         }
+        self.records.complete(&mut job);
         match self.job.take().filter(|known| known.metadata.uid == job.metadata.uid) {
             None => self.lost_job(),
             Some(known) => {
@@ -127,10 +156,38 @@ impl Tracker {
         true
     }
 
+    /// Like [`Self::saw_job`], for the record of a JobSet.
+    pub fn saw_record(&mut self, record: Record, overrules: bool, now: Timestamp) -> bool {
+        self.records.saw(record, overrules) && self.take_record(now)
+    }
+
+    /// `exists` is asked of each record's UID. Returns whether the job should be planned again.
+    pub fn retain_records(&mut self, exists: impl Fn(&str) -> bool, now: Timestamp) -> bool {
+        let is_any_gone = self.records.mark_deleted_unless(exists);
+        self.records.forget_deleted_except_of(self.job.as_deref());
+        is_any_gone && self.take_record(now)
+    }
+
+    fn take_record(&mut self, now: Timestamp) -> bool {
+        let Some(mut job) = self.job.clone() else { return false };
+        job.job_set.iter_mut().for_each(|parts| parts.has_record = false);
+        self.saw_job(job, true, now)
+    }
+
+    /// Whether something newer has arrived than this status was planned from.
+    pub fn has_moved_on_from(&self, write: &StatusWrite) -> bool {
+        self.job().is_none_or(|job| {
+            job.metadata.resource_version != write.version
+                || self.records.version_of(job) != write.record_version.as_deref()
+        })
+    }
+
     /// Keeps the objects, which the next job of this name must wait for, and stops all work.
     pub fn lost_job(&mut self) {
         let observed = std::mem::take(&mut self.observed);
-        *self = Tracker { observed, in_flight: self.in_flight, ..Tracker::new(self.kind) };
+        let records = std::mem::take(&mut self.records);
+        *self = Tracker { observed, records, in_flight: self.in_flight, ..Tracker::new(self.kind) };
+        self.records.forget_deleted_except_of(None);
         self.observed.ledger.forget_refusals();
         self.observed.forget_departed(|_| true);
     }
@@ -172,6 +229,14 @@ impl Tracker {
         self.unsent = Actions::default();
         self.observed.tidy(now);
         let Some(job) = self.job.as_deref() else { return PassResult::default() };
+        // Another operator has planned from a later version of the JobSet, which the watch will show.
+        let is_ahead = |it: &Record| {
+            !it.job_version.is_empty() && records::is_newer(&it.job_version, &job.metadata.resource_version)
+        };
+        if self.records.of(job).is_some_and(|known| is_ahead(&known.record)) {
+            return PassResult::default();
+        }
+        let record_version = self.records.version_of(job).map(String::from);
         let plan = plan(self.kind, job, &self.observed, cluster, now);
         let (uid, version) = (job.metadata.uid.clone(), job.metadata.resource_version.clone());
         let mut result = PassResult { store: None, requests: plan.requests };
@@ -204,6 +269,7 @@ impl Tracker {
             result.store = Some(Box::new(StatusWrite {
                 uid,
                 version,
+                record_version,
                 change,
                 held_actions,
                 departed,
@@ -225,8 +291,7 @@ impl Tracker {
         waits_from.and_then(|time| time.min(now).checked_add(ROUTINE_INTERVAL).ok()).unwrap_or(now)
     }
 
-    /// `reply` is the job as the API server stored it.
-    pub fn stored(&mut self, write: &mut StatusWrite, reply: Box<Job>, now: Timestamp) {
+    pub fn stored(&mut self, write: &mut StatusWrite, reply: impl Into<Stored>, now: Timestamp) {
         if self.job().is_none_or(|known| known.metadata.uid != write.uid) {
             return;
         }
@@ -236,7 +301,17 @@ impl Tracker {
         }
         let departed: HashSet<_> = write.departed.iter().collect();
         self.observed.forget_departed(|pod| departed.contains(&pod.uid));
-        // An older CRD prunes our fields from the status, so they are kept in memory.
+        match reply.into() {
+            Stored::Job(job) => self.take_reply(write, job, now),
+            Stored::Record(record) => _ = self.saw_record(*record, false, now),
+        }
+        if let Some(actions) = write.held_actions.take() {
+            self.unsent = actions;
+        }
+    }
+
+    /// An older CRD prunes our fields from the status, so they are kept in memory.
+    fn take_reply(&mut self, write: &StatusWrite, reply: Box<Job>, now: Timestamp) {
         self.pruned_status = (reply.status != write.change.status).then(|| Box::new(reply.status.clone()));
         let is_current = self.job().is_some_and(|known| !is_newer(known, &reply));
         if is_current {
@@ -248,9 +323,6 @@ impl Tracker {
                 false => known.status.restore_additions(&write.change.status),
             }
             known.shrink_if_finished();
-        }
-        if let Some(actions) = write.held_actions.take() {
-            self.unsent = actions;
         }
     }
 

@@ -131,7 +131,7 @@ pub(crate) mod tests {
         let mut written = configuration(&OURS);
         let until = Enforcement::Until(Timestamp::from_second(1_800_000_000).unwrap());
         for wanted in [until, Enforcement::Always, until, Enforcement::Off] {
-            set_enforcement(&mut written, wanted, &Kind::ALL);
+            set_enforcement(&mut written, wanted, &Kind::KUBEFLOW);
             assert_eq!(enforcement(&written), wanted);
         }
         assert_eq!(written, configuration(&OURS));

@@ -53,6 +53,7 @@ rules:
       {{- range include "training-operator.kinds" . | fromJsonArray }}
       - {{ . }}s.kubeflow.org
       {{- end }}
+      - jobsets.jobset.x-k8s.io
     verbs: [get]
 ---
 {{ include "training-operator.binding" (dict "root" . "account" $name "roleKind" "ClusterRole" "role" $clusterName) }}

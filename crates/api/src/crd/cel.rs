@@ -211,7 +211,7 @@ fn replica_type_rules(kind: Kind, schema: &mut Schema) {
             &format!("self.all(k, !({leader}) || {count} != 0)"),
             &format!("{names} replicas must be at least 1, since they decide the job's outcome"),
         ),
-        Kind::Jax => {}
+        Kind::Jax | Kind::JobSet => {}
     }
     if !matches!(kind, Kind::XGBoost | Kind::Mpi | Kind::MpiV2) {
         rule(

@@ -93,7 +93,7 @@ fn spec(kind: Kind) -> Value {
         Kind::Paddle => schema::of::<PaddleOptions>(),
         Kind::Mpi => schema::of::<MpiOptions>(),
         Kind::MpiV2 => schema::of::<MpiV2Options>(),
-        Kind::XGBoost | Kind::Jax => schema::of::<NoOptions>(),
+        Kind::XGBoost | Kind::Jax | Kind::JobSet => schema::of::<NoOptions>(),
     };
     if let Some(metric) = spec.pointer_mut("/properties/elasticPolicy/properties/metrics/items") {
         pod_template::restore_markers(metric);

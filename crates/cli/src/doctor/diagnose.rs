@@ -1,6 +1,7 @@
 //! From facts to findings. Each fault is reported once, at its cause.
 
 mod admission;
+mod job_sets;
 mod kueue;
 mod network;
 mod operator;
@@ -99,6 +100,7 @@ pub(super) fn diagnose(facts: &Facts, shell: &Shell) -> Vec<Finding> {
     }
     let mut shared: Vec<Finding> = operator::census(facts, shell).into_iter().collect();
     shared.extend(operator::mpi_operator(facts, shell));
+    shared.extend(job_sets::check(facts));
     shared.extend(admission::check(facts, shell));
     findings.extend(about("Cluster".into(), shared));
     findings

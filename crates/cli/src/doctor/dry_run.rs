@@ -43,11 +43,11 @@ pub(super) async fn unqueued_kinds(client: &Client, namespace: &str) -> Vec<Kind
         let admitted = api.create(&parameters, &serde_json::from_value(job).ok()?).await.ok()?;
         (admitted.data["spec"]["runPolicy"]["suspend"] != true).then_some(kind)
     };
-    join_all(Kind::ALL.map(starts_at_once)).await.into_iter().flatten().collect()
+    join_all(Kind::KUBEFLOW.map(starts_at_once)).await.into_iter().flatten().collect()
 }
 
 pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
-    let jobs = Kind::ALL
+    let jobs = Kind::KUBEFLOW
         .map(|kind| (kind.name(), Resource::Job.collection_for(Some(kind), Some(namespace)), job(kind)));
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "doctor-"}, "spec": pod_spec("doctor")});
     let objects = jobs.into_iter().chain([("Pod", format!("/api/v1/namespaces/{namespace}/pods"), pod)]);

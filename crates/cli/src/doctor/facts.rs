@@ -33,6 +33,8 @@ pub(super) struct Facts {
     pub kueue_settings: Seen<super::kueue::KueueSettings>,
     /// The kinds of which a job with a queue label is admitted, and not suspended by Kueue.
     pub unqueued: Vec<Kind>,
+    /// The runtimes and the unfinished JobSets that name this operator.
+    pub claimants: Seen<Vec<Claimant>>,
     /// Dry-run creates of a job of each kind and of a pod.
     pub trials: Vec<Trial>,
 }
@@ -46,6 +48,15 @@ pub(super) enum Crd {
     Foreign,
     Terminating,
     Missing,
+}
+
+pub(super) struct Claimant {
+    /// As in `ClusterTrainingRuntime torch-distributed`.
+    pub name: String,
+    /// Absent for a ClusterTrainingRuntime.
+    pub namespace: Option<String>,
+    /// Why every job of a runtime would fail, if it would.
+    pub fault: Option<String>,
 }
 
 pub(super) struct Operator {
@@ -140,7 +151,9 @@ pub(super) fn covers_jobs_or_pods(hook: &ValidatingWebhook) -> bool {
         };
         has(&rule.operations, "CREATE")
             && (covers("", "v1", "pods")
-                || Kind::ALL.iter().any(|kind| covers(training_api::GROUP, kind.version(), kind.plural())))
+                || Kind::KUBEFLOW
+                    .iter()
+                    .any(|kind| covers(training_api::GROUP, kind.version(), kind.plural())))
     })
 }
 

@@ -19,7 +19,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostPa
 use kube::core::{NamespaceResourceScope, Selector};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use training_api::{GROUP, Kind};
+use training_api::Kind;
 use x509_parser::extensions::GeneralName;
 
 use super::dry_run::{probe, trials, unqueued_kinds};
@@ -79,6 +79,7 @@ pub(super) async fn gather(
         },
         has_kueue,
         unqueued,
+        claimants: super::runtimes::claimants(client).await,
         now: Timestamp::now(),
         saw_every_operator: namespace.is_none() && name.is_none() && search.is_ok(),
         search,
@@ -151,7 +152,7 @@ async fn operator(client: &Client, setup: Setup, deployment: Deployment) -> Oper
 async fn crd(client: &Client, kind: Kind) -> Seen<Crd> {
     let definition = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
     let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&definition));
-    let Some(crd) = seen(api.get_opt(&format!("{}.{GROUP}", kind.plural())).await)? else {
+    let Some(crd) = seen(api.get_opt(&format!("{}.{}", kind.plural(), kind.group())).await)? else {
         return Ok(Crd::Missing);
     };
     let mut versions = crd.data["spec"]["versions"].as_array().into_iter().flatten();
@@ -159,7 +160,7 @@ async fn crd(client: &Client, kind: Kind) -> Seen<Crd> {
     Ok(match versions.find(|version| version["name"] == kind.version() && version["served"] == true) {
         None => Crd::Foreign,
         Some(_) if crd.metadata.deletion_timestamp.is_some() => Crd::Terminating,
-        Some(version) if version.pointer(added_field).is_some() => Crd::Ours,
+        Some(version) if kind == Kind::JobSet || version.pointer(added_field).is_some() => Crd::Ours,
         Some(_) => Crd::Older,
     })
 }

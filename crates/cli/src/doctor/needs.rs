@@ -25,6 +25,7 @@ pub(super) fn needs(setup: &Setup) -> Vec<Need> {
         let Permission { place, resource, subresource, verbs, used_by, is_for_own_object, only_for } =
             *permission;
         let kinds = match (resource, used_by) {
+            (Resource::Job, UsedBy::Kueue) => setup.kubeflow_kinds().map(Some).collect(),
             (Resource::Job, _) => setup.kinds.iter().copied().map(Some).collect(),
             (_, UsedBy::Kind(kind)) => vec![Some(kind)],
             _ => vec![None],
@@ -45,7 +46,7 @@ pub(super) fn needs(setup: &Setup) -> Vec<Need> {
         for kind in kinds {
             needs.extend(verbs.iter().map(|verb| Need {
                 verb,
-                group: resource.facts().group,
+                group: resource.group(kind),
                 resource: format!("{}{subresource}", resource.plural(kind)),
                 name: name.clone(),
                 namespace: namespace.clone(),

@@ -36,6 +36,11 @@ pub(super) struct Setup {
 const CONTAINER: &str = "training-operator";
 
 impl Setup {
+    /// Kueue has integrations of its own for JobSets, and their CRD is not ours to install.
+    pub(super) fn kubeflow_kinds(&self) -> impl Iterator<Item = Kind> {
+        self.kinds.iter().copied().filter(|kind| *kind != Kind::JobSet)
+    }
+
     /// None for a Deployment that is no training operator.
     pub(super) fn of(deployment: &Deployment) -> Option<Setup> {
         let pod = deployment.spec.template.spec.as_ref()?;

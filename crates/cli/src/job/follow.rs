@@ -9,15 +9,31 @@ use kube::api::{DynamicObject, ListParams};
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
+use serde_json::json;
+use training_api::Kind;
+use training_api::jobset::Record;
+use training_api::resources::Resource;
 
-use super::Job;
 use super::changes::changes;
+use super::{Job, job_sets};
 use crate::cluster::{self, Cluster};
 use crate::terminal::{self, BUSY, clean, paint};
 
 enum Change {
     Job(Box<Event<DynamicObject>>),
+    Record(Box<Event<DynamicObject>>),
     Pod(Box<Event<Pod>>),
+}
+
+fn changes_of_one(
+    api: Api<DynamicObject>,
+    name: String,
+) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
+    let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    changes(api.clone(), config, move || {
+        let (api, name) = (api.clone(), name.clone());
+        async move { Ok(Vec::from_iter(api.get_opt(&name).await?)) }
+    })
 }
 
 pub(crate) struct Follower {
@@ -57,13 +73,13 @@ impl Follower {
 
     fn new(cluster: &Cluster, job: Job, pods: BoxStream<'static, watcher::Result<Change>>) -> Follower {
         let api = cluster::jobs(&cluster.streams, job.kind, Some(&cluster.namespace));
-        let name = job.object.name_any();
-        let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-        let own = changes(api.clone(), config, move || {
-            let (api, name) = (api.clone(), name.clone());
-            async move { Ok(Vec::from_iter(api.get_opt(&name).await?)) }
+        let own = changes_of_one(api, job.object.name_any()).map_ok(|event| Change::Job(event.into()));
+        let record = (job.kind == Kind::JobSet).then(|| {
+            let api = job_sets::api(&cluster.streams, Resource::Record, Some(&cluster.namespace));
+            changes_of_one(api, job_sets::record_name(&job.object))
+                .map_ok(|event| Change::Record(event.into()))
         });
-        let own = own.map_ok(|event| Change::Job(event.into()));
+        let own = stream::select(own, stream::iter(record).flatten());
         Follower {
             job,
             is_deleted: false,
@@ -89,6 +105,7 @@ impl Follower {
         for change in self.changes.next().await.unwrap_or_default() {
             match change {
                 Ok(Change::Job(event)) => self.job_changed(*event)?,
+                Ok(Change::Record(event)) => self.record_changed(*event)?,
                 Ok(Change::Pod(event)) => self.pod_store.apply_watcher_event(&event),
                 Err(error) => self.watch_failed(error)?,
             }
@@ -107,9 +124,17 @@ impl Follower {
                 let is_same = object.uid() == self.job.object.uid();
                 self.is_deleted |= is_gone || !is_same;
                 if is_same {
-                    self.job = Job::new(self.job.kind, object)?;
+                    self.job = Job::with_record(self.job.kind, object, self.job.record.take())?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn record_changed(&mut self, event: Event<DynamicObject>) -> anyhow::Result<()> {
+        if let Event::InitApply(record) | Event::Apply(record) = event {
+            self.job =
+                Job::with_record(self.job.kind, self.job.object.clone(), Some(Record::read(&json!(record))))?;
         }
         Ok(())
     }

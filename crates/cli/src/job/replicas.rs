@@ -27,10 +27,18 @@ pub(crate) fn replicas<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -
         slots.insert((place, replica_type, index), Some(pod));
     }
     let replica = |((_, replica_type, index), pod): ((usize, String, u32), _)| {
-        let is_indexed = job.role(&replica_type).is_none_or(|(_, role)| role.is_indexed);
-        let name = if is_indexed { format!("{replica_type}-{index}") } else { replica_type.clone() };
+        let role = job.role(&replica_type).map(|(_, role)| role);
+        let name = match role.and_then(|role| role.place_of(index)) {
+            Some((group, index)) => format!("{replica_type}-{group}-{index}"),
+            None if role.is_none_or(|role| role.is_indexed) => format!("{replica_type}-{index}"),
+            None => replica_type.clone(),
+        };
         Replica { name, replica_type, pod }
     };
+    let mut slots = Vec::from_iter(slots);
+    slots.sort_by_key(|((place, replica_type, index), _)| {
+        (*place, job.role(replica_type).and_then(|(_, it)| it.place_of(*index)))
+    });
     slots.into_iter().map(replica).collect()
 }
 

@@ -98,7 +98,7 @@ impl JobView {
         let running: i64 = status.replica_statuses.values().map(|counts| i64::from(counts.active)).sum();
         let limit = job.outline.policy.iter().find(|entry| entry.field == "backoffLimit");
         JobView {
-            kind: job.kind.name(),
+            kind: job.kind_name(),
             namespace: job.object.namespace().unwrap_or_default(),
             created: job.object.creation_timestamp().map(|time| time.0),
             state,

@@ -1,13 +1,16 @@
 //! Whether an object is a job, a list or somebody else's.
 
 use serde_json::Value;
-use training_api::{GROUP, Kind};
+use training_api::{GROUP, Kind, jobset};
 use training_plan::closest;
 
 use super::Fault;
+use crate::job::job_sets::names_us;
 
 pub(super) enum Class {
     Job(Kind),
+    /// One of Trainer's runtimes that names this operator.
+    Runtime,
     List,
     /// A training job of an API that this operator does not serve, and why it is skipped.
     ForeignJob(String),
@@ -32,13 +35,31 @@ pub(super) fn classify(object: &Value) -> Result<Class, Fault> {
     let is_ours = !group.contains('.') || group.ends_with(GROUP) || closest(group, [GROUP]).is_some();
     let foreign =
         |whose: &str| Ok(Class::ForeignJob(format!("this {kind} is not checked: {version} is {whose}")));
+    let not_ours =
+        |field| format!("this {kind} is not checked: its {field} is not {}", Kind::JobSet.manager());
+    match (group, kind) {
+        (jobset::GROUP, "JobSet") if !names_us(&object["spec"]) => {
+            return Ok(Class::ForeignJob(not_ours("spec.managedBy")));
+        }
+        (jobset::TRAINER_GROUP, "TrainJob") => {
+            let why = "a TrainJob is not checked, since Trainer makes its JobSet; check its runtime, or that JobSet";
+            return Ok(Class::ForeignJob(why.into()));
+        }
+        (jobset::TRAINER_GROUP, "TrainingRuntime" | "ClusterTrainingRuntime") => {
+            return Ok(if names_us(&object["spec"]["template"]["spec"]) {
+                Class::Runtime
+            } else {
+                Class::Other
+            });
+        }
+        _ => {}
+    }
     if let Some(known) = Kind::of(version, kind) {
         return Ok(Class::Job(known));
     }
     match Kind::V1.into_iter().find(|known| known.name() == kind) {
-        None if (group, kind) == ("trainer.kubeflow.org", "TrainJob") => foreign("Kubeflow Trainer's API"),
         Some(_) if is_ours => {
-            let served = Kind::ALL.into_iter().filter(|known| known.name() == kind);
+            let served = Kind::KUBEFLOW.into_iter().filter(|known| known.name() == kind);
             let served =
                 Vec::from_iter(served.map(|known| format!("{:?}", known.api_version()))).join(" or ");
             Err(fault("apiVersion", format!("Unsupported value: {version:?}: a {kind} has {served}")))

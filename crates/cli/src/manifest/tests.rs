@@ -125,7 +125,8 @@ fn a_fault_behind_an_alias_points_at_the_anchor() {
 #[test]
 fn other_projects_objects_are_skipped_and_their_training_jobs_with_a_reason() {
     for (head, whose) in [
-        ("trainer.kubeflow.org/v1alpha1\nkind: TrainJob", Some("Kubeflow Trainer's API")),
+        ("trainer.kubeflow.org/v1alpha1\nkind: TrainJob", Some("check its runtime")),
+        ("jobset.x-k8s.io/v1alpha2\nkind: JobSet", Some("its spec.managedBy is not")),
         ("training.kubedl.io/v1alpha1\nkind: TFJob", Some("another project's API")),
         ("kubeflow.org/v1\nkind: Notebook", None),
         ("batch/v1\nkind: Job", None),

@@ -112,7 +112,7 @@ pub(super) fn command(kind: Kind, mut words: &[String], needs: &CommandNeeds) ->
             &["python3", "-m", "paddle.distributed.launch"]
         }
         Kind::Mpi | Kind::MpiV2 => &mpirun,
-        Kind::Paddle | Kind::TensorFlow | Kind::XGBoost | Kind::Jax => python,
+        Kind::Paddle | Kind::TensorFlow | Kind::XGBoost | Kind::Jax | Kind::JobSet => python,
     };
     let through_launcher =
         |word: &String| if launcher.first() == Some(&"torchrun") { escape(word) } else { word.clone() };

@@ -68,7 +68,10 @@ impl Feed {
 
     /// Whether jobs go on without the feed while it cannot be read.
     pub(super) fn is_optional(self) -> bool {
-        !matches!(self.resource, Resource::Job | Resource::Pod | Resource::Service | Resource::Namespace)
+        !matches!(
+            self.resource,
+            Resource::Job | Resource::Record | Resource::Pod | Resource::Service | Resource::Namespace
+        )
     }
 }
 
@@ -83,6 +86,7 @@ mod tests {
         for (kind, scheduler, expected) in [
             (Kind::Jax, "", "JAXJob Pod Service"),
             (Kind::Mpi, "", "MPIJob Pod Service ConfigMap Role RoleBinding"),
+            (Kind::JobSet, "", "JobSet Pod Service ConfigMap TrainJob"),
             (Kind::MpiV2, "", "MPIJob Pod Service ConfigMap"),
             (
                 Kind::PyTorch,

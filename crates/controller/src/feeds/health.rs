@@ -70,6 +70,9 @@ fn explain(feed: Feed, code: u16, error: &str) {
         (Resource::Job, 403) => {
             tracing::warn!(error, "skipping {name} until the operator's role lets it list and watch them")
         }
+        (Resource::TrainJob, 404) => {
+            tracing::info!("the cluster has no TrainJobs, so only plain JobSets can come")
+        }
         (Resource::PriorityClass, 403) => {
             tracing::info!("PriorityClasses are forbidden to the operator, so all count as 0")
         }

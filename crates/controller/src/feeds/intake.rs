@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::time::Instant;
+use training_api::jobset::Record;
 use training_api::resources::Resource;
 use training_api::{Job, Kind};
 use training_plan::pod_object::PodObject;
@@ -25,6 +26,12 @@ pub(super) enum Sighting {
     Deleted,
 }
 
+impl Sighting {
+    fn listed(self) -> Option<Instant> {
+        if let Sighting::Listed(asked) = self { Some(asked) } else { None }
+    }
+}
+
 pub(super) fn pod(context: &Context, _: Feed, pod: PodObject, sighting: Sighting) {
     let mut index = context.index.lock();
     let Some(key) = home(&mut index, Resource::Pod, &pod.metadata) else { return };
@@ -39,6 +46,11 @@ pub(super) fn other(context: &Context, feed: Feed, object: RawObject, sighting: 
     let (resource, metadata) = (feed.resource, &object.metadata);
     if let Some(kind) = feed.job_kind() {
         return job(context, kind, &object, sighting);
+    }
+    match resource {
+        Resource::Record => return record(context, &object, sighting),
+        Resource::TrainJob => return train_job(context, &object, sighting),
+        _ => {}
     }
     if resource.is_shared_by_jobs() {
         return shared::take_in(context, resource, &object, sighting == Sighting::Deleted);
@@ -99,9 +111,9 @@ fn job(context: &Context, kind: Kind, RawObject { metadata, json }: &RawObject, 
         if sighting == Sighting::Deleted {
             return entry.lose_job();
         }
-        let listed = if let Sighting::Listed(asked) = sighting { Some(asked) } else { None };
-        match serde_json::from_str::<Box<Job>>(json.get()) {
-            Ok(job) => entry.saw_job(job, listed, context.now()),
+        match Job::read(kind, json.get()) {
+            Ok(job) if job.is_anothers_job_set() => entry.lose_job(),
+            Ok(job) => entry.saw_job(job, sighting.listed(), context.now()),
             Err(error) => {
                 entry.lose_job();
                 let message = format!("the job is left alone until its status is corrected: {error}");
@@ -109,6 +121,25 @@ fn job(context: &Context, kind: Kind, RawObject { metadata, json }: &RawObject, 
                 context.events.record(&key.with_uid(&metadata.uid), event);
             }
         }
+    });
+}
+
+fn record(context: &Context, RawObject { metadata, json }: &RawObject, sighting: Sighting) {
+    let key = JobKey::new(Kind::JobSet, &metadata.namespace, &metadata.labels.job);
+    context.index.lock().update_job(&key, |entry| match sighting {
+        Sighting::Deleted => entry.retain_records(|uid| uid != metadata.uid, context.now()),
+        _ => {
+            let record = Record::read(&serde_json::from_str(json.get()).unwrap_or_default());
+            entry.saw_record(record, sighting.listed(), context.now())
+        }
+    });
+}
+
+fn train_job(context: &Context, RawObject { metadata, json }: &RawObject, sighting: Sighting) {
+    let key = JobKey::new(Kind::JobSet, &metadata.namespace, &metadata.name);
+    observe(&mut context.index.lock(), &key, |observed| match sighting {
+        Sighting::Deleted => observed.lost_object(Resource::TrainJob, &metadata.name, &metadata.uid),
+        _ => observed.saw_train_job(metadata, &serde_json::from_str(json.get()).unwrap_or_default()),
     });
 }
 
@@ -132,6 +163,9 @@ pub(super) fn forget_unlisted(context: &Context, feed: Feed, is_listed: impl Fn(
     for key in Vec::from_iter(index.entries().filter(is_concerned).map(|entry| entry.key().clone())) {
         match feed.resource {
             Resource::Job => index.update_job(&key, Entry::lose_job),
+            Resource::Record => {
+                index.update_job(&key, |entry| entry.retain_records(&is_listed, context.now()))
+            }
             resource => observe(&mut index, &key, |observed| observed.retain(resource, &is_listed)),
         }
     }

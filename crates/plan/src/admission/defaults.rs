@@ -33,7 +33,7 @@ pub fn read_defaults(text: &str, has_agent_image: bool) -> Result<Value, String>
         // What fits not even a job with every replica type, a command and every folder can only be a mistake.
         let main = json!({"name": "tensorflow", "command": ["train"], "volumeMounts": [{"name": "all", "mountPath": "/"}]});
         let replica = json!({"template": {"spec": {"containers": [main]}}});
-        let types = Kind::ALL.iter().flat_map(|kind| kind.replica_types());
+        let types = Kind::KUBEFLOW.iter().flat_map(|kind| kind.replica_types());
         let spec = json!({"tfReplicaSpecs": Value::from_iter(types.map(|name| (*name, replica.clone())))});
         let job = StoredJob { spec: serde_json::value::to_raw_value(&spec).ok(), ..StoredJob::default() };
         let settings = Settings { agent_image: has_agent_image.then(String::new), ..Settings::default() };

@@ -81,7 +81,8 @@ fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut 
         for (position, name) in rule.replica_types.iter().flatten().enumerate() {
             let path = format!("{path}.replicaTypes[{position}]");
             let is_in_job = job.roles.iter().any(|role| role.name.eq_ignore_ascii_case(name));
-            let known = job.kind.replica_types();
+            let own = Vec::from_iter(job.roles.iter().map(|role| &*role.name));
+            let known = if job.set.is_some() { &own } else { job.kind.replica_types() };
             // A TFJob may have types of its own, in any case.
             let is_own_type = job.description.allows_any_replica_type && is_in_job;
             if !is_own_type && !known.contains(&name.as_str()) {

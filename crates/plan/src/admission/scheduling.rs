@@ -9,6 +9,9 @@ use crate::review::Review;
 const POLICY: &str = "spec.runPolicy.schedulingPolicy";
 
 pub(super) fn check(job: &Job, settings: &Settings, review: &mut Review) {
+    if job.set.is_some() {
+        return;
+    }
     let policy = job.policy.run.scheduling_policy.as_ref();
     if let Some(topology) = policy.and_then(|it| it.network_topology.as_ref()) {
         let path = format!("{POLICY}.networkTopology");
@@ -48,7 +51,7 @@ pub(super) fn check(job: &Job, settings: &Settings, review: &mut Review) {
 
 /// For a job as it was created. Where Kueue queues its kind, Kueue's webhook has suspended it by now.
 pub(crate) fn why_unqueued(job: &Job, settings: &Settings) -> Option<String> {
-    let is_ours = job.policy.run.manager(job.kind) == job.kind.manager();
+    let is_ours = job.set.is_none() && job.policy.run.manager(job.kind) == job.kind.manager();
     let queue = job
         .label(kueue::QUEUE)
         .filter(|_| is_ours && !settings.makes_workloads && !job.policy.is_suspended())?;

@@ -55,6 +55,9 @@ pub(super) fn check(job: &Job, review: &mut Review) {
     if !policy.preload().is_empty() && !policy.restarts_in_place() {
         review.warn(preload, "saves time only with failurePolicy.restartStrategy: InPlace");
     }
+    if let Some(why) = job.set.as_ref().and_then(|set| set.why_not_in_place.as_ref()) {
+        review.warn(policy.path_of("failurePolicy"), why);
+    }
     check_pattern(job, review, |pattern| match Parser::new().parse(pattern) {
         Ok(_) => pattern.contains('\0').then(|| "a zero byte must be written as \\x00".into()),
         Err(error) => Some(error.to_string()),
@@ -109,7 +112,9 @@ fn check_shared_folder(job: &Job, path: String, folder: &str, review: &mut Revie
         let mut mounts = role.main_container().into_iter().flat_map(|main| &main.volume_mounts);
         mounts.any(|mount| Path::new(folder).starts_with(&mount.mount_path))
     };
-    if let Some(role) = job.roles.iter().find(|role| !has_it(role) && !role.is_unreadable) {
+    if let Some(role) =
+        job.roles.iter().find(|role| role.can_be_supervised && !has_it(role) && !role.is_unreadable)
+    {
         let detail =
             format!("is on no volume of the {}; name a folder on one that all pods share", role.name);
         review.invalid(path, folder, detail);

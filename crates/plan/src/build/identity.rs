@@ -1,8 +1,8 @@
 //! The owner reference and the labels that tie an object to its job.
 
 use serde_json::{Value, json};
-use training_api::label;
 use training_api::resources::Resource;
+use training_api::{jobset, label};
 
 use crate::model::{Job, Replica};
 
@@ -45,8 +45,14 @@ pub(crate) fn selector_labels(job: &Job, replica: Option<Replica>) -> Vec<(&'sta
 
 pub(super) fn pod_labels(job: &Job, replica: Replica) -> Vec<(&'static str, String)> {
     let mut labels = selector_labels(job, Some(replica));
-    let leads =
-        (job.roles[replica.role].name != "Worker" || replica.index == 0) && !job.description.labels_role_only;
+    let role = &job.roles[replica.role];
+    if let Some((group, index)) = role.grouping.as_ref().map(|it| it.place_of(replica.index)) {
+        use jobset::label::{GROUP_INDEX, INDEX_IN_GROUP, NAME, ROLE};
+        labels.extend([(NAME, job.name.clone()), (ROLE, role.name.clone())]);
+        labels.extend([(GROUP_INDEX, group.to_string()), (INDEX_IN_GROUP, index.to_string())]);
+        return labels;
+    }
+    let leads = (role.name != "Worker" || replica.index == 0) && !job.description.labels_role_only;
     labels.extend(
         (job.leader_position == Some(replica.role) && leads).then(|| (label::JOB_ROLE, "master".into())),
     );

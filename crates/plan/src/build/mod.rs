@@ -32,7 +32,7 @@ use crate::model::{Job, Replica};
 pub(crate) enum Presence {
     /// It has no pod and needs one.
     Missing,
-    /// It needs no pod any more.
+    /// It needs no pod now.
     Done,
     Exists,
     /// It has a node, and holds resources there.
@@ -50,6 +50,10 @@ pub(crate) trait Contents: Send + Sync {
 
     /// Labels beyond those that tie a pod to its job.
     fn extra_labels(&self, _builder: &Builder, _replica: Replica) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    fn extra_annotations(&self, _builder: &Builder, _replica: Replica) -> Vec<(&'static str, String)> {
         Vec::new()
     }
 
@@ -107,7 +111,9 @@ impl Builder {
     ) -> Vec<WantedObject> {
         let mut wanted = self.contents.objects(self, presence);
         let is_held = |replica| is_queued && presence(replica) >= Presence::Placed;
-        wanted.extend(self.settings.gang.as_ref().and_then(|gang| gang.pod_group(self, cluster, &is_held)));
+        wanted.extend(
+            self.settings.gang_of(&self.job).and_then(|gang| gang.pod_group(self, cluster, &is_held)),
+        );
         wanted
     }
 }

@@ -30,7 +30,7 @@ impl Builder {
         if self.job.needs_cluster_dns_on_host(role) && matches!(&*role.pod.dns_policy, "" | "ClusterFirst") {
             json::set(&mut spec, &["dnsPolicy"], "ClusterFirstWithHostNet".into());
         }
-        if self.settings.gang.is_some() {
+        if self.settings.gang_of(&self.job).is_some() {
             json::set(
                 &mut spec,
                 &["schedulerName"],
@@ -56,11 +56,12 @@ impl Builder {
 
     fn mark(&self, metadata: &mut Value, replica: Replica) {
         let role = &self.job.roles[replica.role];
-        let annotations = vec![
+        let mut annotations = vec![
             (label::EPOCH, self.epoch.to_string()),
             (label::TEMPLATE_HASH, fingerprint::write(role.template_hash)),
             (label::SPEC_HASH, fingerprint::write(role.spec_hash())),
         ];
+        annotations.extend(self.contents.extra_annotations(self, replica));
         let labels = [pod_labels(&self.job, replica), self.contents.extra_labels(self, replica)].concat();
         for (map, entries) in [("labels", labels), ("annotations", annotations)] {
             for (key, value) in entries {
@@ -69,7 +70,7 @@ impl Builder {
         }
         // Karpenter would otherwise empty the node of a running job to save money.
         json::fill(metadata, &json!({"annotations": {"karpenter.sh/do-not-disrupt": "true"}}));
-        if let Some(gang) = &self.settings.gang {
+        if let Some(gang) = self.settings.gang_of(&self.job) {
             gang.scheduler().mark_pod(&self.job, role, metadata);
         }
     }

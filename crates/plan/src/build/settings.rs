@@ -8,6 +8,7 @@ use serde_json::Value;
 use training_api::{ServiceMode, installation, supervision};
 
 use super::InitTemplate;
+use crate::model::Job;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -36,6 +37,13 @@ pub struct Settings {
     pub mpi_host_domain: Option<String>,
     /// Follows `.svc` in `TF_CONFIG`.
     pub tf_config_domain: Option<String>,
+}
+
+impl Settings {
+    /// A JobSet has no gang of ours. Trainer makes its PodGroup, and its templates name their scheduler.
+    pub(crate) fn gang_of(&self, job: &Job) -> Option<&GangScheduler> {
+        self.gang.as_ref().filter(|_| job.set.is_none())
+    }
 }
 
 impl Default for Settings {

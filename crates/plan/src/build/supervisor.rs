@@ -85,7 +85,8 @@ impl Builder {
             ("--hide-exceptions", main.is_some_and(|main| !role.shares_log_of(&main.name))),
         ];
         command.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(switch, _)| switch.into()));
-        let port = u16::try_from(job.port(role)).ok().filter(|_| job.policy.restarts_in_place());
+        let port =
+            u16::try_from(job.port(role)).ok().filter(|port| *port > 0 && job.policy.restarts_in_place());
         command.extend(port.map(|port| format!("--port={port}")));
         command.extend(job.policy.preload().iter().map(|module| format!("--preload={module}")));
         // The kubelet would fill in `$(NAME)`.
@@ -107,7 +108,8 @@ impl Builder {
             command.push(format!("--snapshots-as={}-{index}", role.label));
             command.extend(snapshots.overhead_percent.map(|percent| format!("--snapshot-percent={percent}")));
             command.extend(snapshots.every_seconds.map(|seconds| format!("--snapshot-every={seconds}")));
-            let may_train_alone = job.total_replicas() > 1 && !role.is_elastic;
+            let peers: u32 = job.roles.iter().filter(|it| it.can_be_supervised).map(|it| it.replicas).sum();
+            let may_train_alone = peers > 1 && !role.is_elastic;
             command.extend(may_train_alone.then(|| "--may-train-alone".into()));
         }
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());

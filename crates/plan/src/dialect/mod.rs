@@ -1,5 +1,6 @@
 //! Between a stored job and the model. An API is a dialect, and what its pods run is a framework.
 
+mod jobset;
 mod v1;
 mod v2beta1;
 
@@ -9,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use training_api::{Job as StoredJob, JobStatus, Kind};
 
+use crate::action::Action;
 use crate::build::Settings;
 use crate::engine::News;
 use crate::framework::Framework;
@@ -18,6 +20,7 @@ use crate::review::Review;
 pub(crate) fn of(kind: Kind) -> &'static dyn Dialect {
     match kind {
         Kind::MpiV2 => &v1::Kubeflow { own_failure_reason: v2beta1::failure_reason },
+        Kind::JobSet => &jobset::JobSet,
         _ => &v1::Kubeflow { own_failure_reason: |_| None },
     }
 }
@@ -50,6 +53,11 @@ pub(crate) trait Dialect {
         status: &mut JobStatus,
         now: Timestamp,
     ) -> (Vec<Event>, Vec<Transition>);
+
+    /// The write that shows the stored status to the API's clients, if they do not read it where it is stored.
+    fn publication(&self, _job: &Job, _stored: &StoredJob, _now: Timestamp) -> Option<Action> {
+        None
+    }
 
     /// Fields of a template that new pods will not obey.
     fn override_warnings(&self, job: &Job, settings: &Settings) -> Vec<Event>;

@@ -156,6 +156,32 @@ pub(crate) enum Limit {
     RepeatedMistake,
     /// The launcher exited 0 only because it lost this host.
     LostHost,
+    /// A group of a JobSet has failed, and the JobSet has no failure policy.
+    Group(GroupFailure),
+    MaxRestarts(GroupFailure, i32),
+    /// With the position of the FailJobSet rule that matched.
+    JobSetRule(GroupFailure, usize),
+}
+
+/// Why a group of a JobSet has failed as a whole.
+#[derive(Clone, Copy)]
+pub(crate) enum GroupFailure {
+    BackoffLimit(i32),
+    Deadline,
+    /// The position of the FailJob rule of its `podFailurePolicy` that matched.
+    PodRule(usize),
+}
+
+impl fmt::Display for GroupFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            GroupFailure::BackoffLimit(limit) => {
+                write!(f, "so its Job has reached its backoffLimit of {limit}")
+            }
+            GroupFailure::Deadline => f.write_str("so it has failed"),
+            GroupFailure::PodRule(position) => write!(f, "which matches podFailurePolicy.rules[{position}]"),
+        }
+    }
 }
 
 /// A log that says more than the kubelet's excerpt of it.

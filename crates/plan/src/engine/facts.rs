@@ -104,7 +104,7 @@ impl<'a> Facts<'a> {
 
     /// Why the gang scheduler lets no pod be created yet, if it does not.
     pub(super) fn why_gang_waits(&self) -> Option<String> {
-        let gang = self.cluster.settings.gang.as_ref()?;
+        let gang = self.cluster.settings.gang_of(self.job)?;
         let body = self.object(gang.resource()?, &self.job.name).and_then(|group| group.body.as_deref());
         let group: Value = body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
         gang.scheduler().why_queued(self.job, &group)

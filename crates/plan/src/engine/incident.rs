@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use training_api::supervision::{Cause, ProcessFailure};
 
-use super::decision::{Limit, LogPlace, Verdict, WantedLog};
+use super::decision::{GroupFailure, Limit, LogPlace, Verdict, WantedLog};
 use super::facts::Facts;
 use crate::build::preempts_unmarked;
 use crate::model::{Failure, Reason, Replica, RestartCause, Role};
@@ -31,6 +31,8 @@ pub(super) struct Incident {
     pub(super) cause: Option<Cause>,
     /// torchrun would have restarted the ranks itself, so our restart in its place is free and meets no rule.
     pub(super) is_launchers_to_restart: bool,
+    /// It fails its whole group of a JobSet, whatever the group's rules say.
+    pub(super) group_failure: Option<GroupFailure>,
     /// A supervisor's hash of the program's last words, or 0.
     signature: u32,
     pub(super) exits: Vec<FailedContainer>,
@@ -122,6 +124,7 @@ impl Incident {
             stops_all_ranks: false,
             cause: None,
             is_launchers_to_restart: false,
+            group_failure: None,
             signature: 0,
             exits: Vec::new(),
             conditions: possible_preemption(facts, replica).collect(),
@@ -275,6 +278,7 @@ impl Incident {
             cause: own_exit
                 .map(|exit| if is_out_of_memory { Cause::OutOfMemory } else { Cause::of(exit.code, "") }),
             is_launchers_to_restart: false,
+            group_failure: None,
             signature: 0,
             exits: exits.collect(),
             conditions: pod.conditions().iter().filter(is_to_blame).cloned().chain(preemption).collect(),

@@ -10,8 +10,8 @@ use super::decision::{Decision, Summary, Validity, Verdict};
 use super::facts::Facts;
 use super::policies::survived::Patience;
 use super::policies::{
-    avoided_nodes, checkpoint, crash_loop, deadline, divergence, failures, in_place, late_reports,
-    restart_request, stall, success,
+    avoided_nodes, checkpoint, crash_loop, deadline, divergence, failed_groups, failures, in_place,
+    late_reports, restart_request, stall, success,
 };
 use super::writes::{Writes, cleanup, converge, queue, supervisors, takeover};
 use crate::build::Cluster;
@@ -118,6 +118,7 @@ fn consult_policies(attempt: &mut Attempt, is_valid: bool) -> ControlFlow<Option
     attempt.consult(success::check_leader_can_start)?;
     attempt.consult(deadline::check_active)?;
     attempt.consult(crash_loop::check_limit)?;
+    attempt.consult(failed_groups::check)?;
     attempt.consult(divergence::check)?;
     attempt.consult(stall::check)?;
     // Ranks that can still save do so before anything is done about a failure.

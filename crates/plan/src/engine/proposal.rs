@@ -18,6 +18,8 @@ pub(super) enum Proposal {
     Save(String),
     /// The ranks have saved and exited, so the whole job must restart. The incident stands in if nothing has failed.
     NoteSaved(Option<Box<Incident>>),
+    /// A group of a JobSet has failed as a whole. The incident comes before all others.
+    FailGroup(Box<Incident>),
     /// One reaction for each of the first incidents in the table: tolerate, ignore, replace the pod or all pods.
     React(Vec<Reaction>),
     /// Order the supervisors to end the attempt's processes.

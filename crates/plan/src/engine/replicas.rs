@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::model::job_set_spec::Awaited;
 use training_api::InPlaceStep;
 
 use super::facts::Facts;
@@ -15,6 +16,8 @@ use crate::observed::{Phase, Pod};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Standing<'a> {
     NoPod,
+    /// It has no pod, and gets none before the roles that its own role depends on are ready or complete.
+    Deferred,
     /// Pending or running.
     Live(&'a Pod),
     /// The pod may be gone; the replica does not run again.
@@ -32,7 +35,7 @@ impl<'a> Standing<'a> {
         match *self {
             Standing::Live(pod) | Standing::Leaving(pod) => Some(pod),
             Standing::Failed(pod) => pod,
-            Standing::NoPod | Standing::Succeeded | Standing::Ignored => None,
+            Standing::NoPod | Standing::Deferred | Standing::Succeeded | Standing::Ignored => None,
         }
     }
 
@@ -49,14 +52,21 @@ impl<'a> Standing<'a> {
         match self {
             Standing::Live(pod) => pod.started,
             Standing::Succeeded | Standing::Failed(_) | Standing::Ignored => true,
-            Standing::NoPod | Standing::Leaving(_) => false,
+            Standing::NoPod | Standing::Deferred | Standing::Leaving(_) => false,
         }
+    }
+
+    /// Whether the job waits for its pod to start. It does not for one whose turn has yet to come.
+    pub(super) fn is_awaited(&self) -> bool {
+        !self.has_started() && !matches!(self, Standing::Deferred)
     }
 
     pub(super) fn presence(&self) -> Presence {
         match self {
             Standing::NoPod => Presence::Missing,
-            Standing::Succeeded | Standing::Failed(None) | Standing::Ignored => Presence::Done,
+            Standing::Deferred | Standing::Succeeded | Standing::Failed(None) | Standing::Ignored => {
+                Presence::Done
+            }
             Standing::Live(pod) if pod.is_running() => Presence::Running,
             Standing::Live(pod) if !pod.node.is_empty() => Presence::Placed,
             _ => Presence::Exists,
@@ -147,6 +157,7 @@ impl<'a> ReplicaTable<'a> {
         table.has_old_pods |=
             facts.state.epoch.in_place.step == InPlaceStep::Starting && !table.leaving.is_empty();
         found.lost = table.find_lost(facts);
+        table.defer_roles();
         table.incidents.sort_by_key(|incident| incident::causal_order(&incident.failure));
         (table, found)
     }
@@ -197,6 +208,28 @@ impl<'a> ReplicaTable<'a> {
             *standing = Standing::Live(pod);
         }
         false
+    }
+
+    /// A role that has begun does not wait again when what it depends on stops being ready.
+    fn defer_roles(&mut self) {
+        for (position, role) in self.job.roles.iter().enumerate() {
+            let has_reached = |(other, awaited): &(usize, Awaited)| {
+                self.standings[*other].iter().all(|standing| match standing {
+                    Standing::Live(pod) => *awaited == Awaited::Ready && pod.is_running() && pod.ready,
+                    other => matches!(other, Standing::Succeeded),
+                })
+            };
+            let has_begun = |it: &Standing| !matches!(it, Standing::NoPod | Standing::Leaving(_));
+            let mut awaits = role.grouping.iter().flat_map(|it| &it.awaits);
+            if !awaits.all(has_reached) && !self.standings[position].iter().any(has_begun) {
+                let missing = self.standings[position].iter_mut().filter(|it| matches!(it, Standing::NoPod));
+                missing.for_each(|standing| *standing = Standing::Deferred);
+            }
+        }
+    }
+
+    pub(super) fn is_deferred(&self, role: usize) -> bool {
+        self.standings[role].iter().any(|standing| matches!(standing, Standing::Deferred))
     }
 
     /// Marks a present pod for removal.

@@ -2,6 +2,7 @@
 
 mod checks;
 mod jax;
+mod jobset;
 mod mpi;
 mod mpi_ssh;
 mod paddle;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use checks::check_leader;
 pub(crate) use checks::{check_injected_container, check_injected_volumes, check_name_fits};
+pub(crate) use jobset::JobSet;
 use serde::de::DeserializeOwned;
 use training_api::Kind;
 
@@ -32,6 +34,7 @@ pub(crate) fn read(kind: Kind, spec: &str, review: &mut Review) -> Arc<dyn Frame
         Kind::Jax => Arc::new(jax::Jax),
         Kind::Mpi => Arc::new(mpi::Mpi(options(spec, review))),
         Kind::MpiV2 => Arc::new(mpi_ssh::MpiOverSsh(options(spec, review))),
+        Kind::JobSet => Arc::new(JobSet { spec: options(spec, review), launcher: None }),
     }
 }
 

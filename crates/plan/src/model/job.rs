@@ -1,8 +1,9 @@
 //! A job, which may still be invalid: enough to follow its pods, not to build any.
 
 use jiff::Timestamp;
-use training_api::{Kind, Maker, label};
+use training_api::{JobMeta, Kind, Maker, label};
 
+use super::groups::JobSet;
 use super::pod_name::{self, NameEnd};
 use super::{Policy, RestartPolicy, Role, SuccessRule};
 use crate::fingerprint;
@@ -93,6 +94,7 @@ pub(crate) struct Job {
     pub(crate) has_fixed_size: bool,
     /// Its launcher may be Open MPI's.
     pub(crate) may_hide_lost_host: bool,
+    pub(crate) set: Option<JobSet>,
 }
 
 /// One replica: a position in [`Job::roles`] and an index.
@@ -103,6 +105,37 @@ pub(crate) struct Replica {
 }
 
 impl Job {
+    /// Without a leader, and without a way to succeed.
+    pub(crate) fn new(
+        kind: Kind,
+        description: &'static Description,
+        metadata: &JobMeta,
+        policy: Policy,
+        roles: Vec<Role>,
+    ) -> Job {
+        Job {
+            kind,
+            description,
+            name: metadata.name.clone(),
+            namespace: metadata.namespace.clone(),
+            uid: metadata.uid.clone(),
+            version: metadata.resource_version.clone(),
+            generation: metadata.generation,
+            created: metadata.creation_timestamp,
+            labels: metadata.labels.clone(),
+            annotations: metadata.annotations.clone(),
+            maker: metadata.maker,
+            policy,
+            roles,
+            leader_position: None,
+            success: SuccessRule::default(),
+            least_replicas: None,
+            has_fixed_size: false,
+            may_hide_lost_host: false,
+            set: None,
+        }
+    }
+
     /// The name of the folder with its snapshots.
     pub(crate) fn owner_of_snapshots(&self) -> String {
         let inherited = self.annotations.iter().find(|(key, _)| key == training_api::label::SNAPSHOTS_OF);
@@ -132,6 +165,7 @@ impl Job {
     /// Whether new pods of the role at this position get a supervisor.
     pub(crate) fn supervises(&self, role: usize) -> bool {
         self.policy.has_supervisor()
+            && self.roles[role].can_be_supervised
             && (!self.description.is_started_by_leader || self.leader_position == Some(role))
     }
 
@@ -146,9 +180,18 @@ impl Job {
 
     /// The name of a replica's pod and Service.
     pub(crate) fn replica_name(&self, role: &Role, index: u32) -> String {
-        match role.is_indexed {
-            true => format!("{}-{}-{index}", self.name, role.label),
-            false => format!("{}-{}", self.name, role.label),
+        match role.grouping.as_ref().map(|it| it.place_of(index)) {
+            Some((group, index)) => format!("{}-{}-{group}-{index}", self.name, role.label),
+            None if role.is_indexed => format!("{}-{}-{index}", self.name, role.label),
+            None => format!("{}-{}", self.name, role.label),
+        }
+    }
+
+    /// The name by which the job's other pods reach this one, if they can.
+    pub(crate) fn host_name(&self, pod: String) -> Option<String> {
+        match &self.set {
+            Some(set) => set.subdomain.as_ref().map(|subdomain| format!("{pod}.{subdomain}")),
+            None => Some(pod),
         }
     }
 
@@ -164,6 +207,10 @@ impl Job {
     /// The inverse of [`Self::pod_name`]. The index may be out of range.
     pub(crate) fn replica_of(&self, name: &str) -> Option<Replica> {
         self.roles.iter().enumerate().find_map(|(position, role)| {
+            if let Some(grouping) = &role.grouping {
+                let (group, index) = pod_name::place_of(name, &self.name, &role.label)?;
+                return Some(Replica { role: position, index: grouping.index_at(group, index)? });
+            }
             let index = match (self.name_end(name, &role.label, role.is_indexed)?, role.is_indexed) {
                 (NameEnd::Index(index), true) => index,
                 (NameEnd::Nothing | NameEnd::Generated, false) => 0,
@@ -175,7 +222,10 @@ impl Job {
 
     /// This also works for a finished job, which has dropped its roles to save memory.
     pub(crate) fn is_pod_of_role(&self, name: &str, role_label: &str) -> bool {
-        self.name_end(name, role_label, true).is_some()
+        match self.set {
+            Some(_) => pod_name::place_of(name, &self.name, role_label).is_some(),
+            None => self.name_end(name, role_label, true).is_some(),
+        }
     }
 
     /// Like [`Self::replica_of`], for a replica that the spec asks for.
@@ -183,10 +233,12 @@ impl Job {
         self.replica_of(name).filter(|replica| replica.index < self.roles[replica.role].replicas)
     }
 
-    /// The number of the kind's named port in this role's template.
+    /// The number of the kind's named port in this role's template. For a kind without one, the first port, or 0.
     pub(crate) fn port(&self, role: &Role) -> i32 {
-        let Some((name, default)) = self.description.port else { return 0 };
         let mut ports = role.main_container().into_iter().flat_map(|main| &main.ports);
+        let Some((name, default)) = self.description.port else {
+            return ports.next().map_or(0, |port| port.container_port);
+        };
         ports.find(|port| port.name == name).map_or(default, |port| port.container_port)
     }
 
@@ -218,6 +270,7 @@ impl Job {
     }
 
     pub(crate) fn path_of(&self, role: &Role) -> String {
-        format!("spec.{}[{}]", self.kind.replica_map(), role.key)
+        let below = if self.set.is_some() { ".template.spec" } else { "" };
+        format!("spec.{}[{}]{below}", self.kind.replica_map(), role.key)
     }
 }

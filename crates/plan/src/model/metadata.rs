@@ -38,6 +38,10 @@ pub struct Labels {
     pub index: Option<String>,
     #[serde(rename = "training.kubeflow.org/job-role")]
     pub role: Option<String>,
+    #[serde(rename = "jobset.sigs.k8s.io/job-index")]
+    pub group: Option<String>,
+    #[serde(rename = "batch.kubernetes.io/job-completion-index")]
+    pub index_in_group: Option<String>,
     #[serde(rename = "app")]
     pub mpi_object: Option<String>,
 }
@@ -123,11 +127,26 @@ impl Metadata {
         }
     }
 
+    /// The Service of a JobSet may have any name.
+    fn has_job_sets_labels(&self) -> bool {
+        let Labels { job, replica_type, index, group, index_in_group, .. } = &self.labels;
+        match (replica_type, index, group, index_in_group) {
+            (Some(role), Some(_), Some(group), Some(index)) => {
+                self.name == format!("{job}-{role}-{group}-{index}")
+            }
+            (None, None, None, None) => !job.is_empty(),
+            _ => false,
+        }
+    }
+
     /// Whether its labels spell its name, as those of a replica or a shared Service do. A copy's do not.
     pub fn is_labelled(&self) -> bool {
         let Labels { job, operator, replica_type, index, .. } = &self.labels;
         if operator == Kind::MpiV2.operator_name() {
             return self.has_mpi_operators_labels();
+        }
+        if operator == Kind::JobSet.operator_name() {
+            return self.has_job_sets_labels();
         }
         let Some(rest) = self.name.strip_prefix(job.as_str()).and_then(|rest| rest.strip_prefix('-')) else {
             return false;

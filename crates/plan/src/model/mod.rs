@@ -2,8 +2,10 @@
 //! never stored.
 
 mod event;
+pub(crate) mod groups;
 mod index_set;
 mod job;
+pub(crate) mod job_set_spec;
 pub(crate) mod metadata;
 mod object;
 mod pod_name;

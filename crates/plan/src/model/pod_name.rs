@@ -21,3 +21,12 @@ pub(super) fn end_of(name: &str, job: &str, role_label: &str, is_indexed: bool) 
     let index = end.parse().ok().filter(|_| is_indexed && is_canonical);
     index.map(NameEnd::Index).or(is_generated.then_some(NameEnd::Generated))
 }
+
+/// The group and the index in `<job>-<role>-<group>-<index>`, as the pods of a JobSet are named.
+pub(super) fn place_of(name: &str, job: &str, role_label: &str) -> Option<(u32, u32)> {
+    let (group_name, _) = name.rsplit_once('-')?;
+    let index = |end| if let NameEnd::Index(index) = end { Some(index) } else { None };
+    let group = index(end_of(group_name, job, role_label, true)?)?;
+    let (start, group_number) = group_name.rsplit_once('-')?;
+    Some((group, index(end_of(name, start, group_number, true)?)?))
+}

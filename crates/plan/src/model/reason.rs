@@ -44,6 +44,7 @@ reasons! {
         NodeLost = "NodeLost",
         OperatorUnreachable = "OperatorUnreachable",
         StartupDeadline = "StartupDeadlineExceeded",
+        GroupDeadline = "JobDeadlineExceeded",
         BackoffLimit = "BackoffLimitExceeded",
         SaveFailed = "SaveFailed",
         /// The ranks saved and exited for a deadline or a stop that then did not come.

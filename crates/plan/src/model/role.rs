@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 
 use training_api::PodTemplate;
 
-use super::{ContainerView, PodView};
+use super::groups::Grouping;
+use super::{ContainerView, PodView, TemplateView};
 use crate::fingerprint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +18,7 @@ pub(crate) enum RestartPolicy {
 
 #[derive(Debug)]
 pub(crate) struct Role {
-    /// The key as the user wrote it.
+    /// The key as the user wrote it, or in a JobSet its position.
     pub(crate) key: String,
     /// The canonical spelling, which status uses.
     pub(crate) name: String,
@@ -41,6 +42,12 @@ pub(crate) struct Role {
     pub(crate) is_expendable: bool,
     /// Whether the job trains with however many of its pods have started.
     pub(crate) is_elastic: bool,
+    /// Present in a JobSet.
+    pub(crate) grouping: Option<Box<Grouping>>,
+    /// Whether other roles wait for it to complete. Once it has, it does not run again.
+    pub(crate) prepares: bool,
+    /// False for a role that only serves those that train, and for one whose command is not known.
+    pub(crate) can_be_supervised: bool,
     pub(crate) pod: PodView,
     /// The position of the container that trains.
     pub(crate) main_position: usize,
@@ -55,6 +62,36 @@ pub(crate) struct Role {
 }
 
 impl Role {
+    /// One ordinary replica, whose container of the name `main` trains, or else its first.
+    pub(crate) fn new(name: &str, template: Option<PodTemplate>, view: TemplateView, main: &str) -> Role {
+        Role {
+            key: name.into(),
+            name: name.into(),
+            label: name.to_ascii_lowercase(),
+            declared: 1,
+            replicas: 1,
+            sets_replicas: false,
+            restart_policy: RestartPolicy::Never,
+            sets_restart_policy: false,
+            is_indexed: true,
+            awaits_others: None,
+            is_created_when_ready: false,
+            first_index_label: Some(0),
+            is_expendable: false,
+            is_elastic: false,
+            grouping: None,
+            prepares: false,
+            can_be_supervised: true,
+            main_position: view.spec.containers.iter().position(|it| it.name == main).unwrap_or(0),
+            pod: view.spec,
+            is_unreadable: false,
+            template_hash: fingerprint::of_text(template.as_ref().map_or("{}", PodTemplate::json)),
+            template,
+            options_hash: 0,
+            cached_spec_hash: OnceLock::new(),
+        }
+    }
+
     pub(crate) fn template_json(&self) -> &str {
         self.template.as_ref().map_or("{}", PodTemplate::json)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use training_api::jobset::Groups;
 use training_api::{
     AvoidedNode, InPlaceStep, Saving, ServiceMode, StepRun, Steps, TimeSpent, TrainerStatus, Warning,
 };
@@ -59,6 +60,8 @@ pub(crate) struct State {
     pub(crate) steps: Option<Box<Steps>>,
     pub(crate) step_run: Option<Box<StepRun>>,
     pub(crate) time_spent: Option<Box<TimeSpent>>,
+    /// Empty unless the job is a JobSet.
+    pub(crate) groups: Groups,
 }
 
 /// Who wrote the stored status.
@@ -182,6 +185,8 @@ pub(crate) struct Failure {
     pub(crate) has_spent_a_restart: bool,
     /// The program's own launcher or shell went on after it.
     pub(crate) is_survived: bool,
+    /// Present if it failed a group of a JobSet, which then restarted: the rule's name, or empty if none matched.
+    pub(crate) job_set_rule: Option<String>,
 }
 
 impl Failure {
@@ -197,7 +202,7 @@ impl Failure {
             }
             (None, Reason::Deleted) => format!("pod {pod} was deleted"),
             (None, Reason::Stalled) => format!("pod {pod} stalled: {message}"),
-            (None, Reason::SavedInVain | Reason::NotFinite) => message.clone(),
+            (None, Reason::SavedInVain | Reason::NotFinite | Reason::GroupDeadline) => message.clone(),
             (None, Reason::Drained | Reason::PreemptedByScheduler) => {
                 format!("pod {pod} had to leave its node ({reason})")
             }

@@ -15,6 +15,8 @@ pub(crate) enum Needs {
     Every,
     Any,
     IndexZero,
+    /// Every replica of any one group.
+    AnyGroup,
 }
 
 impl SuccessRule {
@@ -33,6 +35,16 @@ impl SuccessRule {
                 }
             }
         };
-        deciders().any(has_one) && deciders().all(is_done)
+        match self.needs {
+            Needs::AnyGroup => deciders().any(|role| has_complete_group(role, succeeded)),
+            _ => deciders().any(has_one) && deciders().all(is_done),
+        }
     }
+}
+
+fn has_complete_group(role: &Role, succeeded: &ReplicaSet) -> bool {
+    let Some(grouping) = &role.grouping else { return false };
+    let succeeded = succeeded.of(&role.name);
+    (0..grouping.count)
+        .any(|group| grouping.indexes_of(group, role.replicas).all(|it| succeeded.contains(it)))
 }

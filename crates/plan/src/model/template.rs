@@ -77,5 +77,6 @@ pub(crate) struct VolumeView {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct MountView {
+    pub(crate) name: String,
     pub(crate) mount_path: String,
 }

@@ -6,6 +6,7 @@ mod node;
 mod pod;
 pub mod pod_object;
 mod supervision;
+mod train_job;
 
 use std::collections::HashSet;
 

@@ -277,7 +277,7 @@ const PATHS: &[&str] = &[
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
     #[test]
-    fn whatever_is_admitted_builds_and_nothing_panics(kind in prop::sample::select(&Kind::ALL[..]), path in prop::sample::select(PATHS), value in any_json()) {
+    fn whatever_is_admitted_builds_and_nothing_panics(kind in prop::sample::select(&Kind::KUBEFLOW[..]), path in prop::sample::select(PATHS), value in any_json()) {
         let spec = job(kind, &[(kind.replica_types()[0], 1), ("Worker", 2)]).with(path, value);
         let settings = Settings { gang: Some(training_plan::GangScheduler::Volcano), ..Settings::default() };
         let review = spec.review();

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use training_api::jobset;
 use training_api::resources::Resource;
-use training_api::{Job, JobStatus, Kind, label};
+use training_api::{Job, JobSetParts, JobStatus, Kind, label};
 use training_plan::*;
 
 pub(crate) const JOB_UID: &str = "job-uid";
@@ -117,6 +118,7 @@ impl Spec {
             tracker: Tracker::new(self.kind),
             spec: self,
             status: JobStatus::default(),
+            published: jobset::Status::default(),
             cluster: Cluster { settings: Arc::new(settings), ..Cluster::default() },
             now: Timestamp::constant(1_800_000_000, 0),
             refusals: Vec::new(),
@@ -148,6 +150,8 @@ pub(crate) fn text(value: &Value) -> &str {
 pub(crate) struct Scene {
     pub(crate) spec: Spec,
     pub(crate) status: JobStatus,
+    /// The status on a JobSet itself.
+    pub(crate) published: jobset::Status,
     pub(crate) tracker: Tracker,
     pub(crate) cluster: Cluster,
     pub(crate) now: Timestamp,
@@ -166,6 +170,9 @@ impl Scene {
         let mut job: Box<Job> =
             serde_json::from_str(&self.spec.object.to_string()).expect("the job can be read");
         job.status = self.status.clone();
+        let (published, has_record) = (self.published.clone(), !self.status.conditions.is_empty());
+        job.job_set =
+            (self.spec.kind == Kind::JobSet).then(|| Box::new(JobSetParts { published, has_record }));
         job
     }
 
@@ -226,11 +233,24 @@ impl Scene {
         if refusal.is_some() {
             return;
         }
+        if let (Resource::Job, Verb::UpdateStatus(body)) = (action.resource, &action.verb) {
+            self.published = serde_json::from_value(body["status"].clone()).expect("it is a JobSet's status");
+            self.serial += 1;
+            self.spec.object["metadata"]["resourceVersion"] = self.serial.to_string().into();
+            return;
+        }
         self.log.push(line);
         self.serial += 1;
         let name = action.name.as_str();
         match (action.resource, &action.verb) {
-            (Resource::Job | Resource::ServiceAccount | Resource::Secret | Resource::BatchJob, _) => {}
+            (
+                Resource::Job
+                | Resource::ServiceAccount
+                | Resource::Secret
+                | Resource::BatchJob
+                | Resource::Claim,
+                _,
+            ) => {}
             (Resource::Pod, Verb::Create(recipe)) => {
                 let mut body = recipe.build();
                 body["metadata"]["uid"] = format!("uid{}", self.serial).into();
@@ -317,7 +337,8 @@ impl Scene {
     }
 
     pub(crate) fn main(&self) -> Container {
-        Container { name: self.spec.kind.framework().into(), ..Container::default() }
+        let name = if self.spec.kind == Kind::JobSet { "node" } else { self.spec.kind.framework() };
+        Container { name: name.into(), ..Container::default() }
     }
 
     pub(crate) fn report(&mut self, name: &str, containers: Vec<Container>) {

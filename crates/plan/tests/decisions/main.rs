@@ -11,6 +11,7 @@ mod gang;
 mod ignoring;
 mod in_place;
 mod injected;
+mod job_sets;
 mod late_reports;
 mod launchers;
 mod leftovers;

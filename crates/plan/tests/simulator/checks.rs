@@ -6,9 +6,9 @@ use training_api::{Failure, JobStatus, TimeSpent, condition};
 use training_plan::{StatusChange, Transition};
 
 use crate::history::Life;
-use crate::kueue;
 use crate::pod::{Ending, Pod, whole_second};
 use crate::world::World;
+use crate::{job_set, kueue};
 
 const STARTUP_DEADLINE: &str = "StartupDeadlineExceeded";
 
@@ -16,6 +16,7 @@ pub(crate) fn pod_create(world: &mut World, pod: &Pod) {
     if world.spec.is_queued {
         kueue::check_pod_create(world, pod);
     }
+    job_set::check_pod_create(world, pod);
     // An operator that is about to be replaced may act on what it knew a moment ago.
     let may_be_stale = world.watches.len() > 1 || world.history.has_had_two_operators;
     let other = world.own_pods().find(|other| other.epoch() != pod.epoch() && other.is_watched());
@@ -121,7 +122,8 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
     let requested = Transition::Restarted { cause: training_plan::RestartCause::Requested };
     if change.transitions.contains(&requested) {
         assert!(world.history.requests > 0, "counted once: a restart that nobody asked for");
-        world.history.requests = 0;
+        // A JobSet's record can be written from a version that has only the first of several requests.
+        world.history.requests = if world.spec.job_set.is_some() { world.history.requests - 1 } else { 0 };
     }
     if world.spec.restarts_in_place() {
         world.history.is_erased = false;
@@ -252,6 +254,8 @@ fn counted_once(world: &mut World, failure: &Failure, is_verdict: bool) {
         "" => life.name == failure.pod && life.is_gone && !life.is_counted,
         node => life.uid == node,
     };
+    // The known limit of two operators without an election. An initializer's short life brings it within reach.
+    let may_repeat = world.watches.len() > 1 && failure.pod == job_set::INITIALIZER;
     let lives = world.history.lives.iter_mut().filter(is_meant);
     let life =
         lives.max_by_key(|life| (life.epoch, life.harmed_at.is_some(), life.was_recorded, life.must_count));
@@ -260,7 +264,7 @@ fn counted_once(world: &mut World, failure: &Failure, is_verdict: bool) {
         life.harmed_at.is_some() || (life.is_excused && (life.was_given_up || life.is_gone)),
         "counted once: the operator took its own deletion of {life:?} for a failure"
     );
-    assert!(!life.is_counted || is_verdict, "counted once: {life:?} was counted again");
+    assert!(!life.is_counted || is_verdict || may_repeat, "counted once: {life:?} was counted again");
     life.is_counted = true;
 }
 
@@ -293,6 +297,7 @@ fn success_stands(world: &World) {
 /// What must hold once nothing moves any more.
 pub(crate) fn settled(world: &World) {
     success_stands(world);
+    job_set::check_settled(world);
     if world.spec.is_queued {
         kueue::check_settled(world);
     }

@@ -175,8 +175,15 @@ fn end_overlap(world: &mut World, operators: &mut Vec<Operator>) {
     world.watches.truncate(1);
 }
 
-/// As a write by upstream's operator does.
+/// As a write by upstream's operator does, or the deletion of a JobSet's record.
 fn erase_status(world: &mut World) {
+    if world.spec.job_set.is_some() {
+        if world.delete_record() {
+            world.history.status_erased();
+            world.attempts.was_erased = true;
+        }
+        return;
+    }
     let status = &mut world.job.status;
     (status.tracking, status.attempt, status.restarts, status.blocked, status.ready) =
         (None, None, None, None, None);

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::in_place;
+use crate::job_set::INITIALIZER;
 use crate::pod::{Ending, Exit, Pod};
 use crate::world::World;
 
@@ -24,7 +25,8 @@ pub(crate) fn end(world: &mut World, name: &str, code: i32, ending: Ending) {
 pub(crate) fn step(world: &mut World, rng: &mut Rng) -> bool {
     let can_move = |pod: &&Pod| {
         let can_start = pod.is_pending() && (pod.is_bound() || !world.has_full_nodes);
-        let must_end = pod.is_training() && (pod.is_stopping() || world.is_training_over);
+        let must_end =
+            pod.is_training() && (pod.is_stopping() || world.is_training_over || pod.name() == INITIALIZER);
         // Its supervisor decides when it ends.
         let is_supervised = pod.is_training() && pod.supervisor.is_some();
         !pod.is_node_lost

@@ -6,6 +6,7 @@ mod digest;
 mod faults;
 mod history;
 mod in_place;
+mod job_set;
 mod kubelet;
 mod kueue;
 mod operator;
@@ -31,17 +32,31 @@ fn number(variable: &str) -> Option<u64> {
 
 #[test]
 fn no_fault_breaks_an_invariant() {
-    run_seeds("plain", |seed, is_traced| simulate(seed, is_traced, false));
+    run_seeds("plain", |seed, is_traced| simulate(seed, is_traced, Spec::random));
 }
 
 #[test]
 fn no_fault_leaks_quota_or_runs_a_pod_without_it() {
-    run_seeds("queued", |seed, is_traced| simulate(seed, is_traced, true));
+    run_seeds("queued", |seed, is_traced| {
+        simulate(seed, is_traced, |rng| Spec { is_queued: true, ..Spec::random(rng) })
+    });
 }
 
 #[test]
 fn no_fault_breaks_a_restart_in_place() {
-    run_seeds("in-place", in_place::simulate);
+    run_seeds("in-place", |seed, is_traced| in_place::simulate(seed, is_traced, false));
+}
+
+#[test]
+fn no_fault_breaks_a_job_set() {
+    run_seeds("job-set", |seed, is_traced| {
+        simulate(seed, is_traced, |rng| Spec::random(rng).into_job_set(rng))
+    });
+}
+
+#[test]
+fn no_fault_breaks_a_job_set_that_restarts_in_place() {
+    run_seeds("job-set-in-place", |seed, is_traced| in_place::simulate(seed, is_traced, true));
 }
 
 fn run_seeds(set: &str, simulate: fn(u64, bool) -> (&'static str, usize)) {
@@ -77,11 +92,12 @@ fn run_seeds(set: &str, simulate: fn(u64, bool) -> (&'static str, usize)) {
 }
 
 /// Returns the state in which the job first settled, and its restarts and preemptions.
-fn simulate(seed: u64, is_traced: bool, is_queued: bool) -> (&'static str, usize) {
+fn simulate(seed: u64, is_traced: bool, choose_job: fn(&mut Rng) -> Spec) -> (&'static str, usize) {
     let mut rng = Rng::with_seed(seed);
-    let mut world = World::new(Spec { is_queued, ..Spec::random(&mut rng) }, is_traced);
+    let mut world = World::new(choose_job(&mut rng), is_traced);
     let mut operators = vec![Operator::start(&mut world, 0)];
-    let menu = if is_queued { kueue::choose_menu(&mut rng) } else { faults::choose_menu(&mut rng) };
+    let menu =
+        if world.spec.is_queued { kueue::choose_menu(&mut rng) } else { faults::choose_menu(&mut rng) };
     for _ in 0..STEPS_WITH_FAULTS {
         match rng.u8(..100) {
             0..5 => faults::inject(menu[rng.usize(..menu.len())], &mut world, &mut operators, &mut rng),

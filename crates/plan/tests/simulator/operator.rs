@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
-use training_api::Job;
 use training_api::resources::Resource;
 use training_api::supervision::{Order, Report};
 use training_plan::{
-    Action, Cluster, Lane, Listener, Outcome, Queues, RefusalCause, Settings, StatusWrite, Ticket, Tracker,
+    Action, Cluster, Lane, Listener, Outcome, Queues, RefusalCause, Settings, StatusWrite, Stored, Ticket,
+    Tracker,
 };
 
 use crate::world::{Seen, Watches, World, refused};
@@ -21,7 +21,7 @@ struct Request {
 struct StatusRequest {
     write: Box<StatusWrite>,
     /// Set once the API server has dealt with it.
-    reply: Option<Option<Job>>,
+    reply: Option<Option<Stored>>,
 }
 
 pub(crate) struct Operator {
@@ -51,7 +51,12 @@ impl Operator {
     pub(crate) fn start(world: &mut World, position: usize) -> Operator {
         world.trace(|| format!("operator {position} starts"));
         let mut tracker = Tracker::new(world.spec.kind);
-        tracker.saw_job(Box::new(world.job.clone()), true, clock(world));
+        tracker.saw_job(Box::new(world.job_as_watched()), true, clock(world));
+        world
+            .statuses
+            .record
+            .iter()
+            .for_each(|record| _ = tracker.saw_record(record.clone(), true, clock(world)));
         world.watches.resize_with(world.watches.len().max(position + 1), Watches::default);
         world.watches[position] = Watches::default();
         for supervisor in world.pods.values_mut().filter_map(|pod| pod.supervisor.as_mut()) {
@@ -120,7 +125,8 @@ impl Operator {
     pub(crate) fn step(&mut self, world: &mut World, rng: &mut Rng, has_faults: bool) -> bool {
         let first = rng.usize(..8);
         (first..first + 8).any(|choice| match choice % 8 {
-            0 => self.deliver_job(world),
+            0 if first % 2 == 0 => self.deliver_job(world) || self.deliver_record(world),
+            0 => self.deliver_record(world) || self.deliver_job(world),
             1 => self.deliver_pod(world),
             2 => self.deliver_object(world),
             3 => self.pass(world),
@@ -134,6 +140,15 @@ impl Operator {
     fn deliver_job(&mut self, world: &mut World) -> bool {
         let Some(job) = world.watches[self.position].jobs.pop_front() else { return false };
         self.is_woken |= self.tracker.saw_job(Box::new(job), false, clock(world));
+        true
+    }
+
+    fn deliver_record(&mut self, world: &mut World) -> bool {
+        let Some(seen) = world.watches[self.position].records.pop_front() else { return false };
+        self.is_woken |= match seen {
+            Seen::Present(record) => self.tracker.saw_record(record, false, clock(world)),
+            Seen::Gone(record) => self.tracker.retain_records(|uid| uid != record.uid, clock(world)),
+        };
         true
     }
 
@@ -179,7 +194,7 @@ impl Operator {
             _ if is_lost => {}
             None => self.status = Some(StatusRequest { reply: Some(world.store(&write)), write }),
             Some(None) => {}
-            Some(Some(job)) => self.tracker.stored(&mut write, Box::new(job), clock(world)),
+            Some(Some(stored)) => self.tracker.stored(&mut write, stored, clock(world)),
         }
         self.is_woken |= self.status.is_none();
         true

@@ -4,9 +4,12 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use training_api::Kind;
 
+use crate::job_set::Shape;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Spec {
     pub(crate) kind: Kind,
+    pub(crate) job_set: Option<Shape>,
     pub(crate) workers: u32,
     pub(crate) image: u32,
     pub(crate) is_suspended: bool,
@@ -21,7 +24,7 @@ pub(crate) struct Spec {
     pub(crate) operator_skew_seconds: i64,
 }
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
@@ -50,6 +53,7 @@ impl Spec {
         };
         Spec {
             kind,
+            job_set: None,
             workers: rng.u32(1..4),
             image: 0,
             is_queued: false,
@@ -100,6 +104,9 @@ impl Spec {
     }
 
     pub(crate) fn pod_names(&self) -> Vec<String> {
+        if let Some(shape) = &self.job_set {
+            return shape.pod_names(self.workers);
+        }
         let index = if self.kind == Kind::Mpi { "" } else { "-0" };
         let leader = self.leader().map(|leader| format!("j-{}{index}", leader.to_lowercase()));
         leader.into_iter().chain((0..self.workers).map(|index| format!("j-worker-{index}"))).collect()
@@ -107,6 +114,9 @@ impl Spec {
 
     /// The pods whose success ends the job. Of a job that was scaled, those that decide at any size.
     pub(crate) fn deciders(&self, was_scaled: bool) -> Vec<String> {
+        if let Some(shape) = &self.job_set {
+            return shape.workers(if was_scaled { 1 } else { self.workers });
+        }
         match self.kind {
             Kind::PyTorch if self.run_policy["succeedWhen"]["replicaTypes"].is_array() => {
                 self.pod_names().into_iter().take(if was_scaled { 2 } else { usize::MAX }).collect()
@@ -145,18 +155,25 @@ impl Spec {
     pub(crate) fn service_names(&self) -> Vec<String> {
         match self.kind {
             Kind::Mpi => Vec::new(),
+            Kind::JobSet => vec!["j".into()],
             _ if self.run_policy["serviceMode"] == "Shared" => vec!["j-pods".into()],
             _ => self.pod_names(),
         }
     }
 
     pub(crate) fn restart_limit(&self) -> Option<i64> {
+        if let Some(shape) = &self.job_set {
+            return Some(shape.restart_limit(self.run_policy["backoffLimit"].as_i64().unwrap_or(6)));
+        }
         self.run_policy["backoffLimit"]
             .as_i64()
             .or((!self.run_policy["failurePolicy"].is_null()).then_some(6))
     }
 
     pub(crate) fn to_json(&self) -> Value {
+        if let Some(shape) = &self.job_set {
+            return shape.to_json(self);
+        }
         let container = json!({"name": self.kind.framework(), "image": format!("train:{}", self.image), "command": ["train"]});
         let replica = |count| json!({"replicas": count, "restartPolicy": self.restart_policy, "template": {"spec": {"containers": [container]}}});
         let mut spec =

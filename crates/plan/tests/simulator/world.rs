@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use training_api::Job;
+use training_api::jobset::Record;
 use training_api::resources::Resource;
 use training_plan::pod_object::PodObject;
 use training_plan::{
     Action, Metadata, Object, Outcome, OwnerId, PodLookup, Refusal, RefusalCause, StatusChange, StatusWrite,
-    Verb,
+    Stored, Verb,
 };
 
 use crate::checks;
 use crate::history::History;
 use crate::in_place::checks::Attempts;
+use crate::job_set::Statuses;
 use crate::kueue::{self, Kueue};
 use crate::pod::{GRACE_SECONDS, Pod, whole_second};
 use crate::spec::Spec;
@@ -31,6 +33,7 @@ pub(crate) enum Seen<T> {
 #[derive(Default)]
 pub(crate) struct Watches {
     pub(crate) jobs: VecDeque<Job>,
+    pub(crate) records: VecDeque<Seen<Record>>,
     pub(crate) pods: VecDeque<Seen<PodObject>>,
     pub(crate) objects: VecDeque<Seen<Object>>,
 }
@@ -38,7 +41,9 @@ pub(crate) struct Watches {
 pub(crate) struct World {
     pub(crate) now: Timestamp,
     pub(crate) spec: Spec,
+    /// A JobSet has the status of its record here.
     pub(crate) job: Job,
+    pub(crate) statuses: Statuses,
     pub(crate) pods: BTreeMap<String, Pod>,
     pub(crate) objects: BTreeMap<(Resource, String), Object>,
     pub(crate) has_full_quota: bool,
@@ -64,6 +69,7 @@ impl World {
             now: Timestamp::constant(1_800_000_000, 0),
             spec,
             job: Job::default(),
+            statuses: Statuses::default(),
             pods: BTreeMap::new(),
             objects: BTreeMap::new(),
             has_full_quota: false,
@@ -81,6 +87,8 @@ impl World {
         if world.spec.is_queued {
             world.job.metadata.labels.push((training_api::kueue::QUEUE.into(), "team".into()));
         }
+        world.job.metadata.creation_timestamp =
+            world.spec.job_set.as_ref().map(|_| crate::operator::clock(&world));
         world.edit(|_| {});
         world
     }
@@ -93,7 +101,7 @@ impl World {
         }
     }
 
-    fn next_version(&mut self) -> String {
+    pub(crate) fn next_version(&mut self) -> String {
         self.version += 1;
         self.version.to_string()
     }
@@ -122,7 +130,8 @@ impl World {
 
     pub(crate) fn publish_job(&mut self) {
         self.job.metadata.resource_version = self.next_version();
-        self.watches.iter_mut().for_each(|watch| watch.jobs.push_back(self.job.clone()));
+        let job = self.job_as_watched();
+        self.watches.iter_mut().for_each(|watch| watch.jobs.push_back(job.clone()));
     }
 
     pub(crate) fn edit(&mut self, change: impl FnOnce(&mut Spec)) {
@@ -205,8 +214,8 @@ impl World {
         });
     }
 
-    /// Returns the job as stored, or nothing after a conflict.
-    pub(crate) fn store(&mut self, write: &StatusWrite) -> Option<Job> {
+    /// Returns nothing after a conflict.
+    pub(crate) fn store(&mut self, write: &StatusWrite) -> Option<Stored> {
         let mut are_gone = true;
         if let Some(missing) = &write.change.missing {
             for name in missing.names() {
@@ -220,7 +229,11 @@ impl World {
                 }
             }
         }
-        if write.version != self.job.metadata.resource_version || !are_gone {
+        let is_current = match self.spec.job_set {
+            Some(_) => self.is_record_current(write),
+            None => write.version == self.job.metadata.resource_version,
+        };
+        if !is_current || !are_gone {
             return None;
         }
         self.trace(|| format!("status {}", serde_json::json!(write.change.status)));
@@ -229,8 +242,11 @@ impl World {
         checks::status_write(self, &write.change);
         self.writes += 1;
         self.job.status = write.change.status.clone();
+        if self.spec.job_set.is_some() {
+            return Some(Stored::Record(Box::new(self.put_record(write))));
+        }
         self.publish_job();
-        Some(self.job.clone())
+        Some(Stored::Job(Box::new(self.job.clone())))
     }
 
     pub(crate) fn apply(&mut self, action: &Action) -> Outcome {
@@ -245,6 +261,7 @@ impl World {
         match action.resource {
             Resource::Pod => self.apply_to_pod(&action.name, &action.verb),
             Resource::ServiceAccount => Outcome::Done,
+            Resource::Job if let Verb::UpdateStatus(body) = &action.verb => self.publish_status(body),
             resource => self.apply_to_object(resource, &action.name, &action.verb),
         }
     }

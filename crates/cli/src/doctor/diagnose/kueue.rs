@@ -41,11 +41,11 @@ pub(super) fn check(setup: &Setup, facts: &Facts) -> Option<Finding> {
 
 fn mismatches(setup: &Setup, kueue: &KueueSettings) -> Vec<String> {
     let (mut found, integrations) = (Vec::new(), &kueue.integrations);
-    let external = |kind: &Kind| format!("{}.{}.{GROUP}", kind.name(), kind.version());
+    let external = |kind: Kind| format!("{}.{}.{GROUP}", kind.name(), kind.version());
     let is_built_in = |kind: Kind| {
         kind != Kind::Mpi && integrations.frameworks.contains(&format!("{GROUP}/{}", kind.singular()))
     };
-    let unknown = setup.kinds.iter().filter(|kind| !is_built_in(**kind)).map(external);
+    let unknown = setup.kubeflow_kinds().filter(|kind| !is_built_in(*kind)).map(external);
     let unknown = Vec::from_iter(unknown.filter(|name| !integrations.external_frameworks.contains(name)));
     if !unknown.is_empty() {
         found.push(format!(

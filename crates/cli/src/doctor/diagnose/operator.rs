@@ -150,7 +150,13 @@ fn crds(operator: &Operator, facts: &Facts, shell: &Shell) -> Vec<Finding> {
     let check = Check("crds");
     let setup = &operator.setup;
     let in_state = |state| -> Vec<Kind> {
-        setup.kinds.iter().copied().filter(|kind| facts.crds.get(kind) == Some(&Ok(state))).collect()
+        let is_ours_to_cure = |kind: &Kind| *kind != Kind::JobSet || state == Crd::Ours;
+        setup
+            .kinds
+            .iter()
+            .copied()
+            .filter(|kind| facts.crds.get(kind) == Some(&Ok(state)) && is_ours_to_cure(kind))
+            .collect()
     };
     let mut findings = Vec::new();
     for state in [Crd::Ours, Crd::Older, Crd::Missing, Crd::Foreign, Crd::Terminating] {
@@ -183,6 +189,13 @@ fn crds(operator: &Operator, facts: &Facts, shell: &Shell) -> Vec<Finding> {
                 ))
                 .look(shell.kubectl(&["get", &format!("{}.{GROUP}", first.plural()), "-A"])),
         });
+    }
+    if setup.kinds.contains(&Kind::JobSet)
+        && matches!(facts.crds.get(&Kind::JobSet), Some(Ok(crd)) if *crd != Crd::Ours)
+    {
+        findings.push(check.problem(
+            "JobSet: no CRD serves v1alpha2, so the operator skips the kind; install Trainer or JobSet",
+        ));
     }
     let unread = setup.kinds.iter().find_map(|kind| facts.crds.get(kind)?.as_ref().err());
     findings.extend(unread.map(|reason| check.skipped(reason)));

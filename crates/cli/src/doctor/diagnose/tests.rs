@@ -76,11 +76,12 @@ fn healthy() -> Facts {
         saw_every_operator: true,
         search: Ok(()),
         operators: vec![operator(&["--leader-elect"])],
-        crds: Kind::ALL.map(|kind| (kind, Ok(Crd::Ours))).into(),
+        crds: Kind::KUBEFLOW.map(|kind| (kind, Ok(Crd::Ours))).into(),
         webhooks: Ok(vec![entry(CONFIGURATION, "create.training-operator.kubeflow.org", Backend::Ready)]),
         mpi_operator: Ok(Vec::new()),
         has_kueue: Ok(false),
         unqueued: Vec::new(),
+        claimants: Ok(Vec::new()),
         trials: vec![Trial {
             kind: "TFJob",
             namespace: "default".into(),
@@ -160,7 +161,8 @@ fn a_queue_label_that_nothing_obeys_is_reported() {
 
 #[test]
 fn each_mismatch_with_kueues_settings_names_its_cure() {
-    let kinds = Kind::ALL.map(|kind| format!("{}.{}.kubeflow.org", kind.name(), kind.version())).join(", ");
+    let kinds =
+        Kind::KUBEFLOW.map(|kind| format!("{}.{}.kubeflow.org", kind.name(), kind.version())).join(", ");
     let (manage, selector) = ("--kueue-manage-jobs-without-queue-name", "managedJobsNamespaceSelector");
     for (flag, kinds, more, words) in [
         ("--kueue", &*kinds, String::new(), None),

@@ -39,7 +39,7 @@ pub(crate) fn preempts_unmarked(job: &Job, role: &Role, settings: &Settings) -> 
 /// Empty for the default one.
 pub(super) fn scheduler_of<'a>(job: &Job, role: &'a Role, settings: &'a Settings) -> &'a str {
     let own = role.pod.scheduler_name.as_str();
-    let gangs = settings.gang.as_ref().filter(|_| own.is_empty() || job.description.has_mpi_operators_gangs);
+    let gangs = settings.gang_of(job).filter(|_| own.is_empty() || job.description.has_mpi_operators_gangs);
     gangs.map_or(own, GangScheduler::scheduler_name)
 }
 

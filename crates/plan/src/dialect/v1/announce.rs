@@ -75,9 +75,10 @@ impl Announcer<'_> {
             }
             News::AllStarted(took) => self.transitions.push(Transition::AllStarted(took)),
             News::ReplicasSucceeded { role, indexes } => {
-                let (role, indexes) = (&job.roles[role], indexes.to_string());
+                let (role, count, indexes) = (&job.roles[role], indexes.len(), indexes.to_string());
                 let pods = match indexes.parse() {
                     Ok(only) => job.replica_name(role, only),
+                    Err(_) if job.set.is_some() => format!("{count} of {}", role.replicas),
                     Err(_) => text::head(&format!("{}-{}-[{indexes}]", job.name, role.label)),
                 };
                 self.events.push(Event::normal(
@@ -181,6 +182,13 @@ impl Announcer<'_> {
                     }
                     Some(Limit::LostHost) => {
                         ", and the launcher exited 0 only because it lost that host".into()
+                    }
+                    Some(Limit::Group(failure)) => format!(", {failure}"),
+                    Some(Limit::MaxRestarts(failure, most)) => {
+                        format!(", {failure}, and maxRestarts of {most} is reached")
+                    }
+                    Some(Limit::JobSetRule(failure, position)) => {
+                        format!(", {failure}, and spec.failurePolicy.rules[{position}] applies")
                     }
                     None => String::new(),
                 };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use training_api::{CommonSpec, Job as StoredJob, Kind, label};
+use training_api::{CommonSpec, Job as StoredJob, label};
 
 use crate::dialect::PolicyEntry;
 use crate::json;
@@ -33,14 +33,13 @@ pub(super) fn in_force(stored: &StoredJob, spec: &CommonSpec, defaults: &Value) 
     policy
 }
 
-pub(crate) fn describe(kind: Kind, stored: &StoredJob, defaults: &Value) -> Vec<PolicyEntry> {
-    let spec = CommonSpec::of(kind, stored);
+pub(crate) fn describe(stored: &StoredJob, spec: &CommonSpec, defaults: &Value) -> Vec<PolicyEntry> {
     let sources = [
-        ("spec", in_spec(&spec)),
+        ("spec", in_spec(spec)),
         ("annotation", annotation(stored, label::RUN_POLICY)),
         ("the job's defaults", annotation(stored, label::DEFAULT_RUN_POLICY)),
     ];
-    let policy = in_force(stored, &spec, defaults);
+    let policy = in_force(stored, spec, defaults);
     let leaves = json::leaves(&policy).into_iter().filter(|(path, _)| !matches!(path[..], [] | ["suspend"]));
     let entries = leaves.flat_map(|(path, value)| {
         let source = sources.iter().find(|(_, fields)| json::get(fields, &path) == value);

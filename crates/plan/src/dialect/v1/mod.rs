@@ -7,9 +7,11 @@ mod defaults;
 mod spec;
 mod status;
 
+pub(super) use defaults::describe as describe_policy;
 use jiff::Timestamp;
 use serde_json::Value;
-use training_api::{Job as StoredJob, JobStatus, Kind};
+pub(super) use spec::read_policy;
+use training_api::{CommonSpec, Job as StoredJob, JobStatus, Kind};
 
 use super::{Dialect, PolicyEntry, Reading, Transition};
 use crate::build::Settings;
@@ -54,6 +56,6 @@ impl Dialect for Kubeflow {
     }
 
     fn describe_policy(&self, kind: Kind, stored: &StoredJob, defaults: &Value) -> Vec<PolicyEntry> {
-        defaults::describe(kind, stored, defaults)
+        describe_policy(stored, &CommonSpec::of(kind, stored), defaults)
     }
 }

@@ -1,7 +1,6 @@
 //! Reads a job's metadata and spec into the model.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -34,26 +33,10 @@ pub(super) fn read(kind: Kind, stored: &StoredJob, defaults: &Value) -> Reading 
     policy.is_unreadable |= review.errors.iter().any(|error| error.path.ends_with("].restartPolicy"));
     let leader_position =
         roles.iter().position(|role| matches!(&*role.name, "Chief" | "Master" | "Launcher" | "Worker"));
-    let metadata = &stored.metadata;
     let mut job = Job {
-        kind,
-        description: framework.description(),
-        name: metadata.name.clone(),
-        namespace: metadata.namespace.clone(),
-        uid: metadata.uid.clone(),
-        version: metadata.resource_version.clone(),
-        generation: metadata.generation,
-        created: metadata.creation_timestamp,
-        labels: metadata.labels.clone(),
-        annotations: metadata.annotations.clone(),
-        maker: metadata.maker,
-        policy,
-        roles,
         leader_position,
         success: SuccessRule { roles: leader_position.into_iter().collect(), needs: Needs::Every },
-        least_replicas: None,
-        has_fixed_size: false,
-        may_hide_lost_host: false,
+        ..Job::new(kind, framework.description(), &stored.metadata, policy, roles)
     };
     framework.complete(&mut job);
     choose_deciders(&mut job);
@@ -75,7 +58,12 @@ fn choose_deciders(job: &mut Job) {
     }
 }
 
-fn read_policy(stored: &StoredJob, spec: &CommonSpec, defaults: &Value, review: &mut Review) -> Policy {
+pub(crate) fn read_policy(
+    stored: &StoredJob,
+    spec: &CommonSpec,
+    defaults: &Value,
+    review: &mut Review,
+) -> Policy {
     let run_policy = spec.run_policy.map_or("{}", RawValue::get);
     let mut policy = Policy {
         run: review.decode("spec.runPolicy", run_policy).unwrap_or_default(),
@@ -166,30 +154,12 @@ fn read_role(kind: Kind, framework: &dyn Framework, key: &str, json: &str, revie
     let main_name = framework.main_container().unwrap_or(kind.framework());
     Role {
         key: key.into(),
-        name: name.into(),
-        label: name.to_ascii_lowercase(),
         declared,
         replicas: u32::try_from(declared).unwrap_or(0).min(MAX_REPLICAS),
         sets_replicas: spec.replicas.is_some(),
         restart_policy: chosen_policy.unwrap_or(description.default_restart_policy),
         sets_restart_policy: chosen_policy.is_some(),
-        is_indexed: true,
-        awaits_others: None,
-        is_created_when_ready: false,
-        first_index_label: Some(0),
-        is_expendable: false,
-        is_elastic: false,
-        main_position: view
-            .spec
-            .containers
-            .iter()
-            .position(|container| container.name == main_name)
-            .unwrap_or(0),
-        pod: view.spec,
         is_unreadable,
-        template_hash: fingerprint::of_text(template),
-        template: spec.template,
-        options_hash: 0,
-        cached_spec_hash: OnceLock::new(),
+        ..Role::new(name, spec.template, view, main_name)
     }
 }

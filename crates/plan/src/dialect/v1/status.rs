@@ -114,6 +114,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
         steps: status.steps.clone(),
         step_run: tracking.step_run.clone(),
         time_spent: status.time_spent.clone(),
+        groups: tracking.groups.as_deref().cloned().unwrap_or_default(),
     }
 }
 
@@ -154,6 +155,7 @@ fn read_failure(stored: api::Failure) -> Failure {
         message,
         counted,
         survived,
+        job_set_rule,
     } = stored;
     Failure {
         time,
@@ -167,6 +169,7 @@ fn read_failure(stored: api::Failure) -> Failure {
         message,
         has_spent_a_restart: counted,
         is_survived: survived,
+        job_set_rule,
     }
 }
 
@@ -183,6 +186,7 @@ pub(crate) fn write_failure(failure: Failure) -> api::Failure {
         message,
         has_spent_a_restart,
         is_survived,
+        job_set_rule,
     } = failure;
     api::Failure {
         time,
@@ -196,6 +200,7 @@ pub(crate) fn write_failure(failure: Failure) -> api::Failure {
         message,
         counted: has_spent_a_restart,
         survived: is_survived,
+        job_set_rule,
     }
 }
 
@@ -246,6 +251,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         stop_pods: ending.is_some_and(|ending| ending.stops_pods),
         remove_unstarted: ending.and_then(|ending| ending.elastic_role.clone()).unwrap_or_default(),
         spec_hash: write_hash(ending.and_then(|ending| ending.spec_hash)),
+        groups: job.set.is_some().then(|| Box::new(state.groups)),
     };
     JobStatus {
         conditions: stored.conditions.clone(),

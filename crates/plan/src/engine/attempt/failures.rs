@@ -8,7 +8,7 @@ use crate::engine::policies::failures;
 use crate::engine::policies::late_reports::{Correction, LastEpoch};
 use crate::engine::policies::survived::{self, OwnRestartCause};
 use crate::engine::rules::Reaction;
-use crate::model::{Failure, Replica, Stage, State};
+use crate::model::{Failure, Replica, Stage, State, groups};
 use crate::observed::Pod;
 
 const FAILURES_KEPT: usize = 10;
@@ -17,6 +17,9 @@ impl Attempt<'_> {
     pub(super) fn record_failure(&mut self, FailureEntry { failure, log }: FailureEntry) {
         let state = &mut self.facts.state;
         state.restarts = state.restarts.saturating_add(failure.has_spent_a_restart.into());
+        if self.facts.job.set.is_some() {
+            groups::charge(&mut state.groups, &failure);
+        }
         self.wanted_logs.extend(log);
         self.news.push(News::PodFailed(failure.clone()));
         self.insert_failure(self.facts.state.failures.len(), failure);
@@ -36,6 +39,7 @@ impl Attempt<'_> {
             recorded.into_iter().partition(|it| failures::is_victim(&self.facts, it, cause));
         self.facts.state.restarts -=
             victims.iter().filter(|victim| victim.has_spent_a_restart).count() as i32;
+        victims.iter().for_each(|victim| groups::refund(&mut self.facts.state.groups, victim));
         self.facts.state.failures = others;
     }
 
@@ -100,7 +104,7 @@ impl Attempt<'_> {
         let state = &mut self.facts.state;
         refund(state, state.failures.len().checked_sub(1));
         state.failures.pop();
-        self.record_failure(cause.entry(reaction.spends_budget()));
+        self.record_failure(reaction.entry(self.facts.job, cause));
         if let Reaction::Fail(limit) = reaction {
             return Some(cause.verdict(limit));
         }
@@ -114,6 +118,7 @@ impl Attempt<'_> {
 /// Gives back the restart that the failure at this position has spent, if it has.
 pub(super) fn refund(state: &mut State, position: Option<usize>) {
     if let Some(failure) = position.and_then(|position| state.failures.get_mut(position)) {
+        groups::refund(&mut state.groups, failure);
         state.restarts -= i32::from(std::mem::take(&mut failure.has_spent_a_restart));
     }
 }

@@ -55,7 +55,7 @@ impl Attempt<'_> {
     pub(super) fn restart_in_place(&mut self, blame: Blame) {
         let incidents = std::mem::take(&mut self.replicas.incidents);
         let (failure, cause) = self.record_blame(&blame);
-        self.requests.notices.extend(restart::unreachable_notice(&self.replicas));
+        self.requests.notices.extend(restart::unreachable_notice(&self.facts, &self.replicas));
         let unfit = restart::unfit_replicas(&self.facts, &self.replicas, &incidents);
         let evidence =
             progress::of_attempt(&self.facts, &self.replicas).map(|(pulse, _)| pulse.evidence).max();
@@ -84,7 +84,7 @@ impl Attempt<'_> {
     fn record_blame(&mut self, blame: &Blame) -> (Failure, RestartCause) {
         match blame {
             Blame::Incident(incident, reaction) => {
-                self.record_failure(incident.entry(reaction.spends_budget()));
+                self.record_failure(reaction.entry(self.facts.job, incident));
                 self.remember_failure(incident.likeness());
                 (incident.failure.clone(), incident.restart_cause())
             }

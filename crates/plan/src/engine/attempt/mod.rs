@@ -93,6 +93,7 @@ impl<'a> Attempt<'a> {
                 }
                 self.replicas.incidents.extend(stand_in.map(|incident| *incident));
             }
+            Proposal::FailGroup(incident) => self.replicas.incidents.insert(0, *incident),
             Proposal::React(reactions) => self.react(reactions),
             Proposal::StopProcesses => self.take_step(InPlaceStep::Stopping),
             Proposal::RestartInPlace(blame) => self.restart_in_place(*blame),

@@ -4,7 +4,7 @@ use super::Attempt;
 use crate::engine::decision::News;
 use crate::engine::policies::crash_loop;
 use crate::engine::replicas::Standing;
-use crate::engine::report::{blocked, counts, edits, steps, time_spent, trainer_status, warnings};
+use crate::engine::report::{blocked, counts, edits, groups, steps, time_spent, trainer_status, warnings};
 use crate::engine::writes::Writes;
 use crate::model::{Blocked, Ending, Obstacle, Stage};
 
@@ -45,6 +45,12 @@ impl Attempt<'_> {
             }
         }
         (state.counts, state.container_restarts) = (counts, crash_loop::total_restarts(job, replicas));
+        for (position, role) in job.roles.iter().enumerate().filter(|(_, role)| role.grouping.is_some()) {
+            if !replicas.has_old_pods && !replicas.is_deferred(position) {
+                state.groups.started.entry(role.name.clone()).or_insert(self.facts.stamp);
+            }
+        }
+        self.facts.state.groups.counts = groups::of_running_job(&self.facts);
     }
 
     pub(crate) fn explain_what_blocks(&mut self, writes: &Writes, invalidity: Option<String>) {

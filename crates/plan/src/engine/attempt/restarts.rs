@@ -20,12 +20,12 @@ impl Attempt<'_> {
         for (incident, reaction) in incidents.iter().zip(reactions) {
             let (replica, summary) = (incident.replica, || incident.failure.summary());
             match reaction {
-                Reaction::Restart(Restart { scope: RestartScope::Job, spends_budget }) => {
+                Reaction::Restart(Restart { scope: RestartScope::Job, .. }) => {
                     self.forgive_victims(incident);
-                    self.record_failure(incident.entry(spends_budget));
+                    self.record_failure(reaction.entry(self.facts.job, incident));
                     self.restart_in_new_pods(&incident.failure, incident.restart_cause());
                 }
-                Reaction::Restart(Restart { scope: RestartScope::Pod, spends_budget }) => {
+                Reaction::Restart(Restart { scope: RestartScope::Pod, spends_budget, .. }) => {
                     self.record_failure(incident.entry(spends_budget));
                     self.facts.state.backoff =
                         backoff::after_pod_restart(&self.facts, &self.replicas, replica);
@@ -112,13 +112,14 @@ impl Attempt<'_> {
         self.match_replicas(false);
     }
 
-    /// Leaves all present pods behind: they are removed, and every replica runs afresh.
+    /// Leaves all present pods behind: they are removed, and every replica runs afresh unless it only prepares.
     pub(super) fn begin_epoch(&mut self, is_for_failure: bool) {
-        let state = &mut self.facts.state;
-        state.previous_epoch =
-            Some(PreviousEpoch { succeeded: self.replicas.succeeded(), has_failed: is_for_failure });
+        let (state, succeeded) = (&mut self.facts.state, self.replicas.succeeded());
+        let preparing = self.facts.job.roles.iter().filter(|role| role.prepares);
+        let prepared = preparing.map(|role| (&role.name, succeeded.of(&role.name).clone())).collect();
+        state.previous_epoch = Some(PreviousEpoch { succeeded, has_failed: is_for_failure });
         let number = state.epoch.number.saturating_add(1);
-        state.epoch = Epoch { number, rendezvous: number, ..Epoch::default() };
+        state.epoch = Epoch { number, rendezvous: number, succeeded: prepared, ..Epoch::default() };
         self.must_record = true;
     }
 

@@ -1,8 +1,10 @@
 //! Suspends, resumes and ends a job.
 
+use training_api::jobset::Groups;
+
 use super::Attempt;
 use crate::engine::decision::{News, Verdict};
-use crate::engine::report::{counts, edits};
+use crate::engine::report::{counts, edits, groups};
 use crate::model::{Backoff, Ending, Epoch, Stage, State, Timing};
 
 impl Attempt<'_> {
@@ -12,7 +14,10 @@ impl Attempt<'_> {
         let has_run = facts.present_and_departed_pods().any(|pod| !facts.is_of_earlier_epoch(pod))
             || facts.observed.ledger.pending_creates(facts.now).any(|(_, of, _)| of == Some(epoch.number))
             || !epoch.created.is_empty()
-            || !epoch.succeeded.is_empty()
+            || epoch
+                .succeeded
+                .roles()
+                .any(|(name, _)| facts.job.role(name).is_none_or(|role| !role.prepares))
             || !epoch.ignored.is_empty();
         if has_run {
             let is_users_wish = facts.job.policy.is_suspended();
@@ -28,7 +33,9 @@ impl Attempt<'_> {
             self.news.push(News::Suspended);
         }
         (state.stall, state.unapplied_edit, state.container_restarts) = (None, None, 0);
+        state.groups.started.clear();
         self.facts.state.counts = counts::of_leftovers(&self.facts, true);
+        self.facts.state.groups.counts = groups::of_suspended_job(&self.facts);
     }
 
     /// Both deadlines and the delay between restarts start afresh. Does nothing unless the job was suspended.
@@ -54,6 +61,11 @@ impl Attempt<'_> {
             }
             _ => {}
         }
+        let groups = Groups {
+            counts: groups::after_verdict(&self.facts, &verdict),
+            counted_restarts: self.facts.state.groups.counted_restarts,
+            ..Groups::default()
+        };
         let what_ran = edits::hash_of_what_ran(&self.facts);
         let ending = Ending {
             has_succeeded,
@@ -88,6 +100,7 @@ impl Attempt<'_> {
             trainer_status: old.trainer_status,
             steps: old.steps,
             time_spent: old.time_spent,
+            groups,
             ..State::default()
         };
         self.facts.wait = None;

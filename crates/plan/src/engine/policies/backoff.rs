@@ -78,6 +78,6 @@ pub(crate) fn awaits_replacement(facts: &Facts, replicas: &ReplicaTable) -> bool
     let replaced = &facts.state.backoff.replaced;
     facts.job.roles.iter().enumerate().any(|(position, role)| {
         let mut indexes = replaced.of(&role.name).below(role.replicas);
-        indexes.any(|index| !replicas.standing(Replica { role: position, index }).has_started())
+        indexes.any(|index| replicas.standing(Replica { role: position, index }).is_awaited())
     })
 }

@@ -4,9 +4,9 @@
 //! every rank.
 
 use training_api::supervision::{Phase, Report, SAVE_MARGIN_SECONDS, SaveState};
-use training_api::{CheckpointPolicy, InPlaceStep, Saving};
+use training_api::{CheckpointPolicy, InPlaceStep, Maker, Saving};
 
-use super::deadline;
+use super::{deadline, failed_groups};
 use crate::engine::decision::{Verdict, Wait};
 use crate::engine::facts::Facts;
 use crate::engine::incident::{self, FailureEntry, Incident};
@@ -159,12 +159,29 @@ fn departing_pod<'a>(replicas: &ReplicaTable<'a>) -> Option<&'a Pod> {
     })
 }
 
-/// The deadline, if it is time to save for it.
+/// How long before a deadline of this length the ranks are asked to save.
+fn lead(facts: &Facts, seconds: i64) -> i64 {
+    let checkpoint = facts.job.policy.checkpoint();
+    checkpoint.map_or(0, |it| it.before_deadline_seconds.map_or(it.timeout().min(seconds / 2), i64::from))
+}
+
+/// The length of the job's deadline, or of its TrainJob's, if it is time to save for it.
 fn near_deadline(facts: &Facts) -> Option<i64> {
-    let (checkpoint, seconds) =
-        facts.job.policy.checkpoint().zip(facts.job.policy.run.active_deadline_seconds)?;
-    let lead = checkpoint.before_deadline_seconds.map_or(checkpoint.timeout().min(seconds / 2), i64::from);
-    deadline::has_run_for(facts, seconds.saturating_sub(lead)).then_some(seconds)
+    facts.job.policy.checkpoint()?;
+    let until_save = |seconds: i64| seconds.saturating_sub(lead(facts, seconds));
+    let own = facts
+        .job
+        .policy
+        .run
+        .active_deadline_seconds
+        .filter(|it| deadline::has_run_for(facts, until_save(*it)));
+    let owners =
+        facts.observed.train_job_deadline(&facts.job.name).filter(|_| facts.job.maker == Maker::TrainJob);
+    own.or(owners.filter(|it| facts.is_past(it.start, until_save(it.seconds))).map(|it| it.seconds))
+}
+
+fn group_near_deadline(facts: &Facts, replicas: &ReplicaTable) -> Option<Box<Incident>> {
+    failed_groups::near_deadline(facts, replicas, |seconds| lead(facts, seconds))
 }
 
 /// Asks for a save when a pod is being stopped or the deadline is near, unless a rank has already failed.
@@ -178,6 +195,8 @@ pub(crate) fn ask_if_stop_is_near(facts: &Facts, replicas: &ReplicaTable) -> Pro
         Proposal::Save(format!("pod {} is being stopped", pod.name))
     } else if let Some(seconds) = near_deadline(facts).filter(|_| is_sound) {
         Proposal::Save(format!("the deadline of {seconds} s is near"))
+    } else if let Some(group) = group_near_deadline(facts, replicas).filter(|_| is_sound) {
+        Proposal::Save(group.failure.message)
     } else {
         Proposal::Continue
     }
@@ -195,6 +214,9 @@ pub(crate) fn await_save(facts: &Facts, replicas: &ReplicaTable) -> Proposal {
     if let Some(seconds) = near_deadline(facts) {
         let why = format!("its deadline of {seconds} s was near, so its ranks were asked to save and stop");
         return Proposal::end(Verdict::DeadlinePassed(why), None);
+    }
+    if let Some(group) = group_near_deadline(facts, replicas) {
+        return Proposal::FailGroup(group);
     }
     if replicas.incidents.iter().any(|incident| explains_save(facts, incident)) {
         return Proposal::NoteSaved(None);

@@ -1,6 +1,7 @@
 //! Containers that the kubelet keeps restarting: their count, their limit, and what status says of them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use training_api::supervision::ProcessFailure;
 
@@ -10,6 +11,7 @@ use crate::engine::incident::{self, FailureEntry, is_part_of_training};
 use crate::engine::proposal::Proposal;
 use crate::engine::replicas::ReplicaTable;
 use crate::excerpt;
+use crate::model::groups::group_of_pod;
 use crate::model::{Failure, Job, Reason};
 use crate::observed::{Container, Exit, Pod};
 
@@ -123,6 +125,27 @@ pub(crate) fn check_limit(facts: &Facts, replicas: &ReplicaTable) -> Proposal {
     let log;
     (failure.message, log) = worst.quote(job, &why, LogPlace::Failure(failure.clone()));
     Proposal::end(Verdict::LimitReached(why), [FailureEntry { failure, log }])
+}
+
+/// The same for each group of a JobSet, with the group's own limit.
+pub(crate) fn group_at_its_limit(facts: &Facts, replicas: &ReplicaTable) -> Option<(Failure, i32)> {
+    let mut groups = BTreeMap::<&str, Vec<Restarted>>::new();
+    for it in restarted(replicas).filter(|it| it.counts(facts.job)) {
+        groups.entry(group_of_pod(&it.pod.name)).or_default().push(it);
+    }
+    groups.into_values().find_map(|restarted| {
+        let total = restarted.iter().fold(0, |total, it| it.container.restarts.saturating_add(total));
+        let worst = restarted.into_iter().min_by_key(Restarted::order)?;
+        let limit = facts.job.roles[worst.role].grouping.as_ref()?.backoff_limit;
+        let failure = || Failure {
+            node: worst.pod.node.to_string(),
+            container: worst.container.name.clone(),
+            exit_code: worst.last_exit().map(|exit| exit.code),
+            message: worst.quote(facts.job, &worst.describe(), LogPlace::Blocked).0,
+            ..incident::failure(facts, &worst.pod.name, Reason::BackoffLimit)
+        };
+        (total >= limit.max(1)).then(|| (failure(), limit))
+    })
 }
 
 /// A loop of any container holds the job up: an init container keeps its pod from starting, and a proxy cuts it off.

@@ -8,6 +8,7 @@ use crate::engine::facts::Facts;
 use crate::engine::incident;
 use crate::engine::proposal::Proposal;
 use crate::engine::replicas::{ReplicaTable, Standing};
+use crate::model::groups::group_of_pod;
 use crate::model::{Failure, Origin, Reason, Timing};
 
 /// The job's clock, started if it was not, and paused while an attempt waits for old pods to go or for its gang's turn.
@@ -62,10 +63,18 @@ pub(crate) fn check_startup(facts: &Facts, replicas: &ReplicaTable) -> Proposal 
     let Some(start) = timing.attempt_start.or(timing.start).filter(|_| is_clock_running) else {
         return Proposal::Continue;
     };
-    let Some(late) = job.replicas().find(|replica| !replicas.standing(*replica).has_started()) else {
+    let Some(late) = job.replicas().find(|replica| replicas.standing(*replica).is_awaited()) else {
+        if !replicas.all().all(Standing::has_started) {
+            return Proposal::Continue;
+        }
         let is_first_start = timing.attempt_start.is_none() && facts.origin == Origin::ThisOperator;
         return Proposal::NoteAllStarted(is_first_start.then(|| facts.now.duration_since(start)));
     };
+    // A role that waits for others has the whole time from its own turn on.
+    let role = &job.roles[late.role];
+    let turn = facts.state.groups.started.get(&role.name).copied().unwrap_or(facts.stamp);
+    let start =
+        if role.grouping.as_ref().is_some_and(|it| !it.awaits.is_empty()) { start.max(turn) } else { start };
     let Some(seconds) = job.policy.additions.startup_deadline_seconds.filter(|it| facts.is_past(start, *it))
     else {
         return Proposal::Continue;
@@ -75,8 +84,11 @@ pub(crate) fn check_startup(facts: &Facts, replicas: &ReplicaTable) -> Proposal 
     let why =
         facts.state.blocked.as_ref().map(|blocked| format!("; {}", blocked.message)).unwrap_or_default();
     let message = format!("pod {pod} did not start within the startup deadline of {seconds} s{why}");
-    let restarts = job.policy.restart_scope() == RestartScope::Job
-        && job.policy.spent_limit(facts.state.restarts).is_none();
+    let has_budget = match &role.grouping {
+        Some(it) => facts.state.groups.failures.get(group_of_pod(&pod)).unwrap_or(&0) < &it.backoff_limit,
+        None => job.policy.spent_limit(facts.state.restarts).is_none(),
+    };
+    let restarts = job.policy.restart_scope() == RestartScope::Job && has_budget;
     let failure = Failure {
         node: replicas.standing(late).pod().map(|pod| pod.node.to_string()).unwrap_or_default(),
         message: message.clone(),

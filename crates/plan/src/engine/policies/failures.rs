@@ -9,11 +9,13 @@ use crate::engine::incident::{self, Incident};
 use crate::engine::proposal::Proposal;
 use crate::engine::replicas::ReplicaTable;
 use crate::engine::rules::{self, Reaction, Restart};
-use crate::model::Failure;
+use crate::model::{Failure, groups};
 
 /// The reactions to the incidents in order, up to the one that ends the attempt. Later ones are its consequences.
 pub(crate) fn assess(facts: &Facts, incidents: &[Incident]) -> Vec<Reaction> {
     let mut restarts = facts.state.restarts;
+    let mut spent_by_groups =
+        if incidents.is_empty() { Default::default() } else { facts.state.groups.clone() };
     let mut ignored = facts.state.epoch.ignored.clone();
     let mut reactions = Vec::new();
     for incident in incidents {
@@ -21,7 +23,7 @@ pub(crate) fn assess(facts: &Facts, incidents: &[Incident]) -> Vec<Reaction> {
         // restarts the whole job, their restarts are refunded before the limit is checked.
         let victims = facts.state.failures.iter().filter(|earlier| is_victim(facts, earlier, incident));
         let refund = victims.filter(|victim| victim.has_spent_a_restart).count() as i32;
-        let reaction = match rules::react(facts.job, incident, restarts - refund) {
+        let reaction = match rules::react(facts.job, incident, restarts - refund, &spent_by_groups) {
             Reaction::Restart(Restart { spends_budget: true, .. })
                 if mistakes::is_repeated(facts, incident) =>
             {
@@ -33,12 +35,13 @@ pub(crate) fn assess(facts: &Facts, incidents: &[Incident]) -> Vec<Reaction> {
                 ignoring::limit(facts.job, &ignored)
                     .map_or(Reaction::Ignore, |limit| Reaction::Fail(Some(limit)))
             }
-            _ => rules::react(facts.job, incident, restarts),
+            _ => rules::react(facts.job, incident, restarts, &spent_by_groups),
         };
         reactions.push(reaction);
         match reaction {
             Reaction::Tolerate | Reaction::Ignore => {}
-            Reaction::Restart(Restart { scope: RestartScope::Pod, spends_budget }) => {
+            Reaction::Restart(Restart { scope: RestartScope::Pod, spends_budget, .. }) => {
+                groups::charge(&mut spent_by_groups, &incident.entry(spends_budget).failure);
                 restarts = restarts.saturating_add(spends_budget.into());
             }
             Reaction::Restart(_) | Reaction::Fail(_) => break,

@@ -11,7 +11,7 @@ use crate::engine::facts::Facts;
 use crate::engine::incident::{Incident, causal_order};
 use crate::engine::replicas::{ReplicaTable, Standing};
 use crate::engine::rules::{Reaction, Restart, react};
-use crate::model::{Failure, PreviousEpoch, Replica, ReplicaSet};
+use crate::model::{Failure, PreviousEpoch, Replica, ReplicaSet, groups};
 use crate::observed::Pod;
 
 /// A kubelet looks at its containers every second, and needs a few more to give a pod its last phase.
@@ -128,7 +128,9 @@ pub(crate) fn review_last_epoch(facts: &Facts) -> Option<LastEpoch> {
         } else if previous.has_failed && may_correct {
             // A failure that is ignored ends no attempt, however early it came.
             let incident = Incident::before_removal(facts, replica, pod, is_present);
-            incidents.extend(incident.filter(|it| !matches!(react(job, it, 0), Reaction::Ignore)));
+            incidents.extend(
+                incident.filter(|it| !matches!(react(job, it, 0, &facts.state.groups), Reaction::Ignore)),
+            );
         }
     }
 
@@ -149,7 +151,14 @@ fn earlier_cause(facts: &Facts, mut cause: Incident, is_unreported: bool) -> Cor
     let is_later = |recorded: &&Failure| causal_order(&cause.failure) < causal_order(recorded);
     let Some(recorded) = facts.state.failures.last().filter(is_later) else { return Correction::None };
     cause.failure.attempt = recorded.attempt;
-    match react(facts.job, &cause, facts.state.restarts - i32::from(recorded.has_spent_a_restart)) {
+    let mut spent_by_groups = facts.state.groups.clone();
+    groups::refund(&mut spent_by_groups, recorded);
+    // The restart of a JobSet has cleared the counts of its groups, and must not become a free one for that.
+    if recorded.job_set_rule.is_some() {
+        spent_by_groups.failures.insert(groups::group_of_pod(&cause.failure.pod).into(), i32::MAX);
+    }
+    let restarts = facts.state.restarts - i32::from(recorded.has_spent_a_restart);
+    match react(facts.job, &cause, restarts, &spent_by_groups) {
         Reaction::Fail(_) if is_worth_waiting(facts, is_unreported) => Correction::AwaitReports,
         reaction => Correction::FirstCause(Box::new(cause), reaction),
     }

@@ -37,7 +37,7 @@ pub(crate) fn overrule_success(facts: &Facts, replicas: &ReplicaTable) -> Option
         time >= began
             && time.is_some_and(|time| (-CLOCK_MARGIN..=NOTICED_WITHIN).contains(&done.duration_since(time)))
     };
-    let worker = job.roles.iter().position(|role| role.awaits_others.is_none())?;
+    let worker = job.roles.iter().position(|role| role.awaits_others.is_none() && !role.prepares)?;
     let is_of_worker = |it: &&Failure| job.wanted_replica(&it.pod).is_some_and(|it| it.role == worker);
     let on_record = facts
         .state

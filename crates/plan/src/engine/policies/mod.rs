@@ -7,6 +7,7 @@ pub(super) mod crash_loop;
 pub(super) mod deadline;
 mod diagnosis;
 pub(super) mod divergence;
+pub(super) mod failed_groups;
 pub(super) mod failures;
 mod ignoring;
 pub(super) mod in_place;

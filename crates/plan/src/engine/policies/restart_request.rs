@@ -17,6 +17,9 @@ pub(crate) fn check(facts: &Facts, replicas: &ReplicaTable) -> Proposal {
         return Proposal::Continue;
     };
     let is_between_epochs = facts.state.previous_epoch.is_some()
-        && replicas.all().all(|standing| matches!(standing, Standing::NoPod | Standing::Leaving(_)));
+        && facts.job.replicas().all(|replica| match replicas.standing(replica) {
+            Standing::Succeeded => facts.job.roles[replica.role].prepares,
+            other => matches!(other, Standing::NoPod | Standing::Deferred | Standing::Leaving(_)),
+        });
     if is_between_epochs { Proposal::NoteRequest(request) } else { Proposal::RestartOnRequest(request) }
 }

@@ -40,7 +40,7 @@ pub(crate) fn of_replicas(facts: &Facts, replicas: &ReplicaTable) -> AllCounts {
                 Standing::Live(pod) => count_live(&mut counts, pod),
                 Standing::Succeeded => counts.succeeded += 1,
                 Standing::Failed(_) | Standing::Ignored => counts.failed += 1,
-                Standing::NoPod | Standing::Leaving(_) => {}
+                Standing::NoPod | Standing::Deferred | Standing::Leaving(_) => {}
             }
         }
         let is_of_role = |(replica, _): &&(Option<Replica>, _)| replica.is_some_and(|it| it.role == position);
@@ -62,7 +62,7 @@ pub(crate) fn has_begun_to_run(facts: &Facts, replicas: &ReplicaTable) -> bool {
         _ => replicas.all().any(Standing::is_running),
     };
     let needs_all = facts.job.policy.additions.running_when == Some(RunningWhen::AllReplicas);
-    if !leader_runs || (needs_all && !replicas.all().all(Standing::has_started)) {
+    if !leader_runs || (needs_all && replicas.all().any(Standing::is_awaited)) {
         return false;
     }
     match facts.state.stage {

@@ -115,8 +115,13 @@ fn began_to_train(
     spent: &TimeSpent,
 ) -> Option<(Timestamp, Evidence)> {
     let job = facts.job;
-    let is_there =
-        |replica: Replica| replicas.standing(replica).has_started() || job.roles[replica.role].is_elastic;
+    let is_there = |replica: Replica| match (replicas.standing(replica), &job.roles[replica.role]) {
+        // It comes after the training, as an export does.
+        (Standing::Deferred, role) => {
+            !role.can_be_supervised && job.roles.iter().any(|it| it.can_be_supervised)
+        }
+        (standing, role) => standing.has_started() || role.is_elastic,
+    };
     if !can_train(facts, replicas) || !job.replicas().all(is_there) {
         return None;
     }

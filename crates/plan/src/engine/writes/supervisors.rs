@@ -37,7 +37,7 @@ pub(crate) fn order(facts: &Facts) -> Option<Order> {
     });
     let newcomers = names.take(NEWCOMERS_NAMED).filter_map(|name| {
         let address = facts.observed.pod(&name)?.supervision.as_ref()?.address?;
-        Some(Newcomer { name, address })
+        Some(Newcomer { name: job.host_name(name)?, address })
     });
     Some(Order {
         epoch: state.epoch.number,

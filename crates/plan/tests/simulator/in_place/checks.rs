@@ -3,6 +3,7 @@
 use training_api::{JobStatus, ReplicaStatus, condition};
 
 use super::supervisor::{Supervisor, living};
+use crate::job_set::INITIALIZER;
 use crate::world::World;
 
 /// What really happened to the programs: pods by name, each with an attempt.
@@ -68,10 +69,9 @@ pub(crate) fn status_write(world: &mut World, old: &JobStatus, new: &JobStatus) 
     let spent = new.restarts.unwrap_or(0) - old.restarts.unwrap_or(0);
     assert!(
         spent <= 1
-            && old
-                .failures
-                .last()
-                .is_none_or(|last| last.attempt < failure.attempt || world.spec.ignores_workers()),
+            && old.failures.last().is_none_or(|last| last.attempt < failure.attempt
+                || world.spec.ignores_workers()
+                || last.pod == INITIALIZER),
         "counted once: {new:?}"
     );
     let is_harmed = |life: &crate::history::Life| {
@@ -105,16 +105,19 @@ fn quota_kept(world: &World, new: &JobStatus) {
     let is_heard = |it: &Supervisor| it.link.as_ref().is_some_and(|link| link.reports.is_empty());
     let saver = living(world).find(|(pod, it)| pod.epoch() == saving.epoch && it.is_saving() && is_heard(it));
     let is_counted = |counts: &ReplicaStatus| counts.active > 0;
+    let groups = new.tracking.as_ref().and_then(|tracking| tracking.groups.as_ref());
+    let has_active_group = groups.is_none_or(|groups| groups.counts.iter().any(|it| it.active > 0));
     assert!(
         saver.is_none()
             || !is_in_time
             || !world.watches[0].pods.is_empty()
-            || new.replica_statuses.values().any(|it| is_counted(it)),
+            || (new.replica_statuses.values().any(|it| is_counted(it)) && has_active_group),
         "quota kept: {saver:?} saves under {new:?}"
     );
 }
 
 pub(crate) fn settled(world: &World) {
+    crate::job_set::check_settled(world);
     let status = &world.job.status;
     let attempts =
         Vec::from_iter(living(world).map(|(_, it)| (it.conduct.attempt(), it.running().is_some())));

@@ -8,7 +8,7 @@
 use jiff::SignedDuration;
 use training_api::supervision::{Cause, Evidence};
 
-use crate::engine::decision::Limit;
+use crate::engine::decision::{GroupFailure, Limit};
 use crate::engine::facts::Facts;
 use crate::engine::incident::Incident;
 use crate::engine::policies::progress;
@@ -32,7 +32,11 @@ pub(crate) fn are_suspected(
     let is_young =
         facts.state.timing.attempt_start.is_some_and(|start| facts.now.duration_since(start) < START_UP);
     let would_end_job = match reaction {
-        Reaction::Fail(Some(Limit::Backoff(_))) => true,
+        Reaction::Fail(Some(
+            Limit::Backoff(_)
+            | Limit::Group(GroupFailure::BackoffLimit(_))
+            | Limit::MaxRestarts(GroupFailure::BackoffLimit(_), _),
+        )) => true,
         Reaction::Fail(_) => is_young && !has_stepped(facts, replicas),
         _ => false,
     };

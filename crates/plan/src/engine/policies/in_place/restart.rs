@@ -27,11 +27,20 @@ pub(crate) fn unfit_replicas(facts: &Facts, replicas: &ReplicaTable, incidents: 
         matches!(replicas.standing(*replica), Standing::Live(pod) if can_run_again(pod))
             && !out_of_memory.iter().any(|incident| incident.replica == *replica)
     };
-    facts.job.replicas().filter(|replica| !is_fit(replica)).collect()
+    facts.job.replicas().filter(|replica| takes_part(facts, replicas, *replica) && !is_fit(replica)).collect()
 }
 
-pub(crate) fn unreachable_notice(replicas: &ReplicaTable) -> Option<Event> {
-    let (_, pod) = replicas.live().find(|(_, pod)| pod.started && pod.report().is_none())?;
+/// An initializer that has completed does not run again, and a role whose turn has not come has nothing to restart.
+fn takes_part(facts: &Facts, replicas: &ReplicaTable, replica: Replica) -> bool {
+    match replicas.standing(replica) {
+        Standing::Succeeded => !facts.job.roles[replica.role].prepares,
+        standing => !matches!(standing, Standing::Deferred),
+    }
+}
+
+pub(crate) fn unreachable_notice(facts: &Facts, replicas: &ReplicaTable) -> Option<Event> {
+    let mut supervised = replicas.live().filter(|(role, _)| facts.job.supervises(*role));
+    let (_, pod) = supervised.find(|(_, pod)| pod.started && pod.report().is_none())?;
     let message = format!(
         "pod {} is replaced, because its supervisor has not reached the operator; the doctor subcommand may say why",
         pod.name
@@ -54,13 +63,14 @@ pub(crate) fn must_recreate(
     evidence: Option<Evidence>,
 ) -> bool {
     let in_place = &facts.state.epoch.in_place;
+    let taking_part = || facts.job.replicas().filter(|replica| takes_part(facts, replicas, *replica));
     // Mere output may be a launcher's greeting, so attempts without a step are also judged by how soon they failed.
     let quick_restarts =
         if evidence == Some(Evidence::Steps) { 0 } else { facts.state.backoff.quick_restarts };
     quick_restarts.max(in_place.idle_attempts) >= IDLE_ATTEMPTS_BEFORE_RECREATING
-        || unfit == facts.job.total_replicas() as usize
+        || unfit == taking_part().count()
         || facts.state.leftover_failure.is_some()
-        || replicas.all().any(|standing| matches!(standing, Standing::Succeeded))
+        || taking_part().any(|replica| matches!(replicas.standing(replica), Standing::Succeeded))
         // Old pods and new ones would run different programs, or disagree on the job's size.
         || in_place.spec_hash != Some(facts.job.spec_hash())
 }
@@ -72,7 +82,7 @@ pub(crate) fn are_peers_ready(facts: &Facts, replicas: &ReplicaTable) -> bool {
         // An elastic job trains with the pods that have come, and needs only the first, which hosts the rendezvous.
         _ if job.roles[replica.role].is_elastic && replica.index > 0 => true,
         Standing::Live(pod) => pod.started || pod.supervision.as_ref().is_some_and(|it| it.address.is_some()),
-        other => matches!(other, Standing::Succeeded | Standing::Ignored),
+        other => matches!(other, Standing::Succeeded | Standing::Ignored | Standing::Deferred),
     };
     !replicas.has_old_pods && job.replicas().all(is_ready)
 }

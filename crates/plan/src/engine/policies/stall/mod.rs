@@ -110,7 +110,7 @@ fn read_pulses<'a>(facts: &Facts, replicas: &ReplicaTable<'a>) -> Pulses<'a> {
             standing if !standing.has_started() && job.roles[replica.role].is_elastic => {
                 lacks_elastic_replicas = true
             }
-            standing if !standing.has_started() => return Pulses::Lively,
+            standing if standing.is_awaited() => return Pulses::Lively,
             Standing::Live(pod) if job.supervises(replica.role) => {
                 let report =
                     pod.report().filter(|it| pod.is_supervisor_connected() && it.attempt == state.attempt);

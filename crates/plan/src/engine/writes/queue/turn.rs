@@ -52,7 +52,8 @@ pub(crate) fn workloads<'a>(facts: &Facts<'a>) -> impl Iterator<Item = Workload<
     let all = facts.observed.objects().iter().filter(|object| object.resource == Resource::Workload);
     let (job, id) = (facts.job, facts.owner_id);
     // A Workload without an owner is still known by its name, which holds a hash of the job's UID.
-    all.filter(move |it| it.owner.map_or_else(|| *it.name == workload_name(job), |owner| owner == id))
+    all.filter(move |_| job.set.is_none())
+        .filter(move |it| it.owner.map_or_else(|| *it.name == workload_name(job), |owner| owner == id))
         .map(Workload::read)
 }
 
@@ -76,6 +77,8 @@ pub(crate) fn review<'a>(facts: &Facts<'a>, is_valid: bool, writes: &mut Writes)
         notice: None,
     };
     let turn = match facts.cluster.settings.makes_workloads {
+        // Kueue has its own integration for JobSets and TrainJobs.
+        _ if facts.job.set.is_some() => Turn::Unqueued,
         true => find_turn(facts, is_valid, &mut hold, writes),
         false => coverage::why_nothing_queues(facts)
             .map_or(Turn::Unqueued, |why| Turn::Barred(Obstacle::NotQueued, why)),

@@ -134,7 +134,7 @@ pub(crate) fn report_readiness(facts: &Facts, turn: Turn, replicas: &ReplicaTabl
         Standing::Live(pod) => pod.is_running() && (pod.ready || pod.are_running_containers_ready),
         Standing::Succeeded | Standing::Ignored => true,
         Standing::Failed(_) => replicas.incidents.iter().all(|incident| is_tolerated(facts.job, incident)),
-        Standing::NoPod | Standing::Leaving(_) => false,
+        Standing::NoPod | Standing::Deferred | Standing::Leaving(_) => false,
     });
     match reports::readiness(&workload, is_ready, facts.stamp) {
         Some(body) => write(&workload, Verb::UpdateStatus(Box::new(body)), writes),

@@ -2,6 +2,8 @@
 //!
 //! They hold up training while they post, so it is on loopback and answers without asking anyone.
 
+mod relay;
+
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -19,6 +21,8 @@ use serde::Deserialize;
 use tokio::net::TcpListener;
 use training_api::TrainerStatus;
 
+use relay::Relay;
+
 const URL: &str = "KUBEFLOW_TRAINER_SERVER_URL";
 const TOKEN: &str = "KUBEFLOW_TRAINER_SERVER_TOKEN";
 const MAX_BYTES: usize = 64 * 1024;
@@ -31,15 +35,17 @@ struct Server<F> {
     /// A token is required, since on the host's network every pod of the node can reach this port.
     authorization: String,
     on_post: F,
+    relay: Option<Relay>,
 }
 
-/// Starts the server, and returns the variables by which the program finds it. It starts none if the user has set their
-/// own.
+/// Starts the server, and returns the variables by which the program finds it. If they name Trainer's own server, that
+/// gets the posts too. If they name the user's, none is started.
 pub(crate) async fn serve(
     home: &Path,
     on_post: impl Fn(TrainerStatus) + Send + Sync + 'static,
 ) -> std::io::Result<Vec<(&'static str, String)>> {
-    if std::env::var_os(URL).is_some() {
+    let relay = Relay::start_if_named();
+    if relay.is_none() && std::env::var_os(URL).is_some() {
         return Ok(Vec::new());
     }
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -52,7 +58,7 @@ pub(crate) async fn serve(
     ];
     variables.extend(past_the_proxy());
 
-    let server = Arc::new(Server { authorization: format!("Bearer {}", token.trim()), on_post });
+    let server = Arc::new(Server { authorization: format!("Bearer {}", token.trim()), on_post, relay });
     tokio::spawn(training_net::serve_briefly(listener, MAX_CONNECTIONS, CONNECTION_TIMEOUT, move |stream| {
         let server = server.clone();
         let service = service_fn(move |request| server.clone().answer(request));
@@ -109,10 +115,15 @@ impl<F: Fn(TrainerStatus)> Server<F> {
         };
         let malformed = |error| (StatusCode::BAD_REQUEST, format!("cannot read the trainerStatus: {error}"));
         let body = Limited::new(request.into_body(), MAX_BYTES).collect().await.map_err(|_| too_large())?;
-        let mut fields = serde_json::from_slice::<Post>(&body.to_bytes()).map_err(malformed)?.trainer_status;
+        let body = body.to_bytes();
+        let mut fields = serde_json::from_slice::<Post>(&body).map_err(malformed)?.trainer_status;
         // The time of the post is dropped, since the operator dates it by its own clock.
         fields.retain(|name, value| name != "lastUpdatedTime" && !value.is_null());
         let status = TrainerStatus::deserialize(fields).map_err(malformed)?;
-        if status.metrics.len() > MAX_METRICS { Err(too_large()) } else { Ok(status) }
+        if status.metrics.len() > MAX_METRICS {
+            return Err(too_large());
+        }
+        self.relay.iter().for_each(|relay| relay.pass_on(body.clone()));
+        Ok(status)
     }
 }
