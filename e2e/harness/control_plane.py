@@ -129,7 +129,7 @@ class ControlPlane:
                 "--allow-privileged",
                 "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
                 f"--service-cluster-ip-range={SERVICE_RANGE}",
-                "--service-account-issuer=https://kubernetes.default.svc",
+                f"--service-account-issuer=https://{API_ADDRESS}:{self.port}",
                 f"--service-account-key-file={self.folder}/tls.crt",
                 f"--service-account-signing-key-file={self.folder}/tls.key",
                 *self._api_server_flags,

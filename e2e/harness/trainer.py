@@ -17,8 +17,8 @@ from .shell import ROOT
 API = "trainer.kubeflow.org/v1alpha1"
 TRAIN_JOBS, RUNTIMES = f"{API}/trainjobs", f"{API}/clustertrainingruntimes"
 RUNTIME_PATCH = ROOT / "config/trainer-runtimes/patch.yaml"
-# Both programs insist on this folder, so each gets a mount of its own there, which needs root.
-CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"
+# The programs insist on these folders, so each gets mounts of its own there, which needs root.
+CERTIFICATES, ACCOUNT = "/tmp/k8s-webhook-server/serving-certs", "/run/secrets/kubernetes.io/serviceaccount"
 
 
 class Neighbour:
@@ -35,7 +35,9 @@ class Neighbour:
         self._certificates.mkdir()
         plane.apply(it for it in objects if it["kind"] != "Deployment")
         account = only(objects, "Deployment")["spec"]["template"]["spec"]["serviceAccountName"]
-        self._kubeconfig = plane.write_kubeconfig(plane.token(self.namespace, account), self.namespace)
+        token, self._token_file = plane.token(self.namespace, account), plane.folder / f"{self.name}-token"
+        self._token_file.write_text(token)
+        self._kubeconfig = plane.write_kubeconfig(token, self.namespace)
 
     def _start(self, configuration: Object, *flags: str) -> None:
         self._route()
@@ -48,10 +50,11 @@ class Neighbour:
             "leaderElection": {"leaderElect": False},
         }
         file.write_text(json.dumps(common | configuration))
-        script = f'mkdir -p {CERTIFICATES} && mount --bind "$0" {CERTIFICATES} && exec "$@"'
+        script = f"""mount -t tmpfs none /run && mkdir -p {CERTIFICATES} {ACCOUNT} &&
+            mount --bind "$1" {CERTIFICATES} && cp "$2" {ACCOUNT}/token && shift 2 && exec "$@" """
         program = [self._binary, f"--config={file}", f"--kubeconfig={self._kubeconfig}", *flags]
         self.process = self.plane.spawn(
-            self.name, ["unshare", "--mount", "sh", "-c", script, self._certificates, *program]
+            self.name, ["unshare", "--mount", "sh", "-c", script, "sh", self._certificates, self._token_file, *program]
         )
         self.plane.await_program(self.name, self._fill_certificates_and_probe)
 
