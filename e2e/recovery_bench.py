@@ -1,5 +1,6 @@
 """Measures what faults cost real training on two nodes. The part `kept` is the share of the wall time that a Trainer
-script spends on steps that are kept. The part `restart` is how long a lost rank stalls examples/pytorch/in-place.yaml.
+script spends on steps that are kept. The part `restart` is how long a lost rank stalls examples/pytorch/in-place.yaml,
+and `nodes` how long a lost node does.
 
 With UPSTREAM_BINARY and UPSTREAM_MANIFESTS set, the Go operator runs the same job with `restartPolicy: OnFailure`,
 which is the nearest it has.
@@ -17,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import kept_work
+from bench import kept_work, lost_node, many_nodes
 from bench.meters import cpu_seconds, memory_mb
 from harness import (
     OPERATOR_IMAGE,
@@ -184,11 +185,21 @@ def measure_restarts(options: argparse.Namespace, chosen: list[str]) -> None:
         print(f"The program's own cold start takes {statistics.median(cold_starts):.2f} s.")
 
 
+def measure_nodes(_options: argparse.Namespace, _chosen: list[str]) -> None:
+    with Cluster(nodes=3) as cluster, step("losing a node, twice"):
+        operator = OperatorPod(cluster)
+        operator.pod_spec["nodeSelector"] = {"kubernetes.io/hostname": "node1"}
+        operator.deploy(f"--agent-image={OPERATOR_IMAGE}")
+        print_table({name: lost_node.measure(cluster, name) for name in (lost_node.WITH_SPARE, lost_node.FREE_NODE)})
+    with step(f"watching {many_nodes.NODES} nodes"):
+        print_table({f"{many_nodes.NODES} nodes": many_nodes.measure()})
+
+
 def main() -> None:
     everyone = [kept_work.SNAPSHOTS, kept_work.OWN_CHECKPOINTS, PRELOADED, IN_PLACE, RECREATE, UPSTREAM]
-    parts = {"kept": measure_kept_work, "restart": measure_restarts}
+    parts = {"kept": measure_kept_work, "restart": measure_restarts, "nodes": measure_nodes}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", choices=parts, help="by default both")
+    parser.add_argument("--part", choices=parts, help="by default all")
     parser.add_argument("--only", action="append", choices=everyone)
     parser.add_argument("--faults", type=int, default=4, help="for kept: each adds three minutes to the run")
     parser.add_argument("--seed", type=int, default=1, help="for kept: it chooses the faults' times, kinds and pods")

@@ -59,6 +59,9 @@ gangSchedulerName: ""
 # A `runPolicy` whose fields new jobs get where they set none, as in `{ttlSecondsAfterFinished: 604800}`.
 defaultRunPolicy: {}
 
+# What makes a node unhealthy, as in `[defaults, "label:example.com/gpu=bad"]`. Jobs with `leaveUnhealthyNodes` leave it.
+nodeFaultSigns: [defaults]
+
 agent:
   # Job pods get their init containers and the supervisor from the operator's image, which they must be able to pull.
   enabled: false

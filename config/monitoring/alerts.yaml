@@ -114,4 +114,19 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Evictions and lost nodes caused more than 10 restarts of training jobs in an hour.
-            description: Look for a node that recurs in the jobs' status.failures.
+            description: "`kubectl train nodes` shows whether they point at a node."
+
+        - alert: TrainingNodeSuspect
+          expr: max by (node, scope) (training_operator_node_suspect) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: The failures of training jobs point at node {{ $labels.node }}.
+            description: Jobs avoid it only while other nodes have room. `kubectl train nodes {{ $labels.node }}` has the evidence.
+
+        - alert: TrainingNodeReportsDoubted
+          expr: max(training_operator_nodes_unhealthy{action="brake"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: So many nodes reported a fault at once that no training job leaves them.
+            description: Check the monitor that reports it, and drain the nodes that really are bad.

@@ -122,10 +122,16 @@ def with_code(namespace: Namespace, job: Object, **files: str) -> Object:
     return job
 
 
+def manuals_example(page: str) -> Object:
+    """The first piece of YAML on a page of the manual."""
+    (example,) = parse(re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[0])
+    return example
+
+
 def manuals_job(namespace: Namespace, page: str) -> Object:
     """The first job on a page of the manual, with examples/pytorch/train.py as its program."""
     assert isinstance(namespace.cluster, Cluster)
-    (job,) = parse(re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[0])
+    job = manuals_example(page)
     volumes = [volume for pod in pod_specs(job).values() for volume in pod.get("volumes", [])]
     for name in {it["persistentVolumeClaim"]["claimName"] for it in volumes if "persistentVolumeClaim" in it}:
         add_claim(namespace, name)

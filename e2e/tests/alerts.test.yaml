@@ -151,3 +151,21 @@ tests:
         exp_samples:
           - value: 1
             labels: ALERTS{alertstate="firing", alertname="TrainingJobsRepeatWork", job_namespace="lab", severity="info"}
+
+  - name: jobs avoid a node, and then many nodes report a fault at once
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_node_suspect{node="n7", scope="cluster"}', values: 1x10 stale}
+      - {series: 'training_operator_nodes_unhealthy{action="brake"}', values: 0x20 9x20}
+    promql_expr_test:
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertstate="firing", alertname="TrainingNodeSuspect", node="n7", scope="cluster", severity="warning"}
+      - {eval_time: 22m, expr: *firing, exp_samples: []}
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingNodeReportsDoubted", severity="warning"}'}

@@ -150,12 +150,10 @@ def test_the_runtimes_of_other_frameworks(trainer, ns, name, framework):
 def test_the_mpi_runtime_starts_its_launcher_last(trainer, ns):
     runtime, ssh = runtime_with(trainer, ns, "deepspeed_distributed.yaml", OPEN_MPI_4), str(mpi_over_ssh.openssh())
     mpi_over_ssh.load_image(ns.cluster)
-    runtime["spec"]["mlPolicy"]["mpi"]["sshAuthMountPath"] = "/root/.ssh"
+    runtime["spec"]["mlPolicy"]["mpi"]["sshAuthMountPath"] = "/home/mpi/.ssh"
     for role, pod in role_pods(runtime["spec"]["template"]).items():
         main = pod["containers"][0]
-        del pod["securityContext"], main["securityContext"]
-        main.update(image=mpi_over_ssh.IMAGE, **({"args": ["-De"]} if role == "node" else {}))
-        main["env"] += [{"name": f"OMPI_ALLOW_RUN_AS_ROOT{it}", "value": "1"} for it in ("", "_CONFIRM")]
+        main.update(image=mpi_over_ssh.IMAGE, **({"args": ["-Deh", "/home/mpi/.ssh/id_rsa"]} if role == "node" else {}))
         main["volumeMounts"] += [{"name": "openssh", "mountPath": ssh}, {"name": "home", "mountPath": "/home/mpiuser"}]
         pod["volumes"] += [{"name": "openssh", "hostPath": {"path": ssh}}, {"name": "home", "emptyDir": {}}]
     trainer.add_runtime(runtime, ns.name)

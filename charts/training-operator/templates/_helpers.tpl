@@ -15,6 +15,10 @@
 validator.{{ include "training-operator.clusterName" . }}.kubeflow.org
 {{- end -}}
 
+{{- define "training-operator.nodeMemory" -}}
+{{ include "training-operator.name" . }}-nodes
+{{- end -}}
+
 {{- define "training-operator.supervisorSecret" -}}
 {{ include "training-operator.name" . }}-supervisor-key
 {{- end -}}

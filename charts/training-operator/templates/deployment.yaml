@@ -89,6 +89,9 @@ spec:
             {{- /* Kubernetes would fill in $(NAME). */}}
             - {{ toJson . | replace "$" "$$" | printf "--default-run-policy=%s" | quote }}
             {{- end }}
+            {{- if and (hasKey .Values "nodeFaultSigns") (ne (join "," .Values.nodeFaultSigns) "defaults") }}
+            - {{ join "," .Values.nodeFaultSigns | printf "--node-fault-signs=%s" | quote }}
+            {{- end }}
             {{- if .Values.agent.enabled }}
             - --agent-image=self
             {{- end }}

@@ -37,6 +37,8 @@ enum Agent {
     Stacks,
     /// Print the steps and phases of the ranks under this container's supervisor, as JSON
     Steps,
+    /// Do nothing until the container is stopped
+    Idle,
     /// Print the addresses of a host
     LookUp { host: String },
 }
@@ -61,6 +63,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
             Agent::Deliver(args) => block_on(until_stopped(deliver::run(args))),
             Agent::InstallSupervisor { to } => training_supervisor::install(&to).map(|()| ExitCode::SUCCESS),
             Agent::Supervise(args) => block_on(training_supervisor::supervise(*args)),
+            Agent::Idle => block_on(until_stopped(std::future::pending())),
             Agent::Steps => training_supervisor::print_steps().map(|()| ExitCode::SUCCESS),
             Agent::Stacks => training_supervisor::print_stacks().map(|()| ExitCode::SUCCESS),
             Agent::LookUp { host } => {

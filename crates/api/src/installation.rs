@@ -14,6 +14,11 @@ pub fn supervisor_secret(service: &str) -> String {
     format!("{service}-supervisor-key")
 }
 
+/// The ConfigMap with what the operator remembers of nodes.
+pub fn node_memory(service: &str) -> String {
+    format!("{service}-nodes")
+}
+
 pub const CREATE_ENTRY: &str = "create.training-operator.kubeflow.org";
 pub const UPDATE_ENTRY: &str = "update.training-operator.kubeflow.org";
 pub const PROBE_ENTRY: &str = "probe.training-operator.kubeflow.org";

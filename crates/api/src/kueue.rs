@@ -26,3 +26,5 @@ pub const NOT_QUEUED: &str = "NotQueued";
 /// How to have the operator make Workloads, for messages.
 pub const HOW_TO_TURN_ON: &str =
     "give the operator --kueue, which is the chart's kueue.enabled and the component kueue";
+/// The scheduling gate of a pod whose node Kueue chooses.
+pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";

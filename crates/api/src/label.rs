@@ -5,6 +5,8 @@ pub const OPERATOR_NAME: &str = "training.kubeflow.org/operator-name";
 pub const REPLICA_TYPE: &str = "training.kubeflow.org/replica-type";
 pub const REPLICA_INDEX: &str = "training.kubeflow.org/replica-index";
 pub const JOB_ROLE: &str = "training.kubeflow.org/job-role";
+/// The job of a spare. It stands in place of [`JOB_NAME`], by which clients and Services find replicas.
+pub const SPARE_OF: &str = "training.kubeflow.org/spare-of";
 /// Upstream gave an MPIJob's ConfigMap, Role and RoleBinding this label and no other.
 pub const MPI_OBJECT: &str = "app";
 

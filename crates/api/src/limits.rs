@@ -22,3 +22,6 @@ pub const MAX_PRELOADED: usize = 32;
 pub const MAX_PATTERN_LENGTH: usize = 500;
 /// The memory that it may take once it is compiled.
 pub const MAX_PATTERN_BYTES: usize = 1 << 20;
+pub const MAX_SPARES: i32 = 100;
+/// A kubelet renews its Lease every ten seconds.
+pub const MIN_NODE_SILENT_SECONDS: i64 = 15;

@@ -82,7 +82,7 @@ impl Resource {
             Self::LocalQueue => (KUEUE, "v1beta2", "LocalQueue", "localqueues", ALL),
             Self::Namespace => ("", "v1", "Namespace", "namespaces", ALL),
             Self::Event => ("", "v1", "Event", "events", None),
-            Self::Node => ("", "v1", "Node", "nodes", None),
+            Self::Node => ("", "v1", "Node", "nodes", ALL),
             Self::PriorityClass => ("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", ALL),
             Self::Secret => ("", "v1", "Secret", "secrets", None),
             Self::Lease => ("coordination.k8s.io", "v1", "Lease", "leases", None),
@@ -190,7 +190,7 @@ pub struct Permission {
     pub subresource: &'static str,
     pub verbs: &'static [&'static str],
     pub used_by: UsedBy,
-    /// It covers only the installation's own Secret, Lease or webhook configuration.
+    /// It covers only the installation's own Secret, ConfigMap, Lease or webhook configuration.
     pub is_for_own_object: bool,
     /// What is lost without it, if jobs run all the same.
     pub only_for: Option<&'static str>,
@@ -228,6 +228,7 @@ pub const PERMISSIONS: &[Permission] = {
     const MPI_V2: UsedBy = UsedBy::Kind(Kind::MpiV2);
     const JOB_SET: UsedBy = UsedBy::Kind(Kind::JobSet);
     const TAKING_OVER: &str = "taking over from the MPI Operator";
+    const REMEMBERING: &str = "remembering bad nodes across restarts";
     const MANAGE: &[&str] = &["list", "watch", "create", "update", "delete"];
     const MAINTAIN: &[&str] = &["list", "watch", "create", "update"];
     &[
@@ -268,6 +269,8 @@ pub const PERMISSIONS: &[Permission] = {
         may(Cluster, &["list", "watch"], WorkloadPriorityClass).when(Kueue),
         may(Cluster, &["list", "watch"], Namespace).when(Kueue).only_for("--kueue-namespace-selector"),
         may(Cluster, &["get"], Node).only_for("leaving lost nodes"),
+        may(Cluster, &["list", "watch"], Node).only_for("leaving silent and unhealthy nodes"),
+        may(Cluster, &["get"], Lease).only_for("leaving silent nodes"),
         may(Cluster, &["create"], TokenReview).when(Supervisors).only_for("restarts in place"),
         may(OwnNamespace, &["get", "list", "watch"], Secret).own().when(Webhook),
         may(OwnNamespace, &["update"], Secret).own().when(OwnCertificates),
@@ -277,6 +280,8 @@ pub const PERMISSIONS: &[Permission] = {
         may(OwnNamespace, &["create"], Secret).when(Supervisors).only_for("restarts in place"),
         may(OwnNamespace, &["get", "update"], Lease).own().when(Election),
         may(OwnNamespace, &["create"], Lease).when(Election),
+        may(OwnNamespace, &["get", "update"], ConfigMap).own().only_for(REMEMBERING),
+        may(OwnNamespace, &["create"], ConfigMap).only_for(REMEMBERING),
         may(OwnNamespace, &["get"], Pod).only_for("--agent-image=self"),
         may(OwnNamespace, &["create"], Event).only_for("Events about the webhook"),
     ]

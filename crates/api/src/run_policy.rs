@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{MAX_EXIT_CODES, MAX_RULES};
+use crate::limits::{MAX_EXIT_CODES, MAX_RULES, MAX_SPARES, MIN_NODE_SILENT_SECONDS};
 use crate::{Kind, Quantity, Supervisor};
 
 pub const MANAGED_BY_MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
@@ -175,6 +175,14 @@ pub struct FailurePolicy {
     /// Gives up a pod this long after Kubernetes has marked its node as not ready, unless many nodes are.
     #[schemars(range(min = 0))]
     pub node_lost_after_seconds: Option<i64>,
+    /// Gives up a supervised pod when its supervisor and its node's Lease have both been silent this long.
+    #[schemars(range(min = MIN_NODE_SILENT_SECONDS))]
+    pub node_silent_seconds: Option<i64>,
+    /// Saves and moves, at no cost to backoffLimit, when a node of the job reports a fault.
+    pub leave_unhealthy_nodes: Option<bool>,
+    /// The number of extra pods that each hold a node for a replica which must leave its own.
+    #[schemars(range(min = 0, max = MAX_SPARES))]
+    pub spares: Option<i32>,
     /// Whether new pods Prefer (default) or Require other nodes than those in status.avoidedNodes, or Never do.
     pub avoid_nodes: Option<AvoidNodes>,
 }

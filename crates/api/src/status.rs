@@ -72,6 +72,9 @@ pub struct JobStatus {
     /// The nodes that new pods keep away from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub avoided_nodes: Vec<AvoidedNode>,
+    /// The spares that hold a node now. Absent unless the job runs and asks for some.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_spares: Option<i32>,
     /// What the program last reported of its progress. It is written at most every 30 seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trainer_status: Option<Box<TrainerStatus>>,
@@ -135,6 +138,7 @@ impl JobStatus {
         self.warnings.clone_from(&known.warnings);
         self.failures.clone_from(&known.failures);
         self.avoided_nodes.clone_from(&known.avoided_nodes);
+        self.ready_spares = known.ready_spares;
         self.trainer_status.clone_from(&known.trainer_status);
         self.progress.clone_from(&known.progress);
         self.steps.clone_from(&known.steps);
@@ -280,9 +284,12 @@ pub struct Failure {
 pub struct AvoidedNode {
     /// The node's name.
     pub name: String,
-    /// NodeLost or RepeatedFailures.
+    /// NodeLost, NodeUnhealthy or RepeatedFailures.
     pub reason: String,
     /// When it is no longer avoided.
     #[schemars(with = "Option<Time>")]
     pub until: Timestamp,
+    /// Whether new pods may not go there even if no other node has room, whatever avoidNodes says.
+    #[serde(skip_serializing_if = "is_default")]
+    pub barred: bool,
 }

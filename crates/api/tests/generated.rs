@@ -118,9 +118,11 @@ fn rule(permission: &Permission, jobs: Jobs, is_chart: bool) -> String {
         _ => plurals.join(", "),
     };
     let key = installation::supervisor_secret(installation::SERVICE);
+    let memory = installation::node_memory(installation::SERVICE);
     let (fixed_name, helper) = match resource {
         Resource::Secret if permission.used_by == UsedBy::Supervisors => (&*key, "supervisorSecret"),
         Resource::Secret => (installation::SECRET, "secret"),
+        Resource::ConfigMap => (&*memory, "nodeMemory"),
         Resource::Lease => (installation::LEASE, "lease"),
         _ => (installation::WEBHOOK_CONFIGURATION, "webhookConfiguration"),
     };

@@ -2,7 +2,7 @@
 
 use crate::cluster::Target;
 use crate::job::JobName;
-use crate::{doctor, list, logs, render, rerun, stacks, status, submit, top, validate, wait};
+use crate::{doctor, list, logs, nodes, render, rerun, stacks, status, submit, top, validate, wait};
 
 #[derive(clap::Parser)]
 #[command(name = "training-operator", version, about = "Submit, watch and steer training jobs")]
@@ -44,6 +44,8 @@ pub(crate) enum Command {
     Rerun(rerun::Args),
     /// Delete a job, with its pods and its code
     Delete(JobName),
+    /// List the nodes that jobs' failures point at, show the evidence against one, or clear it
+    Nodes(nodes::Args),
     /// Check an installation, and print the cure for what is wrong
     Doctor(doctor::Args),
     /// Print a completion script for a shell

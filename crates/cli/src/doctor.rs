@@ -8,7 +8,7 @@ mod gather;
 mod kueue;
 mod needs;
 mod runtimes;
-mod setup;
+pub(crate) mod setup;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};

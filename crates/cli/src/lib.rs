@@ -10,6 +10,7 @@ mod job;
 mod list;
 mod logs;
 mod manifest;
+mod nodes;
 mod policy;
 mod render;
 mod rerun;
@@ -96,6 +97,7 @@ fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
         Command::Suspend(job) => block_on(suspend::run(job, true, target)),
         Command::Resume(job) => block_on(suspend::run(job, false, target)),
         Command::Restart(job) => block_on(restart::run(job, target)),
+        Command::Nodes(args) => block_on(nodes::run(args, target)),
         Command::Doctor(args) => block_on(doctor::run(args, target)),
         Command::Completions { shell } => completion::print_script(*shell, &usage_name().replace(' ', "-")),
     }

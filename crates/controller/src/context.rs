@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use training_api::Kind;
+use training_plan::nodes::{FaultSigns, Lesson};
 use training_plan::{Cluster, Settings};
 
 use crate::api::Api;
@@ -27,6 +28,10 @@ pub struct Config {
     /// For each kind.
     pub status_writes_in_flight: usize,
     pub settings: Settings,
+    pub own_namespace: String,
+    /// The name of the ConfigMap with what is remembered of nodes.
+    pub node_memory: String,
+    pub fault_signs: FaultSigns,
     /// Absent if no pod can have a supervisor.
     pub supervisors: Option<PortConfig>,
 }
@@ -44,6 +49,8 @@ pub(crate) struct Context {
     pub(crate) api: Api,
     pub(crate) index: Mutex<Index>,
     pub(crate) cluster: Mutex<Cluster>,
+    /// What the cluster's memory of nodes has, and its ConfigMap does not.
+    pub(crate) unstored_lessons: Mutex<Vec<Lesson>>,
     pub(crate) events: Recorder,
     pub(crate) metrics: Metrics,
     pub(crate) status_slots: HashMap<Kind, Slots>,
@@ -67,6 +74,7 @@ impl Context {
                 opening_port_since: config.supervisors.is_some().then(|| api.0.now()),
                 ..Cluster::default()
             }),
+            unstored_lessons: Mutex::default(),
             events: Recorder::new(api.clone(), &metrics, stop.clone()),
             status_slots: config.kinds.iter().map(|kind| (*kind, Slots::new(status_writes))).collect(),
             write_slots: [Slots::new(WRITE_SLOTS), Slots::new(WRITE_SLOTS)],

@@ -42,6 +42,7 @@ pub(crate) struct Entry {
     is_reading_pod_events: bool,
     /// What the last pass asks of the job's supervisors. Absent until it has had one.
     orders: Option<watch::Sender<Option<Order>>>,
+    node_silent_seconds: Option<i64>,
     /// The figures that the metrics have, and the job that they are of.
     figures_counted: Option<(OwnerId, JobFigures)>,
     queue: mpsc::UnboundedSender<JobKey>,
@@ -71,6 +72,7 @@ impl Entry {
             tally: None,
             is_reading_pod_events: false,
             orders: None,
+            node_silent_seconds: None,
             figures_counted: None,
             queue,
         }
@@ -98,6 +100,10 @@ impl Entry {
 
     pub(crate) fn is_supervised(&self) -> bool {
         self.orders.is_some()
+    }
+
+    pub(crate) fn node_silent_seconds(&self) -> Option<i64> {
+        self.node_silent_seconds
     }
 
     pub(crate) fn is_due(&self, now: Instant) -> bool {
@@ -174,6 +180,7 @@ impl Entry {
     /// A status in the result counts as under way from now on, until it is stored or has failed.
     pub(crate) fn pass(&mut self, cluster: &Cluster, now: Timestamp) -> PassResult {
         let mut result = self.tracker.pass(cluster, now);
+        self.node_silent_seconds = result.requests.node_silent_seconds;
         self.give_order(result.requests.order.take());
         match result.store {
             Some(_) => self.storing_since = Some(Instant::now()),

@@ -7,7 +7,7 @@ use http::Method;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use training_api::resources::Resource;
 use training_plan::Event;
@@ -66,6 +66,26 @@ impl Recorder {
         }
         add(waiting.entry(job.clone()).or_default(), event, self.0.api.0.now());
     }
+
+    /// Events of nodes are few, and Kubernetes keeps them in the namespace `default`.
+    pub(crate) fn record_for_node(&self, node: &str, event: Event) {
+        tracing::warn!(node, reason = event.reason, "{}", event.message);
+        // `kubectl describe` finds them by the node's name in place of its UID, as a kubelet writes them.
+        let subject = json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": node});
+        let body = body(subject, "training-operator", &Waiting { event, time: self.0.api.0.now(), count: 1 });
+        let inner = self.0.clone();
+        tokio::spawn(self.0.stop.clone().run_until_cancelled_owned(async move {
+            let _slot = inner.slots.take(&"default".into()).await;
+            if inner
+                .api
+                .write(Method::POST, &Resource::Event.collection(Some("default")), body)
+                .await
+                .is_err()
+            {
+                inner.dropped.inc();
+            }
+        }));
+    }
 }
 
 fn add(queue: &mut VecDeque<Waiting>, event: Event, time: Timestamp) {
@@ -82,7 +102,10 @@ impl Inner {
             let _slot = self.slots.take(namespace).await;
             let next = self.waiting.lock().get_mut(&job).and_then(VecDeque::pop_front);
             if let Some(next) = next {
-                let (path, body) = (job.key.collection(Resource::Event), body(&job, &next));
+                let (path, body) = (
+                    job.key.collection(Resource::Event),
+                    body(subject(&job), job.key.kind.controller(), &next),
+                );
                 if let Err(error) = Box::pin(self.api.write(Method::POST, &path, body)).await {
                     tracing::debug!(namespace = &**namespace, job = &**name, %error, "could not write an Event");
                     self.dropped.inc();
@@ -97,8 +120,12 @@ impl Inner {
     }
 }
 
-fn body(job: &JobRef, Waiting { event, time, count }: &Waiting) -> serde_json::Value {
-    let JobKey { kind, namespace, name } = &job.key;
+fn subject(JobRef { key: JobKey { kind, namespace, name }, uid }: &JobRef) -> Value {
+    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "namespace": namespace, "name": name, "uid": uid})
+}
+
+fn body(subject: Value, component: &str, Waiting { event, time, count }: &Waiting) -> Value {
+    let name = subject["name"].as_str().unwrap_or_default();
     let second = Timestamp::from_second(time.as_second()).unwrap_or(*time);
     let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
     let more = if *count > 1 { format!(" (and {} more like this)", count - 1) } else { String::new() };
@@ -106,18 +133,12 @@ fn body(job: &JobRef, Waiting { event, time, count }: &Waiting) -> serde_json::V
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": format!("{prefix}.{:x}", time.as_nanosecond())},
-        "involvedObject": {
-            "apiVersion": kind.api_version(),
-            "kind": kind.name(),
-            "namespace": namespace,
-            "name": name,
-            "uid": job.uid,
-        },
+        "involvedObject": subject,
         "type": if event.is_warning { "Warning" } else { "Normal" },
         "reason": event.reason,
         "message": format!("{}{more}", event.message),
-        "source": {"component": kind.controller()},
-        "reportingComponent": kind.controller(),
+        "source": {"component": component},
+        "reportingComponent": component,
         "firstTimestamp": second,
         "lastTimestamp": second,
         "count": count,

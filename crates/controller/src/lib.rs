@@ -46,6 +46,7 @@ pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime
     };
     let context = Arc::new(context);
     let _ends_requests = context.stop.clone().drop_guard();
+    let knows_nodes = nodes::memory::load(&context).await;
     if !context.config.settings.makes_workloads {
         kueue::look(&context).await;
         tasks.spawn_on(kueue::keep_looking(context.clone()), runtime);
@@ -57,7 +58,10 @@ pub async fn run(client: client::Bulk, config: Config, metrics: Metrics, runtime
         }
         tasks.spawn(supervisors::run(context.clone()));
         feeds::start(&context, &mut tasks);
-        tasks.spawn(nodes::keep_reading(context.clone()));
+        tasks.spawn(nodes::readiness::keep_reading(context.clone()));
+        tasks.spawn(nodes::leases::keep_reading(context.clone()));
+        tasks.spawn(nodes::health::keep_reviewing(context.clone()));
+        tasks.spawn(nodes::memory::keep_storing(context.clone(), knows_nodes));
         tasks.spawn(progress::keep_current(context.clone()));
         tasks.spawn(upkeep::update_gauges(context.clone()));
         tasks.spawn(upkeep::forget_deleted_namespaces(context.clone()));

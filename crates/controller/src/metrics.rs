@@ -76,6 +76,8 @@ pub struct Series {
     startup: HistogramVec,
     restart_duration: HistogramVec,
     kind_available: IntGaugeVec,
+    suspect_nodes: IntGaugeVec,
+    unhealthy_nodes: IntGaugeVec,
     pub(crate) events_dropped: IntCounter,
     pub(crate) supervisors_connected: IntGauge,
     pub(crate) supervisors_refused: IntCounter,
@@ -145,6 +147,8 @@ impl Metrics {
             startup: histogram("training_operator_job_startup_seconds", "Time from a job's start until all its replicas have started.", &["framework"], JOB_BUCKETS)?,
             restart_duration: histogram("training_operator_restart_duration_seconds", "Time from the decision to restart until the pods run again.", &["framework"], JOB_BUCKETS)?,
             kind_available: gauge("training_operator_kind_available", "1 while jobs of this kind can be watched.", &["kind"])?,
+            suspect_nodes: gauge("training_operator_node_suspect", "1 for each node that jobs avoid for the failures on it, and whether the jobs of the cluster or of some namespaces do.", &["node", "scope"])?,
+            unhealthy_nodes: gauge("training_operator_nodes_unhealthy", "Nodes that report a fault, by whether jobs leave them or the brake holds.", &["action"])?,
             events_dropped: add(registry, IntCounter::new("training_operator_events_dropped_total", "Events that could not be written.")?)?,
             supervisors_connected: add(registry, IntGauge::new("training_operator_supervisors_connected", "Pods whose supervisors are connected.")?)?,
             supervisors_refused: add(registry, IntCounter::new("training_operator_supervisors_refused_total", "Connections to the supervisors' port that were refused.")?)?,
@@ -194,6 +198,21 @@ impl Metrics {
 
     pub(crate) fn set_available(&self, kind: Kind, is_available: bool) {
         self.kind_available.with_label_values(&[kind.name()]).set(is_available.into());
+    }
+
+    /// Each node with whether all namespaces avoid it.
+    pub(crate) fn set_suspect_nodes<'a>(&self, nodes: impl Iterator<Item = &'a (String, bool)>) {
+        self.suspect_nodes.reset();
+        for (node, is_everywhere) in nodes {
+            self.suspect_nodes
+                .with_label_values(&[node.as_str(), if *is_everywhere { "cluster" } else { "namespace" }])
+                .set(1);
+        }
+    }
+
+    pub(crate) fn set_unhealthy_nodes(&self, believed: usize, doubted: usize) {
+        self.unhealthy_nodes.with_label_values(&["leave"]).set(believed as i64);
+        self.unhealthy_nodes.with_label_values(&["brake"]).set(doubted as i64);
     }
 
     pub(crate) fn set_load(&self, kind: Kind, load: Load) {

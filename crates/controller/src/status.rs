@@ -8,6 +8,7 @@ use serde_json::json;
 use training_api::Kind;
 use training_api::jobset::Record;
 use training_api::resources::Resource;
+use training_plan::nodes::Lesson;
 use training_plan::{Event, MissingPods, PodLookup, StatusWrite, Stored};
 
 use crate::api::{Api, ApiError, Header};
@@ -15,7 +16,7 @@ use crate::context::Context;
 use crate::entry::{Entry, Logs};
 use crate::job::{JobKey, JobRef};
 use crate::repair::repair_pod;
-use crate::{logs, writer};
+use crate::{logs, nodes, writer};
 
 /// A passing fault is over by then, and needs no Event.
 const FAILURES_BEFORE_EVENT: u32 = 3;
@@ -23,10 +24,20 @@ const LOOKUPS_AT_ONCE: usize = 8;
 
 pub(crate) fn start_storing(context: &Arc<Context>, entry: &mut Entry, mut write: Box<StatusWrite>) {
     let (shared, job) = (context.clone(), entry.key().with_uid(&write.uid));
+    // The watch may show the new status before the reply comes, so the old one is kept from now.
+    let before =
+        entry.job().filter(|_| !write.change.status.failures.is_empty()).map(|job| job.status.clone());
     let mut logs = entry.take_logs().filter(|_| !write.change.logs.is_empty());
     context.spawn(async move {
         let reply = AssertUnwindSafe(store(&shared, &job, &mut write, &mut logs)).catch_unwind().await;
         let reply = reply.unwrap_or_else(|_| Err(ApiError::other(anyhow::anyhow!("the operator panicked"))));
+        if let Some(before) = before.filter(|_| reply.is_ok()) {
+            let JobKey { kind, namespace, name } = &job.key;
+            nodes::memory::learn(
+                &shared,
+                Lesson::of_write(*kind, (namespace, name), &before, &write.change.status),
+            );
+        }
         shared.index.lock().update_job(&job.key, |entry| match reply {
             Ok(stored) => succeeded(&shared, entry, &job, write, stored, logs.unwrap_or_default()),
             Err(error) => {

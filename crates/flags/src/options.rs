@@ -133,6 +133,10 @@ pub struct Jobs {
     /// A `runPolicy` in YAML or JSON, whose fields new jobs get where they set none.
     #[arg(long = "default-run-policy", value_name = "POLICY", value_parser = value::text)]
     pub default_run_policy: Option<String>,
+    /// The conditions, labels and taints by which a node reports a fault, as in `defaults,label:KEY=VALUE`.
+    #[arg(long = "node-fault-signs", value_name = "LIST", value_parser = value::text)]
+    #[arg(default_value = "defaults")]
+    pub node_fault_signs: String,
     /// The cluster's DNS domain. Without it: the one in `/etc/resolv.conf`, else `cluster.local`.
     #[arg(long = "cluster-domain", value_name = "DOMAIN", value_parser = value::domain)]
     pub cluster_domain: Option<String>,

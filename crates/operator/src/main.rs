@@ -38,7 +38,9 @@ fn main() -> ExitCode {
 
 fn operator(args: &[String]) -> ExitCode {
     let request = flags::parse(args).and_then(|request| match &request {
-        Request::Run(options) => settings::default_run_policy(options).map(|_| request),
+        Request::Run(options) => {
+            settings::default_run_policy(options).and(settings::fault_signs(options)).map(|_| request)
+        }
         _ => Ok(request),
     });
     // Unlike `print!`, these writes do not panic when the reader has gone.

@@ -138,6 +138,9 @@ impl Operator {
             namespace: settings::watched_namespace(options),
             status_writes_in_flight: options.process.status_writes_in_flight,
             settings,
+            own_namespace: identity.namespace.clone(),
+            node_memory: training_api::installation::node_memory(&options.webhook.service),
+            fault_signs: settings::fault_signs(options).map_err(anyhow::Error::msg)?,
             supervisors,
         };
         let Identity { pod, lease_namespace, .. } = &identity;

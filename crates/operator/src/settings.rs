@@ -11,6 +11,7 @@ use tracing::info;
 use training_api::resources::{Facts, Resource};
 use training_connect::Connection;
 use training_flags::Options;
+use training_plan::nodes::FaultSigns;
 use training_plan::{GangScheduler, InitTemplate, Settings};
 
 /// An empty variable counts as unset.
@@ -75,6 +76,14 @@ pub(crate) fn default_run_policy(options: &Options) -> Result<serde_json::Value,
     let text = given(&options.jobs.default_run_policy).unwrap_or("{}");
     training_plan::read_defaults(text, given(&options.jobs.agent_image).is_some())
         .map_err(|error| format!("invalid value for flag --default-run-policy: {error}"))
+}
+
+pub(crate) fn fault_signs(options: &Options) -> Result<FaultSigns, String> {
+    options
+        .jobs
+        .node_fault_signs
+        .parse()
+        .map_err(|error| format!("invalid value for flag --node-fault-signs: {error}"))
 }
 
 pub(crate) async fn resolve(

@@ -36,10 +36,12 @@ pub enum Verb {
         uid: Box<str>,
         version: Option<Box<str>>,
     },
-    /// Removes a pod without waiting for its kubelet, only if `node` is gone or not ready.
+    /// Removes a pod without waiting for its kubelet, only if `node` is gone or not ready. Kubernetes is not asked
+    /// about a node that `is_cut_off`, since it takes longer to notice that.
     ForceDelete {
         uid: Box<str>,
         node: Box<str>,
+        is_cut_off: bool,
     },
     /// Deletes an object of the job's and leaves what it owns. It is done only once the object has gone.
     Dissolve,

@@ -4197,6 +4197,11 @@ spec:
                         format: int64
                         minimum: 0
                         type: integer
+                      leaveUnhealthyNodes:
+                        description: >-
+                          Saves and moves, at no cost to backoffLimit, when a node of the job reports a
+                          fault.
+                        type: boolean
                       maxIgnoredFailures:
                         description: >-
                           The most replicas that the job goes on without under Ignore rules. One more
@@ -4210,6 +4215,13 @@ spec:
                           unless many nodes are.
                         format: int64
                         minimum: 0
+                        type: integer
+                      nodeSilentSeconds:
+                        description: >-
+                          Gives up a supervised pod when its supervisor and its node's Lease have both
+                          been silent this long.
+                        format: int64
+                        minimum: 15
                         type: integer
                       restartScope:
                         description: "What restarts after a failure that no rule matches: the Pod, or the whole Job. Defaults to Pod, or to Job with restartStrategy InPlace."
@@ -4303,6 +4315,14 @@ spec:
                             rule: "!has(self.onExitCodes) || !has(self.onPodConditions) || size(self.onPodConditions) == 0"
                         maxItems: 20
                         type: array
+                      spares:
+                        description: >-
+                          The number of extra pods that each hold a node for a replica which must leave
+                          its own.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
                     type: object
                   managedBy:
                     description: "The controller that runs the job: kubeflow.org/training-operator (default; in v2beta1 kubeflow.org/mpi-operator) or kueue.x-k8s.io/multikueue. Immutable."
@@ -4586,13 +4606,18 @@ spec:
                 description: The nodes that new pods keep away from.
                 items:
                   properties:
+                    barred:
+                      description: >-
+                        Whether new pods may not go there even if no other node has room, whatever
+                        avoidNodes says.
+                      type: boolean
                     name:
                       default: ""
                       description: The node's name.
                       type: string
                     reason:
                       default: ""
-                      description: NodeLost or RepeatedFailures.
+                      description: NodeLost, NodeUnhealthy or RepeatedFailures.
                       type: string
                     until:
                       default: "1970-01-01T00:00:00Z"
@@ -4724,6 +4749,10 @@ spec:
               ready:
                 description: Ready pods out of those wanted, as in 3/4.
                 type: string
+              readySpares:
+                description: The spares that hold a node now. Absent unless the job runs and asks for some.
+                format: int32
+                type: integer
               replicaStatuses:
                 additionalProperties:
                   properties:

@@ -38,20 +38,11 @@ pub(super) async fn gather(
     name: Option<&str>,
 ) -> anyhow::Result<Facts> {
     let client = &cluster.client;
-    let deployments = match namespace {
-        Some(namespace) => Api::<Deployment>::namespaced(client.clone(), namespace),
-        None => Api::all(client.clone()),
-    };
-    let found = deployments.list(&ListParams::default().labels("control-plane")).await;
-    let (found, search) = match found {
+    let (mut found, search) = match Setup::find_all(client, namespace).await {
         Err(error) if refusal_code(&error) == Some(403) => (Vec::new(), Err(explain(&error))),
-        found => (found.context("cannot look for the operator")?.items, Ok(())),
+        found => (found.context("cannot look for the operator")?, Ok(())),
     };
-    let found: Vec<(Setup, Deployment)> = found
-        .into_iter()
-        .filter(|deployment| name.is_none_or(|name| deployment.name_any() == name))
-        .filter_map(|deployment| Some((Setup::of(&deployment)?, deployment)))
-        .collect();
+    found.retain(|(setup, _)| name.is_none_or(|name| setup.name == name));
 
     let mut job_namespaces: Vec<String> =
         found.iter().map(|(setup, _)| setup.watched.as_ref().unwrap_or(&cluster.namespace).clone()).collect();

@@ -35,6 +35,7 @@ pub(super) fn needs(setup: &Setup) -> Vec<Need> {
             Resource::Secret if used_by == UsedBy::Supervisors => {
                 installation::supervisor_secret(&setup.service)
             }
+            Resource::ConfigMap => installation::node_memory(&setup.service),
             Resource::Secret => setup.secret.clone(),
             _ => setup.configuration.clone(),
         });

@@ -2,13 +2,14 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Container;
-use kube::ResourceExt;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
 use training_api::Kind;
 use training_flags::{CertSource, Options};
 use training_plan::GangScheduler;
 
 #[derive(Clone, Debug)]
-pub(super) struct Setup {
+pub(crate) struct Setup {
     pub namespace: String,
     pub name: String,
     pub account: String,
@@ -39,6 +40,19 @@ impl Setup {
     /// Kueue has integrations of its own for JobSets, and their CRD is not ours to install.
     pub(super) fn kubeflow_kinds(&self) -> impl Iterator<Item = Kind> {
         self.kinds.iter().copied().filter(|kind| *kind != Kind::JobSet)
+    }
+
+    /// The operators of one namespace, or of the whole cluster.
+    pub(crate) async fn find_all(
+        client: &Client,
+        namespace: Option<&str>,
+    ) -> kube::Result<Vec<(Setup, Deployment)>> {
+        let deployments = match namespace {
+            Some(namespace) => Api::<Deployment>::namespaced(client.clone(), namespace),
+            None => Api::all(client.clone()),
+        };
+        let found = deployments.list(&ListParams::default().labels("control-plane")).await?;
+        Ok(found.into_iter().filter_map(|deployment| Some((Setup::of(&deployment)?, deployment))).collect())
     }
 
     /// None for a Deployment that is no training operator.

@@ -47,6 +47,7 @@ pub(crate) struct JobView {
     pub steps: Option<Box<Steps>>,
     pub time_spent: Option<Box<TimeSpent>>,
     pub avoided_nodes: Vec<AvoidedNode>,
+    pub ready_spares: Option<i32>,
     /// Oldest first.
     pub failures: Vec<FailureView>,
     /// Empty if the pods were not asked for, or may not be listed.
@@ -136,6 +137,7 @@ impl JobView {
             steps: status.steps.clone(),
             time_spent: status.time_spent.clone(),
             avoided_nodes: status.avoided_nodes.clone(),
+            ready_spares: status.ready_spares,
             failures: status.failures.iter().map(failure).collect(),
             replicas: replicas.iter().map(ReplicaView::of).collect(),
             policy: job.outline.policy.clone(),

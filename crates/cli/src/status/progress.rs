@@ -1,4 +1,4 @@
-//! The lines of the screen on a job's progress, its time and its avoided nodes.
+//! The lines of the screen on a job's progress, its time and its nodes.
 
 use jiff::Timestamp;
 use training_api::{Activity, Steps, TimeSpent, brief_duration};
@@ -26,7 +26,13 @@ pub(super) fn lines(view: &JobView, now: Timestamp) -> String {
     });
     let time = view.time_spent.as_ref().and_then(|spent| time(spent, now));
     let steps = view.steps.as_ref().map(|it| steps(it, now));
-    [steps, reported, time, saving].into_iter().flatten().chain(avoided).map(|line| line + "\n").collect()
+    let spares = view.ready_spares.map(|ready| format!("Spares: {ready} ready"));
+    [steps, reported, time, saving, spares]
+        .into_iter()
+        .flatten()
+        .chain(avoided)
+        .map(|line| line + "\n")
+        .collect()
 }
 
 fn steps(steps: &Steps, now: Timestamp) -> String {

@@ -1,7 +1,7 @@
 //! How a submitted job recovers.
 
 use serde_json::{Value, json};
-use training_api::limits::MAX_RULES;
+use training_api::limits::{MAX_RULES, MIN_NODE_SILENT_SECONDS};
 use training_api::{Kind, label};
 
 use super::checkpoints::{CLAIM, FENCE_FOLDERS};
@@ -19,7 +19,14 @@ pub(super) fn add(kind: Kind, job: &mut Value, options: &Options) {
     let mut policy = json!({
         "backoffLimit": 3,
         "stopPodsAfterSeconds": 30,
-        "failurePolicy": {"restartScope": "Job", "nodeLostAfterSeconds": 20, "failOnRepeatedMistake": true, "rules": [free_disruptions]},
+        "failurePolicy": {
+            "restartScope": "Job",
+            "nodeLostAfterSeconds": 20,
+            "nodeSilentSeconds": MIN_NODE_SILENT_SECONDS,
+            "leaveUnhealthyNodes": true,
+            "failOnRepeatedMistake": true,
+            "rules": [free_disruptions],
+        },
         "supervisor": {},
     });
     if !kind.is_mpi() {

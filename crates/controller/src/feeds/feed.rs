@@ -84,14 +84,14 @@ mod tests {
     #[test]
     fn only_what_the_enabled_kinds_and_the_scheduler_need_is_watched() {
         for (kind, scheduler, expected) in [
-            (Kind::Jax, "", "JAXJob Pod Service"),
-            (Kind::Mpi, "", "MPIJob Pod Service ConfigMap Role RoleBinding"),
-            (Kind::JobSet, "", "JobSet Pod Service ConfigMap TrainJob"),
-            (Kind::MpiV2, "", "MPIJob Pod Service ConfigMap"),
+            (Kind::Jax, "", "JAXJob Pod Service Node"),
+            (Kind::Mpi, "", "MPIJob Pod Service ConfigMap Role RoleBinding Node"),
+            (Kind::JobSet, "", "JobSet Pod Service ConfigMap TrainJob Node"),
+            (Kind::MpiV2, "", "MPIJob Pod Service ConfigMap Node"),
             (
                 Kind::PyTorch,
                 "volcano",
-                "PyTorchJob Pod Service HorizontalPodAutoscaler PodGroup PriorityClass",
+                "PyTorchJob Pod Service HorizontalPodAutoscaler PodGroup PriorityClass Node",
             ),
         ] {
             let settings = Settings { gang: GangScheduler::from_flag(scheduler), ..Settings::default() };
@@ -100,6 +100,9 @@ mod tests {
                 namespace: None,
                 status_writes_in_flight: 1,
                 settings,
+                own_namespace: String::new(),
+                node_memory: String::new(),
+                fault_signs: Default::default(),
                 supervisors: None,
             };
             assert_eq!(Vec::from_iter(Feed::all(&config).into_iter().map(Feed::name)).join(" "), expected);

@@ -26,8 +26,10 @@ impl FeedHealth {
         if is_listed {
             self.recovered(feed);
         }
-        if feed.resource == Resource::Workload {
-            context.cluster.lock().queues.are_workloads_listed = is_listed;
+        match feed.resource {
+            Resource::Workload => context.cluster.lock().queues.are_workloads_listed = is_listed,
+            Resource::Node => context.cluster.lock().node_health.is_listed = is_listed,
+            _ => {}
         }
         self.publish(context);
         if feed.resource == Resource::Workload && is_listed {
@@ -50,7 +52,11 @@ impl FeedHealth {
 
     fn publish(&self, context: &Context) {
         for &kind in &context.config.kinds {
-            let mut read = self.0.iter().filter(|(feed, _)| feed.only_for.is_none_or(|only| only == kind));
+            // A list of thousands of nodes takes long, and no job needs to wait for it.
+            let is_read = |feed: &Feed| {
+                feed.resource != Resource::Node && feed.only_for.is_none_or(|only| only == kind)
+            };
+            let mut read = self.0.iter().filter(|(feed, _)| is_read(feed));
             let is_complete =
                 read.all(|(feed, state)| state.is_listed || (feed.is_optional() && state.error.is_some()));
             context.index.lock().set_complete(kind, is_complete);
@@ -72,6 +78,11 @@ fn explain(feed: Feed, code: u16, error: &str) {
         }
         (Resource::TrainJob, 404) => {
             tracing::info!("the cluster has no TrainJobs, so only plain JobSets can come")
+        }
+        (Resource::Node, 403) => {
+            tracing::info!(
+                "the operator may not watch nodes, so no job leaves a silent or unhealthy one early"
+            )
         }
         (Resource::PriorityClass, 403) => {
             tracing::info!("PriorityClasses are forbidden to the operator, so all count as 0")

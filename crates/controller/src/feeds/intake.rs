@@ -17,6 +17,7 @@ use crate::context::Context;
 use crate::entry::Entry;
 use crate::index::Index;
 use crate::job::JobKey;
+use crate::nodes;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sighting {
@@ -48,6 +49,14 @@ pub(super) fn other(context: &Context, feed: Feed, object: RawObject, sighting: 
         return job(context, kind, &object, sighting);
     }
     match resource {
+        Resource::Node => {
+            return nodes::health::take_in(
+                context,
+                &metadata.name,
+                object.json.get(),
+                sighting == Sighting::Deleted,
+            );
+        }
         Resource::Record => return record(context, &object, sighting),
         Resource::TrainJob => return train_job(context, &object, sighting),
         _ => {}
@@ -145,11 +154,18 @@ fn train_job(context: &Context, RawObject { metadata, json }: &RawObject, sighti
 
 /// What a list is compared by: the UID, except where only the name is kept.
 pub(super) fn identity(feed: Feed, metadata: &Metadata) -> &str {
-    if feed.resource.is_shared_by_jobs() { shared::key(feed.resource, metadata) } else { &metadata.uid }
+    match feed.resource {
+        Resource::Node => &metadata.name,
+        shared if shared.is_shared_by_jobs() => shared::key(shared, metadata),
+        _ => &metadata.uid,
+    }
 }
 
 /// Forgets what a complete list did not show, for it went while no watch ran.
 pub(super) fn forget_unlisted(context: &Context, feed: Feed, is_listed: impl Fn(&str) -> bool) {
+    if feed.resource == Resource::Node {
+        return context.cluster.lock().node_health.retain(is_listed);
+    }
     if feed.resource.is_shared_by_jobs() {
         return shared::retain(context, feed.resource, is_listed);
     }

@@ -32,6 +32,8 @@ use watched::{HasMetadata, Watched};
 
 /// A page is held whole, and more than once, while it is decoded.
 const PAGE_SIZE: u32 = 250;
+/// A node lists its images, and is several times the size of a pod.
+const NODES_PAGE_SIZE: u32 = 50;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// For a refusal or a refused connection, which cost the API server next to nothing.
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
@@ -74,8 +76,9 @@ impl Feeds {
             self.client.clone(),
             &feed.path(context.config.namespace.as_deref()),
         );
+        let page_size = if feed.resource == Resource::Node { NODES_PAGE_SIZE } else { PAGE_SIZE };
         let new_watcher =
-            || watcher(api.clone(), feed.selection(&context.config).page_size(PAGE_SIZE)).boxed();
+            || watcher(api.clone(), feed.selection(&context.config).page_size(page_size)).boxed();
         let (mut events, mut restores) = (new_watcher(), self.restore.rings.subscribe());
         // Hashes, since a list may show a hundred thousand UIDs.
         let (mut listed, hasher) = (HashSet::new(), RandomState::new());

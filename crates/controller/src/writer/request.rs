@@ -86,7 +86,7 @@ async fn send(api: &Api, job: &JobRef, action: &Action) -> Result<Answer, ApiErr
         Verb::Delete { uid, version } => {
             write(Method::DELETE, delete(json!({"uid": uid, "resourceVersion": version}), None)).await
         }
-        Verb::ForceDelete { uid, node } => match is_node_lost(api, node).await? {
+        Verb::ForceDelete { uid, node, is_cut_off } => match *is_cut_off || is_node_lost(api, node).await? {
             true => write(Method::DELETE, delete(json!({"uid": uid}), Some(0))).await,
             false => return Ok(Outcome::Postponed.into()),
         },
@@ -133,7 +133,7 @@ async fn dissolve(api: &Api, job: &JobRef, path: &str) -> Result<Outcome, ApiErr
 }
 
 async fn is_node_lost(api: &Api, name: &str) -> Result<bool, ApiError> {
-    match nodes::read(api, name).await {
+    match nodes::readiness::read(api, name).await {
         Err(error) if error.code == 404 => Ok(true),
         reply => Ok(!reply?.is_ready()),
     }

@@ -6,6 +6,7 @@ use training_api::{
     MANAGED_BY_MULTIKUEUE,
 };
 
+use crate::build::spare;
 use crate::model::{Job, Policy, RestartPolicy, Role};
 use crate::review::Review;
 
@@ -55,14 +56,7 @@ fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut 
         let path = format!("{}.restartPolicy", job.path_of(role));
         review.warn(path, "has no effect, since failurePolicy decides every failure; remove it");
     }
-    if failure_policy.node_lost_after_seconds.is_some() && failure_policy.force_delete_after_seconds.is_none()
-    {
-        let path = format!("{}.nodeLostAfterSeconds", job.policy.path_of("failurePolicy"));
-        review.warn(
-            path,
-            "a pod on a lost node stays until that node answers; set forceDeleteAfterSeconds too",
-        );
-    }
+    check_nodes(job, failure_policy, review);
     let mut rules = failure_policy.rules.iter().flatten();
     if failure_policy.max_ignored_failures.is_some()
         && !rules.any(|rule| rule.action == FailureAction::Ignore)
@@ -108,6 +102,33 @@ fn check_failure_policy(job: &Job, failure_policy: &FailurePolicy, review: &mut 
                 .unsupported(format!("{path}.onExitCodes.containerName"), name, &names)
                 .only_for_admission();
         }
+    }
+}
+
+fn check_nodes(job: &Job, failure_policy: &FailurePolicy, review: &mut Review) {
+    let path = |field: &str| format!("{}.{field}", job.policy.path_of("failurePolicy"));
+    let is_fenced = !job.policy.fence_folders().is_empty();
+    if job.policy.force_delete_after_seconds(is_fenced, false).is_none() {
+        let waits = [
+            ("nodeLostAfterSeconds", failure_policy.node_lost_after_seconds),
+            ("nodeSilentSeconds", failure_policy.node_silent_seconds),
+        ];
+        if let Some((field, _)) = waits.into_iter().find(|(_, seconds)| seconds.is_some()) {
+            let cure = "set supervisor.fenceFolders or forceDeleteAfterSeconds too";
+            review.warn(path(field), format!("a pod on a lost node stays until that node answers; {cure}"));
+        }
+    }
+    if failure_policy.node_silent_seconds.is_some() && !job.policy.has_supervisor() {
+        review.warn(
+            path("nodeSilentSeconds"),
+            "has no effect without a supervisor; set runPolicy.supervisor to {}",
+        );
+    }
+    if job.policy.spares() > 0 && job.roles.iter().any(|role| role.label == spare::ROLE) {
+        review.forbidden(
+            path("spares"),
+            "the spares would get the names of the replica type spare; rename that",
+        );
     }
 }
 

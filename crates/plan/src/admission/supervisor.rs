@@ -23,10 +23,16 @@ fn path(job: &Job) -> String {
 }
 
 pub(super) fn check_operator(job: &Job, settings: &Settings, review: &mut Review) {
-    if job.policy.has_supervisor() && settings.agent_image.is_none() {
-        let detail = "the supervisor comes from the agent image, and the operator has none; give it \
-                      --agent-image=self, which is the chart's agent.enabled and the component agent";
-        review.forbidden(path(job), detail);
+    if settings.agent_image.is_some() {
+        return;
+    }
+    let cure = "the operator has none; give it --agent-image=self, which is the chart's agent.enabled and the component agent";
+    if job.policy.has_supervisor() {
+        review.forbidden(path(job), format!("the supervisor comes from the agent image, and {cure}"));
+    }
+    if job.policy.spares() > 0 {
+        let path = format!("{}.spares", job.policy.path_of("failurePolicy"));
+        review.forbidden(path, format!("spares run a program from the agent image, and {cure}"));
     }
 }
 

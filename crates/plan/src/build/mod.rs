@@ -11,11 +11,13 @@ pub(crate) mod kueue;
 mod pod;
 mod service;
 mod settings;
+pub(crate) mod spare;
 pub(crate) mod supervisor;
 mod wanted;
 
 use std::sync::Arc;
 
+pub(crate) use affinity::NodeChoice;
 pub(crate) use env::EnvVar;
 pub(crate) use gang::preempts_unmarked;
 pub use init_template::InitTemplate;
@@ -76,7 +78,7 @@ pub(crate) struct Builder {
     pub(crate) attempt: i32,
     /// What supervisors know the operator by, once it has a certificate.
     pub(crate) operator_certificate: Arc<str>,
-    pub(crate) avoided_nodes: Vec<String>,
+    pub(crate) nodes: NodeChoice,
     /// Another operator made the first pods of this epoch.
     pub(crate) is_inherited: bool,
     pub(crate) placement: Arc<kueue::Placement>,
@@ -96,7 +98,7 @@ impl Builder {
             rendezvous: 0,
             attempt: 0,
             operator_certificate,
-            avoided_nodes: Vec::new(),
+            nodes: NodeChoice::default(),
             is_inherited: false,
             placement: Arc::default(),
         }

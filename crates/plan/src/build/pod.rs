@@ -37,7 +37,7 @@ impl Builder {
                 gang::scheduler_of(&self.job, role, &self.settings).into(),
             );
         }
-        self.avoid_nodes(&mut spec, replica.role);
+        self.choose_nodes(&mut spec, replica.role);
         self.leave_time_to_save(&mut spec, role);
         self.contents.finish_pod(self, replica, &mut spec);
         pod["spec"] = spec;

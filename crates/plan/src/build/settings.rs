@@ -9,6 +9,7 @@ use training_api::{ServiceMode, installation, supervision};
 
 use super::InitTemplate;
 use crate::model::Job;
+use crate::nodes::{NodeHealth, NodeMemory};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -75,6 +76,8 @@ pub struct Cluster {
     /// The value of each PriorityClass that could be read.
     pub priorities: HashMap<String, i32>,
     pub queues: Queues,
+    pub node_health: NodeHealth,
+    pub node_memory: NodeMemory,
     /// Absent while supervisors cannot connect.
     pub listener: Option<Listener>,
     /// When this operator began to lead, if it is to listen for supervisors.

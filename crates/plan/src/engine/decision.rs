@@ -39,6 +39,8 @@ pub struct Requests {
     pub wants_events_of: Option<Box<str>>,
     /// For the job's supervisors, if it has any. It follows from the stored state alone.
     pub order: Option<Order>,
+    /// How long a node may be silent, if the controller is to watch for that.
+    pub node_silent_seconds: Option<i64>,
     pub wake_at: Option<Timestamp>,
 }
 

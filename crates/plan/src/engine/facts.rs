@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
+use training_api::Saving;
 use training_api::resources::Resource;
 
 use super::decision::Wait;
@@ -108,6 +109,18 @@ impl<'a> Facts<'a> {
         let body = self.object(gang.resource()?, &self.job.name).and_then(|group| group.body.as_deref());
         let group: Value = body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
         gang.scheduler().why_queued(self.job, &group)
+    }
+
+    /// The request to save, if it is for the present attempt.
+    pub(super) fn current_save(&self) -> Option<&Saving> {
+        let state = &self.state;
+        state.saving.as_ref().filter(|it| (it.epoch, it.attempt) == (state.epoch.number, state.attempt))
+    }
+
+    /// With their guards. One that has lost its owner would otherwise hold its node for ever.
+    pub(super) fn spares(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let id = self.owner_id;
+        self.observed.spares().iter().filter(move |spare| spare.owner.is_none_or(|owner| owner == id))
     }
 
     pub(super) fn epoch_of(&self, pod: &Pod) -> i32 {

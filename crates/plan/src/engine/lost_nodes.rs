@@ -1,4 +1,4 @@
-//! `nodeLostAfterSeconds`: gives up the pods on a node that has fallen silent.
+//! `nodeLostAfterSeconds` and `nodeSilentSeconds`: gives up the pods on a node that has fallen silent.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -14,6 +14,11 @@ const TRAINS_ON: SignedDuration = SignedDuration::from_secs(120);
 
 /// If the pod's node has been silent for longer than the job allows: since when, and a message that says so.
 fn loss(facts: &Facts, pod: &Pod) -> Option<(Timestamp, String)> {
+    if let Some((seconds, since)) = facts.job.policy.node_silent_seconds().zip(pod.cut_off_since()) {
+        let message =
+            format!("neither node {} nor the pod's supervisor has been heard for {seconds} s", pod.node);
+        return Some((Timestamp::from_second(since.as_second()).ok()?, message));
+    }
     let seconds = facts.job.policy.on_failure()?.node_lost_after_seconds?;
     let since = pod.node_silent_since?;
     // The node may have come back since it was read.

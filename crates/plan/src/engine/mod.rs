@@ -18,10 +18,12 @@ mod proposal;
 mod replicas;
 mod report;
 mod rules;
+mod unhealthy_nodes;
 mod writes;
 
 pub(crate) use decision::{Limit, LogPlace, News, Validity, Verdict, WantedLog};
 pub use decision::{Requests, Summary, Wait};
 pub(crate) use lifecycle::decide;
 pub use membership::{MissingPods, PodLookup};
+pub(crate) use policies::avoided_nodes::failures_that_blame_nodes;
 pub(crate) use report::edits::compare_with_what_ran;

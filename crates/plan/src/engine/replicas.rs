@@ -7,7 +7,7 @@ use training_api::InPlaceStep;
 
 use super::facts::Facts;
 use super::incident::{self, Incident};
-use super::{completion, lost_nodes};
+use super::{completion, lost_nodes, unhealthy_nodes};
 use crate::build::Presence;
 use crate::model::{Event, IndexSet, Job, Origin, Replica, ReplicaSet};
 use crate::observed::{Phase, Pod};
@@ -182,8 +182,8 @@ impl<'a> ReplicaTable<'a> {
             found.to_retire.push(pod.uid.to_string());
             return true;
         }
-        let stranding =
-            lost_nodes::stranding(facts, pod).filter(|_| !pod.is_finished() && !is_false_start(pod));
+        let stranding = lost_nodes::stranding(facts, pod).or_else(|| unhealthy_nodes::stranding(facts, pod));
+        let stranding = stranding.filter(|_| !pod.is_finished() && !is_false_start(pod));
         if completion::has_succeeded(facts.job, pod) {
             let is_held_back = is_present && completion::awaits_collector(facts, pod);
             *standing = if is_held_back { Standing::Live(pod) } else { Standing::Succeeded };
@@ -196,9 +196,7 @@ impl<'a> ReplicaTable<'a> {
             // Upstream may have deleted this pod itself, and records no such deletion.
             found.to_retire.push(pod.uid.to_string());
             return true;
-        } else if let Some(incident) =
-            Incident::of(facts, replica, pod, is_present).or_else(|| lost_nodes::give_up(facts, replica, pod))
-        {
+        } else if let Some(incident) = incident_of(facts, replica, pod, is_present) {
             self.incidents.push(incident);
             *standing = Standing::Failed(is_present.then_some(pod));
         } else if may_remove && !pod.started && is_outdated {
@@ -350,6 +348,12 @@ impl<'a> ReplicaTable<'a> {
     pub(super) fn succeeded(&self) -> ReplicaSet {
         self.select(|standing| matches!(standing, Standing::Succeeded))
     }
+}
+
+fn incident_of(facts: &Facts, replica: Replica, pod: &Pod, is_present: bool) -> Option<Incident> {
+    let own =
+        Incident::of(facts, replica, pod, is_present).or_else(|| lost_nodes::give_up(facts, replica, pod));
+    unhealthy_nodes::leave(facts, replica, pod, own)
 }
 
 /// A pod that never trained lost nothing, whether somebody deleted it or its kubelet turned it away.

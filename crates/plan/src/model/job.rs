@@ -169,6 +169,27 @@ impl Job {
             && (!self.description.is_started_by_leader || self.leader_position == Some(role))
     }
 
+    /// Whether a replica of this role trains, as opposed to preparing for the others or launching them.
+    pub(crate) fn trains(&self, role: usize) -> bool {
+        !self.roles[role].prepares && self.roles[role].awaits_others.is_none()
+    }
+
+    /// The position of the role whose pods the spares are like: the Workers, or else the largest that trains.
+    pub(crate) fn role_of_spares(&self) -> Option<usize> {
+        let training =
+            (0..self.roles.len()).rev().filter(|role| self.trains(*role) && self.roles[*role].replicas > 0);
+        training.max_by_key(|role| {
+            let Role { name, can_be_supervised, replicas, .. } = &self.roles[*role];
+            (name == "Worker", *replicas, *can_be_supervised)
+        })
+    }
+
+    /// The replicas and the spares of the role at this position.
+    pub(crate) fn pods_of_role(&self, role: usize) -> u32 {
+        let spares = if self.role_of_spares() == Some(role) { self.policy.spares() } else { 0 };
+        self.roles[role].replicas + spares
+    }
+
     pub(crate) fn total_replicas(&self) -> u32 {
         self.roles.iter().map(|role| role.replicas).sum()
     }

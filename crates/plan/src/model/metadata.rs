@@ -42,6 +42,8 @@ pub struct Labels {
     pub group: Option<String>,
     #[serde(rename = "batch.kubernetes.io/job-completion-index")]
     pub index_in_group: Option<String>,
+    #[serde(rename = "training.kubeflow.org/spare-of")]
+    pub spare_of: Option<String>,
     #[serde(rename = "app")]
     pub mpi_object: Option<String>,
 }
@@ -111,7 +113,7 @@ impl Metadata {
             Some(owner) => Some((Kind::of(&owner.api_version, &owner.kind)?, &owner.name)),
             None => {
                 let kind = Kind::ALL.into_iter().find(|kind| kind.operator_name() == self.labels.operator)?;
-                Some((kind, &self.labels.job))
+                Some((kind, self.labels.spare_of.as_ref().unwrap_or(&self.labels.job)))
             }
         }
     }

@@ -1,5 +1,6 @@
 //! A job's run policy.
 
+use training_api::limits::{MAX_SPARES, MIN_NODE_SILENT_SECONDS};
 use training_api::{
     AvoidNodes, CheckpointPolicy, DivergenceAction, FailureAction, FailurePolicy, JudgeBy, RestartScope,
     RestartStrategy, RunPolicy, RunPolicyAdditions, SnapshotPolicy, StallAction, StallPolicy, label,
@@ -101,10 +102,11 @@ impl Policy {
         self.additions.supervisor.as_ref().and_then(|it| it.fence_folders.as_deref()).unwrap_or_default()
     }
 
-    /// A fence stops the old program only if a new attempt begins.
-    pub(crate) fn force_delete_after_seconds(&self, is_pod_fenced: bool) -> Option<i64> {
+    /// A fence stops the old program only if a new attempt begins. A pod that `is_cut_off` has had its wait already.
+    pub(crate) fn force_delete_after_seconds(&self, is_pod_fenced: bool, is_cut_off: bool) -> Option<i64> {
         let is_safe = is_pod_fenced && self.restart_scope() == RestartScope::Job;
-        self.on_failure()?.force_delete_after_seconds.or(is_safe.then_some(DEFAULT_FORCE_DELETE_SECONDS))
+        let default = if is_cut_off { 0 } else { DEFAULT_FORCE_DELETE_SECONDS };
+        self.on_failure()?.force_delete_after_seconds.or(is_safe.then_some(default))
     }
 
     pub(crate) fn stall(&self) -> Option<&StallPolicy> {
@@ -142,6 +144,18 @@ impl Policy {
 
     pub(crate) fn avoid_nodes(&self) -> AvoidNodes {
         self.on_failure().map_or(AvoidNodes::Never, |policy| policy.avoid_nodes.unwrap_or(AvoidNodes::Prefer))
+    }
+
+    pub(crate) fn node_silent_seconds(&self) -> Option<i64> {
+        Some(self.on_failure()?.node_silent_seconds?.max(MIN_NODE_SILENT_SECONDS))
+    }
+
+    pub(crate) fn leaves_unhealthy_nodes(&self) -> bool {
+        self.on_failure().is_some_and(|policy| policy.leave_unhealthy_nodes == Some(true))
+    }
+
+    pub(crate) fn spares(&self) -> u32 {
+        self.on_failure().and_then(|policy| policy.spares).unwrap_or(0).clamp(0, MAX_SPARES).unsigned_abs()
     }
 
     pub(crate) fn can_restart_whole_job(&self) -> bool {

@@ -42,6 +42,7 @@ reasons! {
         Stalled = "Stalled",
         NotFinite = "NotFinite",
         NodeLost = "NodeLost",
+        NodeUnhealthy = "NodeUnhealthy",
         OperatorUnreachable = "OperatorUnreachable",
         StartupDeadline = "StartupDeadlineExceeded",
         GroupDeadline = "JobDeadlineExceeded",

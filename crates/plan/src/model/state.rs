@@ -10,6 +10,8 @@ use training_api::{
 
 use super::{Obstacle, Reason, ReplicaSet};
 
+pub(crate) const FAILURES_KEPT: usize = 10;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
     pub(crate) origin: Origin,
@@ -54,6 +56,7 @@ pub(crate) struct State {
     pub(crate) leftover_failure: Option<u64>,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) avoided_nodes: Vec<AvoidedNode>,
+    pub(crate) ready_spares: Option<i32>,
     /// When each was found to have left the cluster. Earlier failures say nothing of a new node of that name.
     pub(crate) gone_nodes: BTreeMap<String, Timestamp>,
     pub(crate) trainer_status: Option<Box<TrainerStatus>>,
@@ -203,6 +206,7 @@ impl Failure {
             (None, Reason::Deleted) => format!("pod {pod} was deleted"),
             (None, Reason::Stalled) => format!("pod {pod} stalled: {message}"),
             (None, Reason::SavedInVain | Reason::NotFinite | Reason::GroupDeadline) => message.clone(),
+            (None, Reason::NodeUnhealthy) => format!("pod {pod} had to leave its node: {message}"),
             (None, Reason::Drained | Reason::PreemptedByScheduler) => {
                 format!("pod {pod} had to leave its node ({reason})")
             }

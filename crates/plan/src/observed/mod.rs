@@ -39,6 +39,8 @@ pub struct Observed {
     pub(crate) gone_nodes: Box<[(String, jiff::Timestamp)]>,
     /// Sorted by name.
     pods: Vec<Pod>,
+    /// With their guards. Their loss is no failure, so nothing is kept of those that have gone.
+    spares: Vec<Pod>,
     /// The last state of pods that are gone, until status has taken account of them.
     departed: Vec<Pod>,
     /// Sorted by resource and name.
@@ -63,12 +65,16 @@ impl Observed {
         &self.departed
     }
 
+    pub fn spares(&self) -> &[Pod] {
+        &self.spares
+    }
+
     pub(crate) fn objects(&self) -> &[Object] {
         &self.objects
     }
 
     pub fn is_empty(&self) -> bool {
-        self.pods.is_empty() && self.objects.is_empty()
+        self.pods.is_empty() && self.spares.is_empty() && self.objects.is_empty()
     }
 
     fn pod_position(&self, name: &str) -> Result<usize, usize> {
@@ -89,13 +95,19 @@ impl Observed {
 
     pub fn uid_of(&self, resource: Resource, name: &str) -> Option<&str> {
         match resource {
-            Resource::Pod => self.pod(name).map(|pod| &*pod.uid),
+            Resource::Pod => self
+                .pod(name)
+                .or_else(|| self.spares.iter().find(|it| *it.name == *name))
+                .map(|pod| &*pod.uid),
             _ => self.object(resource, name).map(|object| &*object.uid),
         }
     }
 
     /// This and the other changes return whether a plan could now come out differently.
     pub fn saw_pod(&mut self, mut pod: Pod) -> bool {
+        if pod.spare_since.is_some() {
+            return self.saw_spare(pod);
+        }
         if let Some(older) = self.pod(&pod.name).filter(|known| known.uid != pod.uid).map(|it| it.uid.clone())
         {
             self.retain(Resource::Pod, |uid| uid != &*older);
@@ -119,8 +131,30 @@ impl Observed {
         }
     }
 
+    fn saw_spare(&mut self, spare: Pod) -> bool {
+        self.ledger.saw_new_version(&spare.name);
+        match self.spares.iter_mut().find(|known| known.name == spare.name) {
+            Some(known) if known.uid == spare.uid => *known = spare,
+            _ => {
+                self.ledger.saw(Resource::Pod, &spare.name);
+                self.spares.retain(|known| known.name != spare.name);
+                self.spares.push(spare);
+            }
+        }
+        true
+    }
+
+    /// Returns whether any went.
+    fn retain_spares(&mut self, mut keep: impl FnMut(&str) -> bool) -> bool {
+        let gone = self.spares.extract_if(.., |spare| !keep(&spare.uid));
+        gone.map(|spare| self.ledger.lost(Resource::Pod, &spare.name)).count() > 0
+    }
+
     /// `last` is the pod as the watch showed it leave.
     pub fn lost_pod(&mut self, mut last: Pod) -> bool {
+        if self.retain_spares(|uid| uid != &*last.uid) {
+            return true;
+        }
         let Some(position) =
             self.pod_position(&last.name).ok().filter(|found| self.pods[*found].uid == last.uid)
         else {
@@ -139,8 +173,11 @@ impl Observed {
         let pulse = report.as_ref().map(|report| &report.pulse);
         self.has_new_progress |= pulse.is_some_and(|pulse| pulse.trainer.is_some() || pulse.steps.is_some());
         self.has_new_timings |= pulse.is_some_and(|pulse| !pulse.timings.is_empty());
-        position
-            .is_some_and(|position| self.pods[position].supervision.get_or_insert_default().hear(report, now))
+        let Some(pod) = position.map(|position| &mut self.pods[position]) else { return false };
+        if report.is_some() && pod.cut_off_since().is_some() {
+            pod.is_node_silent = pod.node_silent_since.is_some();
+        }
+        pod.supervision.get_or_insert_default().hear(report, now)
     }
 
     /// Compares the ranks. The controller calls it every second, so that their reports need no pass of their own.
@@ -177,8 +214,9 @@ impl Observed {
 
     /// Forgets the objects of one type whose UIDs fail `keep`.
     pub fn retain(&mut self, resource: Resource, mut keep: impl FnMut(&str) -> bool) -> bool {
-        let before = self.pods.len() + self.objects.len();
+        let before = self.pods.len() + self.spares.len() + self.objects.len();
         if resource == Resource::Pod {
+            self.retain_spares(&mut keep);
             for mut pod in self.pods.extract_if(.., |pod| !keep(&pod.uid)) {
                 // Its end went unseen, and it may have run meanwhile.
                 pod.interrupted |= !pod.is_finished();
@@ -191,7 +229,7 @@ impl Observed {
         {
             self.ledger.lost(resource, &object.name);
         }
-        self.pods.len() + self.objects.len() < before
+        self.pods.len() + self.spares.len() + self.objects.len() < before
     }
 
     pub(crate) fn mark_retired(&mut self, uids: &[String]) {

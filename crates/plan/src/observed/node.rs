@@ -131,12 +131,46 @@ impl Observed {
             matters |= pod.is_node_unread() || pod.is_node_silent || reading.silent_since.is_some();
             if pod.unready_since.is_some() {
                 (pod.is_node_silent, pod.node_silent_since) =
-                    (reading.silent_since.is_some(), reading.silent_since);
+                    (reading.silent_since.or(pod.cut_off_since()).is_some(), reading.silent_since);
             }
             (pod.history.node_read_at, pod.history.node_abandoned_since) =
                 (Some(reading.read_at), reading.abandoned_since);
         }
         matters
+    }
+
+    /// The nodes of supervisors that have lost their connection.
+    pub fn nodes_of_disconnected(&self) -> impl Iterator<Item = &str> {
+        self.pods.iter().filter(|pod| pod.disconnected_since().is_some()).map(|pod| &*pod.node)
+    }
+
+    /// `renewals` has for some nodes the last time at which each may have been heard, as known at `read_at`. Returns
+    /// whether a plan could now come out differently.
+    pub fn saw_leases(
+        &mut self,
+        renewals: &HashMap<Box<str>, Timestamp>,
+        allowed_seconds: i64,
+        read_at: Timestamp,
+    ) -> bool {
+        let mut matters = false;
+        for pod in &mut self.pods {
+            let Some((lost, renewed)) = pod.disconnected_since().zip(renewals.get(&pod.node)) else {
+                continue;
+            };
+            let since = Some(lost.max(*renewed))
+                .filter(|it| read_at.duration_since(*it).as_secs() >= allowed_seconds);
+            if since.is_some() != pod.cut_off_since().is_some() {
+                pod.supervision.get_or_insert_default().cut_off_since = since;
+                pod.is_node_silent = since.or(pod.node_silent_since).is_some();
+                matters = true;
+            }
+        }
+        matters
+    }
+
+    /// Whether a plan could depend on the health of these nodes.
+    pub fn is_concerned_with(&self, nodes: &HashSet<Box<str>>) -> bool {
+        !self.spares.is_empty() || self.pods.iter().any(|pod| nodes.contains(&pod.node))
     }
 
     /// For the nodes that the job avoids. Returns whether a plan could now come out differently.

@@ -8,7 +8,7 @@ use crate::model::OwnerId;
 
 /// Times have whole seconds and come from two machines. A smaller gap proves no order.
 const CLOCK_MARGIN: SignedDuration = SignedDuration::from_secs(2);
-/// The reasons of a pod that its kubelet evicted, preempted or shut down with the node.
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
@@ -49,7 +49,7 @@ pub struct Pod {
     pub stopping: bool,
     /// The kubelet restarts its failed containers.
     pub restarts_containers: bool,
-    /// Its node is not ready, as Kubernetes' mark on the pod or a reading of the node shows.
+    /// Its node does not answer, as Kubernetes' mark on the pod, a reading of the node or its Lease shows.
     pub is_node_silent: bool,
     pub node_silent_since: Option<Timestamp>,
     /// Present while it has a node and is unready for a reason of its own, which hides that mark.
@@ -64,6 +64,8 @@ pub struct Pod {
     pub trouble: Option<Box<Trouble>>,
     /// Absent on a pod without a supervisor.
     pub supervision: Option<Box<Supervision>>,
+    /// Present on a spare and on its guard, with the time of its creation.
+    pub spare_since: Option<Box<Timestamp>>,
     pub history: History,
 }
 
@@ -162,6 +164,15 @@ impl Pod {
         self.supervision.as_ref().is_some_and(|it| it.is_connected)
     }
 
+    pub(crate) fn cut_off_since(&self) -> Option<Timestamp> {
+        self.supervision.as_ref()?.cut_off_since
+    }
+
+    /// Since when a supervisor that this operator has heard from has had no connection.
+    pub(crate) fn disconnected_since(&self) -> Option<Timestamp> {
+        self.supervision.as_ref().filter(|it| it.report.is_some() && !self.is_finished())?.unheard_since()
+    }
+
     pub(crate) fn conditions(&self) -> &[PodCondition] {
         self.trouble.as_deref().map_or(&[], |trouble| &trouble.conditions)
     }
@@ -242,6 +253,7 @@ impl Pod {
         }
         if let Some(known) = &earlier.supervision {
             self.supervision.get_or_insert_default().remember(known);
+            self.is_node_silent |= known.cut_off_since.is_some();
         }
         if self.owner.is_none() {
             self.history.former_owner = earlier.owner.or(earlier.history.former_owner);

@@ -154,6 +154,8 @@ impl PodObject {
             supervision: (metadata.annotations.operator_certificate.as_deref()).map(|certificate| {
                 Box::new(Supervision::new(certificate, status.pod_ip.parse().ok(), self.running_since()))
             }),
+            spare_since: (metadata.labels.spare_of.as_ref())
+                .map(|_| Box::new(metadata.creation_timestamp.unwrap_or_default())),
             ..Pod::default()
         };
         // A pod that had finished is deleted without a grace period.

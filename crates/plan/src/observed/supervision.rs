@@ -21,6 +21,8 @@ pub struct Supervision {
     pub(crate) failed_at: Option<Timestamp>,
     pub(crate) reported_at: Timestamp,
     pub(crate) disconnected_at: Option<Timestamp>,
+    /// Since when it and its node's Lease have been silent, once that is longer than the job allows.
+    pub(crate) cut_off_since: Option<Timestamp>,
     /// When a report last had more survived failures than the one before.
     pub(crate) survived_arrived_at: Timestamp,
     pub(crate) is_connected: bool,
@@ -96,7 +98,7 @@ impl Supervision {
             self.disconnected_at = Some(now);
             return was_connected;
         };
-        self.reported_at = now;
+        (self.reported_at, self.cut_off_since) = (now, None);
         if self.report.as_ref().is_some_and(|known| known.attempt != report.attempt) {
             self.trainer_status = None;
         }

@@ -168,13 +168,14 @@ pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
 /// When one first cause takes the place of another, the rules and the budget follow it.
 fn corrected_cause(world: &World, old: &JobStatus, new: &JobStatus, spent: i32) {
     let Some((wrong, right)) = old.failures.last().zip(new.failures.last()) else { return };
+    let is_move = [wrong, right].iter().any(|failure| failure.reason == "NodeUnhealthy");
     if !world.spec.has_rules() {
-        assert_eq!(spent, 0, "first cause: without rules every cause costs the same");
+        assert!(spent == 0 || is_move, "first cause: without rules every cause costs the same");
     } else if wrong != right {
         let cost = |failure: &Failure| {
             i32::from(!matches!(
                 &*failure.reason,
-                "EvictionByEvictionAPI" | "TerminationByKubelet" | "Terminated"
+                "EvictionByEvictionAPI" | "TerminationByKubelet" | "Terminated" | "NodeUnhealthy"
             ))
         };
         assert_eq!(spent, cost(right) - cost(wrong), "first cause: {right:?} took the place of {wrong:?}");
@@ -297,6 +298,7 @@ fn success_stands(world: &World) {
 /// What must hold once nothing moves any more.
 pub(crate) fn settled(world: &World) {
     success_stands(world);
+    crate::hardware::check_settled(world);
     job_set::check_settled(world);
     if world.spec.is_queued {
         kueue::check_settled(world);

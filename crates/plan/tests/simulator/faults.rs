@@ -9,7 +9,7 @@ use training_api::resources::Resource;
 use crate::operator::Operator;
 use crate::pod::{Ending, Pod};
 use crate::world::World;
-use crate::{kubelet, kueue};
+use crate::{hardware, kubelet, kueue};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
@@ -38,6 +38,10 @@ pub(crate) enum Fault {
     AskForRestart,
     Preempt,
     KueueOutage,
+    ReportFault,
+    RepairNode,
+    SilenceNode,
+    LoseSpare,
 }
 
 /// Each seed has its own few kinds of fault, so that rare pairs meet often.
@@ -81,6 +85,10 @@ pub(crate) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operat
             world.history.requests += 1;
             world.publish_job();
         }
+        Fault::ReportFault => hardware::report_fault(world, rng),
+        Fault::RepairNode => _ = world.hardware.unhealthy.pop(),
+        Fault::SilenceNode => hardware::silence_node(world, rng),
+        Fault::LoseSpare => hardware::lose_spare(world, rng),
         Fault::Preempt => kueue::preempt(world),
         Fault::KueueOutage => world.kueue.is_down ^= true,
         Fault::TakePeerDown => take_peer_down(world, operators, rng),

@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::in_place;
 use crate::job_set::INITIALIZER;
 use crate::pod::{Ending, Exit, Pod};
 use crate::world::World;
+use crate::{hardware, in_place};
 
 /// Within what a verdict waits for, less the second that its rounded times may lose.
 const LATEST_REPORT: SignedDuration = SignedDuration::from_millis(3900);
@@ -23,6 +23,9 @@ pub(crate) fn end(world: &mut World, name: &str, code: i32, ending: Ending) {
 
 /// Moves one pod on, if any can move.
 pub(crate) fn step(world: &mut World, rng: &mut Rng) -> bool {
+    if !world.hardware.spares.is_empty() && rng.bool() && hardware::step(world) {
+        return true;
+    }
     let can_move = |pod: &&Pod| {
         let can_start = pod.is_pending() && (pod.is_bound() || !world.has_full_nodes);
         let must_end =
@@ -34,7 +37,7 @@ pub(crate) fn step(world: &mut World, rng: &mut Rng) -> bool {
             && (can_start || must_end || pod.deletion().is_some() || pod.unreported_exit().is_some())
     };
     let Some(pod) = rng.choice(Vec::from_iter(world.own_pods().filter(can_move))).cloned() else {
-        return false;
+        return hardware::step(world);
     };
     let (name, now, container) = (pod.name(), world.now, world.spec.kind.framework());
     let is_told = pod.deletion().is_some() || pod.is_stopping();

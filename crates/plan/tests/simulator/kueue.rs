@@ -91,9 +91,19 @@ pub(crate) fn check_pod_create(world: &World, pod: &Pod) {
     );
 }
 
+pub(crate) fn check_spare_create(world: &World, pod: &Pod) {
+    let workload = workload(world).unwrap_or_default();
+    let is_counted = has_quota(&workload) && is(&workload, "Admitted");
+    assert!(
+        !world.spec.is_queued || is_counted || is_excused(world),
+        "no pod without quota: {} under {workload}",
+        pod.name()
+    );
+}
+
 /// After each of the operator's writes to a Workload.
 pub(crate) fn check_release(world: &World) {
-    let left = world.own_pods().find(|pod| !pod.is_finished());
+    let left = world.own_pods().chain(world.hardware.spares.values()).find(|pod| !pod.is_finished());
     assert!(
         workload(world).is_some_and(|it| has_quota(&it)) || left.is_none() || is_excused(world),
         "no pod without quota: {left:?} is left"

@@ -4,6 +4,7 @@
 mod checks;
 mod digest;
 mod faults;
+mod hardware;
 mod history;
 mod in_place;
 mod job_set;
@@ -44,7 +45,7 @@ fn no_fault_leaks_quota_or_runs_a_pod_without_it() {
 
 #[test]
 fn no_fault_breaks_a_restart_in_place() {
-    run_seeds("in-place", |seed, is_traced| in_place::simulate(seed, is_traced, false));
+    run_seeds("in-place", |seed, is_traced| in_place::simulate(seed, is_traced, Spec::random_in_place));
 }
 
 #[test]
@@ -56,7 +57,24 @@ fn no_fault_breaks_a_job_set() {
 
 #[test]
 fn no_fault_breaks_a_job_set_that_restarts_in_place() {
-    run_seeds("job-set-in-place", |seed, is_traced| in_place::simulate(seed, is_traced, true));
+    run_seeds("job-set-in-place", |seed, is_traced| {
+        in_place::simulate(seed, is_traced, |rng| Spec::random_in_place(rng).into_job_set(rng))
+    });
+}
+
+#[test]
+fn no_fault_of_a_node_breaks_a_job_or_leaves_a_spare() {
+    run_seeds("nodes", |seed, is_traced| match seed % 5 {
+        0 => simulate(seed, is_traced, |rng| Spec::random(rng).minding_nodes(rng)),
+        1 => {
+            simulate(seed, is_traced, |rng| Spec { is_queued: true, ..Spec::random(rng).minding_nodes(rng) })
+        }
+        2 => simulate(seed, is_traced, |rng| Spec::random(rng).minding_nodes(rng).into_job_set(rng)),
+        3 => in_place::simulate(seed, is_traced, |rng| Spec::random_in_place(rng).minding_nodes(rng)),
+        _ => in_place::simulate(seed, is_traced, |rng| {
+            Spec::random_in_place(rng).minding_nodes(rng).into_job_set(rng)
+        }),
+    });
 }
 
 fn run_seeds(set: &str, simulate: fn(u64, bool) -> (&'static str, usize)) {
@@ -96,8 +114,9 @@ fn simulate(seed: u64, is_traced: bool, choose_job: fn(&mut Rng) -> Spec) -> (&'
     let mut rng = Rng::with_seed(seed);
     let mut world = World::new(choose_job(&mut rng), is_traced);
     let mut operators = vec![Operator::start(&mut world, 0)];
-    let menu =
+    let mut menu =
         if world.spec.is_queued { kueue::choose_menu(&mut rng) } else { faults::choose_menu(&mut rng) };
+    menu.extend(hardware::menu(&world.spec));
     for _ in 0..STEPS_WITH_FAULTS {
         match rng.u8(..100) {
             0..5 => faults::inject(menu[rng.usize(..menu.len())], &mut world, &mut operators, &mut rng),

@@ -9,6 +9,7 @@ use training_plan::{
     Tracker,
 };
 
+use crate::hardware;
 use crate::world::{Seen, Watches, World, refused};
 
 struct Request {
@@ -32,6 +33,9 @@ pub(crate) struct Operator {
     status: Option<StatusRequest>,
     is_woken: bool,
     cluster: Cluster,
+    /// The unhealthy nodes that `cluster` has.
+    unhealthy: Vec<String>,
+    node_silent_seconds: Option<i64>,
     /// What it tells the supervisors that are connected to it.
     pub(crate) order: Option<Order>,
     /// By the world's clock.
@@ -78,6 +82,7 @@ impl Operator {
             .into(),
             queues: Queues { are_workloads_listed: true, ..Queues::default() },
             listener: Some(Listener { certificate: "key".into(), since: clock(world) }),
+            node_health: hardware::health(world),
             ..Cluster::default()
         };
         let mut operator = Operator {
@@ -87,6 +92,8 @@ impl Operator {
             status: None,
             is_woken: true,
             cluster,
+            unhealthy: world.hardware.unhealthy.clone(),
+            node_silent_seconds: None,
             order: None,
             wake_at: None,
         };
@@ -100,7 +107,8 @@ impl Operator {
         world.watches[self.position].objects.retain(|seen| matches!(seen, Seen::Gone(_)));
         while self.deliver_object(world) {}
         world.history.watch_broke();
-        let listed = || world.pods.values().filter(|pod| pod.is_watched());
+        let listed =
+            || world.pods.values().chain(world.hardware.spares.values()).filter(|pod| pod.is_watched());
         self.tracker.observe(|observed| {
             listed().for_each(|pod| _ = observed.saw_pod(pod.object.clone().into_record()));
             world.objects.values().for_each(|object| _ = observed.saw_object(object.clone()));
@@ -128,7 +136,7 @@ impl Operator {
             0 if first % 2 == 0 => self.deliver_job(world) || self.deliver_record(world),
             0 => self.deliver_record(world) || self.deliver_job(world),
             1 => self.deliver_pod(world),
-            2 => self.deliver_object(world),
+            2 => self.deliver_object(world) || self.look_at_nodes(world),
             3 => self.pass(world),
             4 => self.advance_status(world, has_faults && rng.u8(..12) == 0),
             5 => self.send(world, Lane::Removal),
@@ -170,12 +178,27 @@ impl Operator {
         true
     }
 
+    fn look_at_nodes(&mut self, world: &World) -> bool {
+        let mut has_news = self.unhealthy != world.hardware.unhealthy;
+        if has_news {
+            (self.unhealthy, self.cluster.node_health) =
+                (world.hardware.unhealthy.clone(), hardware::health(world));
+        }
+        if let Some(seconds) = self.node_silent_seconds {
+            let renewals = hardware::lease_renewals(world, clock(world));
+            has_news |=
+                self.tracker.observe(|observed| observed.saw_leases(&renewals, seconds, clock(world)));
+        }
+        self.is_woken |= has_news;
+        has_news
+    }
+
     fn pass(&mut self, world: &World) -> bool {
         if self.status.is_some() || !(self.is_woken || self.wake_at.is_some_and(|time| time <= world.now)) {
             return false;
         }
         let step = self.tracker.pass(&self.cluster, clock(world));
-        self.order = step.requests.order;
+        (self.order, self.node_silent_seconds) = (step.requests.order, step.requests.node_silent_seconds);
         world.trace(|| {
             let (position, order) = (self.position, &self.order);
             format!(

@@ -14,6 +14,7 @@ use training_plan::{
 };
 
 use crate::checks;
+use crate::hardware::{self, Hardware};
 use crate::history::History;
 use crate::in_place::checks::Attempts;
 use crate::job_set::Statuses;
@@ -54,6 +55,7 @@ pub(crate) struct World {
     pub(crate) history: History,
     pub(crate) attempts: Attempts,
     pub(crate) kueue: Kueue,
+    pub(crate) hardware: Hardware,
     pub(crate) writes: usize,
     version: u64,
     is_traced: bool,
@@ -79,6 +81,7 @@ impl World {
             history: History::default(),
             attempts: Attempts::default(),
             kueue: Kueue::default(),
+            hardware: Hardware::default(),
             writes: 0,
             version: 0,
             is_traced,
@@ -142,7 +145,7 @@ impl World {
         self.publish_job();
     }
 
-    fn publish_pod(&mut self, seen: Seen<PodObject>) {
+    pub(crate) fn publish_pod(&mut self, seen: Seen<PodObject>) {
         self.watches.iter_mut().for_each(|watch| watch.pods.push_back(seen.clone()));
     }
 
@@ -239,6 +242,7 @@ impl World {
         self.trace(|| format!("status {}", serde_json::json!(write.change.status)));
         let StatusChange { must_precede_actions, missing, logs, events, .. } = &write.change;
         self.trace(|| format!("with {must_precede_actions} {missing:?} {logs:?} {events:?}"));
+        hardware::check_status_write(self, &write.change.status);
         checks::status_write(self, &write.change);
         self.writes += 1;
         self.job.status = write.change.status.clone();
@@ -259,6 +263,9 @@ impl World {
         });
         self.writes += 1;
         match action.resource {
+            Resource::Pod if action.name.contains("spare") => {
+                hardware::apply(self, &action.name, &action.verb)
+            }
             Resource::Pod => self.apply_to_pod(&action.name, &action.verb),
             Resource::ServiceAccount => Outcome::Done,
             Resource::Job if let Verb::UpdateStatus(body) = &action.verb => self.publish_status(body),
@@ -306,7 +313,9 @@ impl World {
                 checks::pod_delete(self, &pod, version.is_some());
                 self.delete_pod(name);
             }
-            (Verb::ForceDelete { .. }, Some(pod)) if !pod.is_node_lost => return Outcome::Postponed,
+            (Verb::ForceDelete { is_cut_off: false, .. }, Some(pod)) if !pod.is_node_lost => {
+                return Outcome::Postponed;
+            }
             (Verb::ForceDelete { .. }, _) => self.remove_pod(name),
             (Verb::Stop { .. }, _) => {
                 self.change_pod(name, |pod| pod.object.spec.active_deadline_seconds = Some(1))

@@ -48,7 +48,7 @@ impl Placement {
             });
             if !assigned["topologyAssignment"].is_null() {
                 // Kueue gives each pod its node, and then removes the gate.
-                own["schedulingGates"] = json!([{"name": "kueue.x-k8s.io/topology"}]);
+                own["schedulingGates"] = json!([{"name": training_api::kueue::TOPOLOGY_GATE}]);
                 let asked =
                     items(&workload.body["spec"]["podSets"]).find(is_meant).map(|it| &it["topologyRequest"]);
                 if asked.is_none_or(|it| {
@@ -67,6 +67,11 @@ impl Placement {
             roles.push(additions);
         }
         Ok(Placement(roles))
+    }
+
+    /// Whether the job runs under a Workload that the operator made.
+    pub(crate) fn is_from_admission(&self) -> bool {
+        !self.0.is_empty()
     }
 
     /// Whether Kueue chooses the node of each of this role's pods.

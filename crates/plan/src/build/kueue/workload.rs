@@ -20,7 +20,7 @@ pub(crate) fn workload_name(job: &Job) -> String {
 
 /// Of all that Kueue admits a job by. It takes nothing from the operator, whose upgrade must stop no job.
 pub(crate) fn demand_hash(job: &Job) -> u64 {
-    let of_role = |role: &Role| {
+    let of_role = |(position, role): (usize, &Role)| {
         let template: Value = serde_json::from_str(role.template_json()).unwrap_or_default();
         let pod = &template["spec"];
         let containers = items(&pod["initContainers"]).chain(items(&pod["containers"]));
@@ -28,7 +28,7 @@ pub(crate) fn demand_hash(job: &Job) -> u64 {
         let annotations = template["metadata"]["annotations"].as_object().into_iter().flatten();
         let topology = annotations.filter(|(key, _)| key.starts_with(kueue::PREFIX));
         let mut demand = json!({
-            "count": role.replicas,
+            "count": job.pods_of_role(position),
             "containers": Value::from_iter(asking.map(|it| json!({"resources": it}))),
             "topology": Value::from_iter(topology.map(|(key, value)| (key, value.clone()))),
         });
@@ -39,7 +39,7 @@ pub(crate) fn demand_hash(job: &Job) -> u64 {
         }
         (role.label.clone(), demand)
     };
-    fingerprint::of_value(job.roles.iter().map(of_role).collect())
+    fingerprint::of_value(job.roles.iter().enumerate().map(of_role).collect())
 }
 
 impl Builder {
@@ -93,7 +93,7 @@ impl Builder {
             ["labels", "annotations"].map(|map| json::at(&mut template, &["metadata", map]).take());
         let request = topology_request(role, &annotations);
         let template = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec});
-        json!({"name": role.label, "count": role.replicas, "template": template, "topologyRequest": request})
+        json!({"name": role.label, "count": self.job.pods_of_role(position), "template": template, "topologyRequest": request})
     }
 }
 

@@ -129,7 +129,7 @@ impl Announcer<'_> {
                 self.events
                     .push(Event::normal("SavingCheckpoint", format!("Asking every rank to save: {why}")));
             }
-            News::Avoiding(AvoidedNode { name, reason, until }) => {
+            News::Avoiding(AvoidedNode { name, reason, until, .. }) => {
                 let message = format!("New pods keep away from node {name} until {until} ({reason})");
                 self.events.push(Event::warning("AvoidingNode", message));
             }

@@ -110,6 +110,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
         leftover_failure: fingerprint::read(&tracking.leftover_failure),
         warnings: status.warnings.clone(),
         avoided_nodes: status.avoided_nodes.clone(),
+        ready_spares: status.ready_spares,
         trainer_status: status.trainer_status.clone(),
         steps: status.steps.clone(),
         step_run: tracking.step_run.clone(),
@@ -273,6 +274,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         warnings: state.warnings,
         failures: state.failures.into_iter().map(write_failure).collect(),
         avoided_nodes: state.avoided_nodes,
+        ready_spares: state.ready_spares,
         progress: (state.trainer_status.as_ref().map(|status| status.summary()))
             .or(state.steps.as_ref().map(|steps| steps.summary())),
         steps: state.steps,

@@ -8,10 +8,8 @@ use crate::engine::policies::failures;
 use crate::engine::policies::late_reports::{Correction, LastEpoch};
 use crate::engine::policies::survived::{self, OwnRestartCause};
 use crate::engine::rules::Reaction;
-use crate::model::{Failure, Replica, Stage, State, groups};
+use crate::model::{FAILURES_KEPT, Failure, Replica, Stage, State, groups};
 use crate::observed::Pod;
-
-const FAILURES_KEPT: usize = 10;
 
 impl Attempt<'_> {
     pub(super) fn record_failure(&mut self, FailureEntry { failure, log }: FailureEntry) {

@@ -192,7 +192,12 @@ impl<'a> Attempt<'a> {
         let pods = Vec::from_iter(self.lost_pods.into_iter().map(|name| (name, None)).chain(unconfirmed));
         let missing = (!pods.is_empty()).then(|| MissingPods { job: facts.job.clone(), pods });
         Decision {
-            requests: Requests { summary, wake_at: facts.answers_change_at(), ..self.requests },
+            requests: Requests {
+                summary,
+                wake_at: facts.answers_change_at(),
+                node_silent_seconds: facts.job.policy.node_silent_seconds(),
+                ..self.requests
+            },
             state: self.facts.state,
             news: self.news,
             must_record: self.must_record || missing.is_some(),

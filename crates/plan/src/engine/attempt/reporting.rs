@@ -5,7 +5,7 @@ use crate::engine::decision::News;
 use crate::engine::policies::crash_loop;
 use crate::engine::replicas::Standing;
 use crate::engine::report::{blocked, counts, edits, groups, steps, time_spent, trainer_status, warnings};
-use crate::engine::writes::Writes;
+use crate::engine::writes::{Writes, spares};
 use crate::model::{Blocked, Ending, Obstacle, Stage};
 
 impl Attempt<'_> {
@@ -82,6 +82,8 @@ impl Attempt<'_> {
     }
 
     pub(crate) fn report_progress_and_time(&mut self) {
+        let is_at_rest = matches!(self.facts.state.stage, Stage::Suspended | Stage::Ended(_));
+        self.facts.state.ready_spares = spares::count_ready(&self.facts).filter(|_| !is_at_rest);
         let standing = warnings::standing(&self.facts, &self.replicas);
         let before = std::mem::replace(&mut self.facts.state.warnings, standing);
         for warning in &self.facts.state.warnings {

@@ -117,17 +117,9 @@ fn may_be_saving(facts: &Facts, pod: &Pod) -> bool {
 }
 
 /// Whether a pod's deletion waits for the save. A deletion would also stop its proxies and remove its DNS name.
-pub(crate) fn spares(facts: &Facts, pod: &Pod) -> bool {
+pub(crate) fn delays_deletion(facts: &Facts, pod: &Pod) -> bool {
     let is_unreachable = pod.supervision.is_some() && !pod.is_supervisor_connected();
     facts.is_saving && pod.started && facts.is_of_earlier_epoch(pod) && !is_unreachable
-}
-
-fn current(facts: &Facts) -> Option<Saving> {
-    facts
-        .state
-        .saving
-        .clone()
-        .filter(|it| (it.epoch, it.attempt) == (facts.state.epoch.number, facts.state.attempt))
 }
 
 /// After a crash or in a hang, the ranks cannot save together.
@@ -144,7 +136,7 @@ fn is_worth_asking(facts: &Facts, replicas: &ReplicaTable) -> bool {
 
 /// Whether the ranks should be asked to save before the operator itself removes their pods.
 pub(crate) fn should_precede_removal(facts: &Facts, replicas: &ReplicaTable) -> bool {
-    current(facts).is_none() && is_worth_asking(facts, replicas)
+    facts.current_save().is_none() && is_worth_asking(facts, replicas)
 }
 
 /// A pod that something else is stopping, and whose ranks still run.
@@ -184,7 +176,7 @@ fn group_near_deadline(facts: &Facts, replicas: &ReplicaTable) -> Option<Box<Inc
     failed_groups::near_deadline(facts, replicas, |seconds| lead(facts, seconds))
 }
 
-/// Asks for a save when a pod is being stopped or the deadline is near, unless a rank has already failed.
+/// Asks for a save when a pod is being stopped, a node reports a fault or the deadline is near, unless a rank has already failed.
 pub(crate) fn ask_if_stop_is_near(facts: &Facts, replicas: &ReplicaTable) -> Proposal {
     let job = facts.job;
     let is_only_disrupted = replicas.incidents.iter().all(|it| it.is_disruption || is_tolerated(job, it));
@@ -193,6 +185,10 @@ pub(crate) fn ask_if_stop_is_near(facts: &Facts, replicas: &ReplicaTable) -> Pro
         Proposal::Continue
     } else if let Some(pod) = departing_pod(replicas) {
         Proposal::Save(format!("pod {} is being stopped", pod.name))
+    } else if let Some(first) =
+        replicas.incidents.first().filter(|it| it.failure.reason == Reason::NodeUnhealthy)
+    {
+        Proposal::Save(first.failure.message.clone())
     } else if let Some(seconds) = near_deadline(facts).filter(|_| is_sound) {
         Proposal::Save(format!("the deadline of {seconds} s is near"))
     } else if let Some(group) = group_near_deadline(facts, replicas).filter(|_| is_sound) {
@@ -204,11 +200,11 @@ pub(crate) fn ask_if_stop_is_near(facts: &Facts, replicas: &ReplicaTable) -> Pro
 
 /// Waits while ranks save. Afterwards the job ends if the save was for its deadline, and otherwise restarts.
 pub(crate) fn await_save(facts: &Facts, replicas: &ReplicaTable) -> Proposal {
-    let Some(saving) = current(facts) else { return Proposal::Continue };
+    let Some(saving) = facts.current_save() else { return Proposal::Continue };
     // A kubelet says why it stopped a pod only after the pod's containers have exited.
     let awaits_kubelet =
         replicas.live().any(|(_, pod)| pod.report().is_some_and(|report| report.is_terminating));
-    if facts.is_saving || (awaits_kubelet && !is_overdue(facts, &saving)) {
+    if facts.is_saving || (awaits_kubelet && !is_overdue(facts, saving)) {
         return Proposal::Wait(Wait::Save);
     }
     if let Some(seconds) = near_deadline(facts) {

@@ -7,10 +7,12 @@ use super::slowdown::{self, SLOW_RANK, WAITING_FOR_DATA};
 use crate::engine::facts::Facts;
 use crate::engine::policies::divergence;
 use crate::engine::replicas::ReplicaTable;
+use crate::engine::writes::spares;
 use crate::model::{Reason, Stage};
 use crate::observed::Pod;
 use crate::text;
 
+const SPARES_OFF: &str = "SparesOff";
 const SNAPSHOTS_OFF: &str = "SnapshotsOff";
 /// A rank says how its snapshots stand at the end of its first step.
 const STEPS_TO_TELL: u32 = 3;
@@ -32,7 +34,9 @@ pub(crate) fn standing(facts: &Facts, replicas: &ReplicaTable) -> Vec<Warning> {
     let slowdown = slowdown(facts).map(|(reason, message)| warning(reason.into(), message, None));
     let not_finite = not_finite(facts).map(|message| warning(Reason::NotFinite.to_string(), message, None));
     let snapshots = snapshot_trouble(facts).map(|message| warning(SNAPSHOTS_OFF.into(), message, None));
-    [failed_save, unconnected, not_finite, slowdown, snapshots].into_iter().flatten().collect()
+    let spares = spares::why_impossible(facts).filter(|_| facts.state.stage == Stage::Running);
+    let spares = spares.map(|message| warning(SPARES_OFF.into(), message.into(), None));
+    [failed_save, unconnected, not_finite, slowdown, snapshots, spares].into_iter().flatten().collect()
 }
 
 /// It stands through a restart, until the new ranks have trained for long enough to tell.

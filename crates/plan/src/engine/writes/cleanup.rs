@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use training_api::resources::Resource;
 
 use super::queue::SECONDS_TO_FINISH;
-use super::{Writes, converge, queue};
+use super::{Writes, converge, queue, spares};
 use crate::action::{Action, Verb};
 use crate::engine::facts::Facts;
 use crate::model::{CleanPods, Ending};
@@ -49,6 +49,7 @@ pub(crate) fn remove_leftovers(facts: &Facts, ending: &Ending, writes: &mut Writ
             stop(facts, pod, writes);
         }
     }
+    spares::remove_all(facts, writes);
     let observed = facts.observed;
     writes.delete_objects(facts, |object| match object.resource {
         Resource::Service => clean != CleanPods::None && observed.pod(&object.name).is_none_or(is_removed),

@@ -8,12 +8,12 @@ use serde_json::Value;
 use training_api::ServiceMode;
 use training_api::resources::Resource;
 
-use super::Writes;
+use super::{Writes, spares};
 use crate::action::{Action, Batch, Source, Verb};
 use crate::build::identity::repair_patch;
-use crate::build::{Builder, Contents, WantedObject};
+use crate::build::{Builder, Contents, NodeChoice, WantedObject};
 use crate::engine::facts::Facts;
-use crate::engine::policies::{backoff, checkpoint};
+use crate::engine::policies::{avoided_nodes, backoff, checkpoint};
 use crate::engine::replicas::{ReplicaTable, Standing};
 use crate::model::{IndexSet, Replica};
 use crate::observed::{Pod, Refusal, RefusalCause};
@@ -37,6 +37,7 @@ pub(crate) fn remove_and_repair(facts: &Facts, replicas: &ReplicaTable, writes: 
 /// For a job that is suspended or held. Its Services stay while its ranks save.
 pub(crate) fn remove_everything(facts: &Facts, writes: &mut Writes) {
     facts.pods.iter().for_each(|pod| remove_pod(facts, pod, None, writes));
+    spares::remove_all(facts, writes);
     if !facts.is_saving {
         writes.delete_objects(facts, |object| {
             object.resource == Resource::Service || object.resource.facts().lasts_only_while_running
@@ -47,14 +48,15 @@ pub(crate) fn remove_everything(facts: &Facts, writes: &mut Writes) {
 pub(crate) fn remove_pod(facts: &Facts, pod: &Pod, version: Option<Box<str>>, writes: &mut Writes) {
     let uid = pod.uid.clone();
     let Some(asked) = pod.deletion else {
-        if !checkpoint::spares(facts, pod) {
+        if !checkpoint::delays_deletion(facts, pod) {
             writes.act_on_pod(pod, Verb::Delete { uid, version });
         }
         return;
     };
-    let limit = facts.job.policy.force_delete_after_seconds(pod.is_fenced);
+    let is_cut_off = pod.cut_off_since().is_some();
+    let limit = facts.job.policy.force_delete_after_seconds(pod.is_fenced, is_cut_off);
     if !pod.node.is_empty() && limit.is_some_and(|seconds| facts.is_past(asked, seconds)) {
-        writes.act_on_pod(pod, Verb::ForceDelete { uid, node: pod.node.clone() });
+        writes.act_on_pod(pod, Verb::ForceDelete { uid, node: pod.node.clone(), is_cut_off });
     }
 }
 
@@ -79,7 +81,7 @@ pub(crate) fn create(
             .as_ref()
             .map(|it| it.certificate.clone())
             .unwrap_or_default(),
-        avoided_nodes: facts.state.avoided_nodes.iter().map(|node| node.name.clone()).collect(),
+        nodes: choose_nodes(facts, replicas),
         is_inherited: facts.state.epoch.is_inherited,
         placement,
     });
@@ -88,10 +90,20 @@ pub(crate) fn create(
         builder.other_objects(facts.cluster, is_queued, &|replica| replicas.standing(replica).presence());
     remove_unwanted_objects(facts, &builder, &wanted, writes);
     let has_prerequisites = maintain(facts, wanted, writes);
-    if is_way_clear(facts, replicas) && has_prerequisites && !is_queued {
+    let awaits_spare = spares::keep(facts, &builder, replicas, writes);
+    if is_way_clear(facts, replicas) && has_prerequisites && !is_queued && !awaits_spare {
         create_pods(facts, &builder, replicas, writes);
     }
     create_services(facts, &builder, writes);
+}
+
+/// Most passes make no pod, and need not go through the cluster's suspects.
+fn choose_nodes(facts: &Facts, replicas: &ReplicaTable) -> NodeChoice {
+    let lacks_spare = facts.spares().count() < facts.job.policy.spares() as usize;
+    match lacks_spare || replicas.all().any(|standing| matches!(standing, Standing::NoPod)) {
+        true => NodeChoice { reserved: spares::reserved_nodes(facts), ..avoided_nodes::choice(facts) },
+        false => NodeChoice::default(),
+    }
 }
 
 fn remove_unwanted_objects(facts: &Facts, builder: &Builder, wanted: &[WantedObject], writes: &mut Writes) {

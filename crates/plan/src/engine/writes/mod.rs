@@ -3,6 +3,7 @@
 pub(super) mod cleanup;
 pub(super) mod converge;
 pub(super) mod queue;
+pub(super) mod spares;
 pub(super) mod supervisors;
 pub(super) mod takeover;
 
@@ -17,6 +18,8 @@ use crate::observed::{Pod, Refusal};
 pub(super) struct Writes {
     /// Every single write that is needed, including those that the ledger holds back.
     single: Vec<Action>,
+    /// Those whose refusal does not hold the job up.
+    optional: Vec<Action>,
     batches: Vec<Batch>,
     /// The first create outside `single` that cannot be made: its type, its name and why.
     refused_create: Option<(Resource, String, Refusal)>,
@@ -46,6 +49,7 @@ impl Writes {
 
     /// Without the writes that are in flight, not yet shown by a watch, or waiting for a retry.
     pub(super) fn into_actions(mut self, facts: &Facts) -> Actions {
+        self.single.append(&mut self.optional);
         self.single.retain(|action| {
             let until = facts.observed.ledger.held_until(action, facts.now);
             until.inspect(|until| facts.recheck_at(*until)).is_none()

@@ -118,6 +118,7 @@ fn quota_kept(world: &World, new: &JobStatus) {
 
 pub(crate) fn settled(world: &World) {
     crate::job_set::check_settled(world);
+    crate::hardware::check_settled(world);
     let status = &world.job.status;
     let attempts =
         Vec::from_iter(living(world).map(|(_, it)| (it.conduct.attempt(), it.running().is_some())));

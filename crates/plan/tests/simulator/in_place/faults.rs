@@ -5,7 +5,9 @@ use training_api::supervision::{Cause, ProcessFailure};
 
 use super::supervisor::{self, living};
 use crate::faults as common;
+use crate::hardware;
 use crate::operator::Operator;
+use crate::spec::Spec;
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,13 +34,13 @@ impl Fault {
             self,
             Fault::CutOperatorOff
                 | Fault::CutOffInMidRestart
-                | Fault::Common(LoseNode | SecondOperator | EraseStatus | Scale)
+                | Fault::Common(LoseNode | SilenceNode | SecondOperator | EraseStatus | Scale)
         )
     }
 }
 
 #[rustfmt::skip]
-pub(super) fn choose_menu(rng: &mut Rng) -> Vec<Fault> {
+pub(super) fn choose_menu(spec: &Spec, rng: &mut Rng) -> Vec<Fault> {
     use Fault::*;
     use common::Fault::*;
     let common = [Fail, Delete, Evict, ShutDownNode, TurnAway, Vanish, LoseNode, Quota, Suspend, Scale, EditImage, Crash, Crash, Relist, SecondOperator, EraseStatus, AskForRestart];
@@ -46,6 +48,11 @@ pub(super) fn choose_menu(rng: &mut Rng) -> Vec<Fault> {
     let mut menu = vec![FailRank];
     menu.extend(others.into_iter().filter(|_| rng.u8(..3) == 0));
     menu.extend(common.into_iter().filter(|_| rng.u8(..7) == 0).map(Common));
+    let of_nodes = hardware::menu(spec);
+    if !of_nodes.is_empty() && rng.bool() {
+        menu.extend([Common(SilenceNode), LongWait]);
+    }
+    menu.extend(of_nodes.into_iter().map(Common));
     menu
 }
 

@@ -17,12 +17,15 @@ const STEPS_WITH_FAULTS: usize = 500;
 const STEPS_TO_SETTLE: usize = 5000;
 
 /// Returns the state in which the job first settled, and how often a pod started a later attempt than its first.
-pub(crate) fn simulate(seed: u64, is_traced: bool, is_job_set: bool) -> (&'static str, usize) {
+pub(crate) fn simulate(
+    seed: u64,
+    is_traced: bool,
+    choose_job: fn(&mut Rng) -> Spec,
+) -> (&'static str, usize) {
     let mut rng = Rng::with_seed(seed);
-    let spec = Spec::random_in_place(&mut rng);
-    let mut world = World::new(if is_job_set { spec.into_job_set(&mut rng) } else { spec }, is_traced);
+    let mut world = World::new(choose_job(&mut rng), is_traced);
     let mut operators = vec![Operator::start(&mut world, 0)];
-    let menu = faults::choose_menu(&mut rng);
+    let menu = faults::choose_menu(&world.spec, &mut rng);
     world.attempts.are_links_sound = menu.iter().all(|fault| !fault.hides_causes());
     for _ in 0..STEPS_WITH_FAULTS {
         match rng.u8(..100) {

@@ -7,6 +7,10 @@ use crate::engine::facts::Facts;
 use crate::engine::incident::{self, Incident};
 use crate::engine::replicas::ReplicaTable;
 
+/// Supervisors whose ranks have failed do not wait for an order for ever.
+const LONGEST_WAIT_FOR_LEASE_SECONDS: i64 = 25;
+const LEASE_READING_SECONDS: i64 = 3;
+
 /// The table's incidents with those that the supervisors report. They go by class, and within a class by time.
 pub(crate) fn in_order(facts: &Facts, replicas: &ReplicaTable) -> Vec<Incident> {
     let mut incidents =
@@ -23,5 +27,15 @@ pub(crate) fn in_order(facts: &Facts, replicas: &ReplicaTable) -> Vec<Incident> 
 pub(crate) fn awaits_real_cause(facts: &Facts, incidents: &[Incident]) -> bool {
     let has_only_symptoms = incidents.first().is_some_and(Incident::may_be_symptom);
     let since = incidents.iter().filter(|it| it.is_pod_alive).filter_map(|it| it.failure.time).min();
-    has_only_symptoms && since.is_some_and(|since| !facts.is_past(since, WAIT_FOR_CAUSE_SECONDS as i64))
+    has_only_symptoms
+        && since.is_some_and(|since| {
+            !facts.is_past(since, WAIT_FOR_CAUSE_SECONDS as i64) || may_have_lost_node(facts)
+        })
+}
+
+/// A supervisor has gone silent, and its node's Lease has yet to show whether the node has too.
+fn may_have_lost_node(facts: &Facts) -> bool {
+    let Some(allowed) = facts.job.policy.node_silent_seconds() else { return false };
+    let longest = allowed.min(LONGEST_WAIT_FOR_LEASE_SECONDS) + LEASE_READING_SECONDS;
+    facts.pods.iter().filter_map(|pod| pod.disconnected_since()).any(|since| !facts.is_past(since, longest))
 }

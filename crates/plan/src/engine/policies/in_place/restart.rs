@@ -7,6 +7,7 @@ use crate::engine::facts::Facts;
 use crate::engine::incident::Incident;
 use crate::engine::policies::{avoided_nodes, progress};
 use crate::engine::replicas::{ReplicaTable, Standing};
+use crate::engine::unhealthy_nodes;
 use crate::model::{Event, Replica};
 use crate::observed::Pod;
 
@@ -22,6 +23,7 @@ pub(crate) fn unfit_replicas(facts: &Facts, replicas: &ReplicaTable, incidents: 
         stopping::has_stopped(facts, pod)
             && pod.report().is_some_and(|it| !it.port_lingers)
             && !blamed.iter().any(|node| *node.name == *pod.node)
+            && unhealthy_nodes::reason_to_leave(facts, pod).is_none()
     };
     let is_fit = |replica: &Replica| {
         matches!(replicas.standing(*replica), Standing::Live(pod) if can_run_again(pod))

@@ -23,7 +23,8 @@ fn are_pods_gone(facts: &Facts) -> bool {
     let creates =
         facts.observed.ledger.pending_creates(facts.now).filter(|(resource, ..)| *resource == Resource::Pod);
     let straggler = creates.map(|(.., until)| until).max().inspect(|until| facts.recheck_at(*until));
-    let unfinished = Vec::from_iter(facts.pods.iter().copied().filter(|pod| !pod.is_finished()));
+    let unfinished =
+        Vec::from_iter(facts.pods.iter().copied().chain(facts.spares()).filter(|pod| !pod.is_finished()));
     straggler.is_none()
         && unfinished.into_iter().all(|pod| {
             pod.is_node_silent && pod.deletion.is_some_and(|asked| facts.is_past(asked, pod.grace_seconds))

@@ -1,4 +1,5 @@
-//! Reads the nodes of pods that stay unready, and those that jobs avoid. A watch of all nodes would cost more memory and more rights.
+//! Reads the nodes of pods that stay unready, and those that jobs avoid. A pod is given up only on a fresh answer
+//! from the API server, which a watch cannot vouch for.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
