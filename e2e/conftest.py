@@ -210,7 +210,7 @@ def operator_pod(request: pytest.FixtureRequest, _operator_deployment: OperatorP
     """The operator as a pod, with the agent unless the mark `operator_flags` gives other flags."""
     mark = request.node.get_closest_marker("operator_flags")
     _operator_deployment.deploy(*(mark.args if mark else [f"--agent-image={OPERATOR_IMAGE}"]))
-    hardware.forget_nodes(_operator_deployment.cluster)
+    hardware.forget_nodes(request.getfixturevalue("cluster"))
     return _operator_deployment
 
 

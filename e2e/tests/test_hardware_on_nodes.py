@@ -15,19 +15,19 @@ pytestmark = [pytest.mark.full, pytest.mark.nodes]
 
 
 @pytest.fixture(scope="module")
-def operator(tmp_path_factory):
+def three_nodes(tmp_path_factory):
     with Cluster(nodes=3) as cluster:
         cluster.apply([job_sets.stand_in_crd()])
         deployment = OperatorPod(cluster, overlay=job_sets.overlay(tmp_path_factory.mktemp("overlay")))
         deployment.pod_spec["nodeSelector"] = {"kubernetes.io/hostname": "node1"}
         deployment.deploy(f"--agent-image={OPERATOR_IMAGE}")
-        yield deployment
+        yield cluster
 
 
 @pytest.fixture
-def ns(operator):
-    hardware.forget_nodes(operator.cluster)
-    namespace = Namespace(operator.cluster)
+def ns(three_nodes):
+    hardware.forget_nodes(three_nodes)
+    namespace = Namespace(three_nodes)
     yield namespace
     namespace.close()
     until("the nodes are free", lambda: not namespace.items("pods"), 120)
@@ -116,7 +116,7 @@ def test_a_job_saves_and_moves_to_its_spare_when_its_node_reports_a_fault(ns, tm
     until("nothing is left", lambda: not ns.items("pods"), 60)
 
 
-def test_no_outage_of_the_operator_or_the_control_plane_gives_a_pod_up(operator, ns, tmp_path):
+def test_no_outage_of_the_operator_or_the_control_plane_gives_a_pod_up(ns, tmp_path):
     owl, ledger = train(ns, tmp_path, spares=0)
     before, cluster = owl.uids(), ns.cluster
     with cluster.kubelets_frozen():

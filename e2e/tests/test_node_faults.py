@@ -1,6 +1,7 @@
 """Unhealthy nodes, spares and the memory of nodes, on an API server whose Nodes are only objects."""
 
 import json
+import time
 
 import pytest
 
@@ -121,6 +122,8 @@ def test_nodes_are_remembered_across_jobs_and_restarts_until_they_are_cleared(pl
         for _ in range(2):
             ns.kubelet.exit("owl-worker-0", 139, node="n3")
             next_pod(owl)
+            # Failures are told apart by their time, which has whole seconds.
+            time.sleep(1)
         owl.delete()
 
     def is_avoided_in(ns, run=None):

@@ -3,6 +3,7 @@
 use training_api::kueue::TOPOLOGY_GATE;
 use training_api::supervision::Phase;
 
+use super::completion;
 use super::facts::Facts;
 use super::incident::{Incident, disruption_target};
 use crate::model::{Event, Failure, Reason, Replica};
@@ -23,6 +24,13 @@ pub(super) fn reason_to_leave(facts: &Facts, pod: &Pod) -> Option<String> {
     (!is_tied && !job.roles[role].prepares).then(|| format!("node {} has {sign}", pod.node))
 }
 
+/// A pod whose program has finished has nothing left to lose there.
+pub(super) fn is_exposed(facts: &Facts, pod: &Pod) -> bool {
+    let has_finished =
+        pod.report().is_some_and(|it| it.phase == Phase::Finished && it.attempt == facts.state.attempt);
+    reason_to_leave(facts, pod).is_some() && !has_finished && !completion::has_succeeded(facts.job, pod)
+}
+
 /// A notice, if a pod that has yet to start must make way for one on another node. That is no failure.
 pub(super) fn stranding(facts: &Facts, pod: &Pod) -> Option<Event> {
     let why = reason_to_leave(facts, pod).filter(|_| !pod.started)?;
@@ -34,11 +42,10 @@ pub(super) fn stranding(facts: &Facts, pod: &Pod) -> Option<Event> {
 
 /// `own` is what has befallen the pod otherwise. That stands, unless it is only the exit after the save for this move.
 pub(super) fn leave(facts: &Facts, replica: Replica, pod: &Pod, own: Option<Incident>) -> Option<Incident> {
-    let has_finished =
-        pod.report().is_some_and(|it| it.phase == Phase::Finished && it.attempt == facts.state.attempt);
     let saving = facts.current_save();
-    let is_due =
-        pod.started && !has_finished && own.as_ref().is_none_or(|it| saving.is_some() && !it.is_disruption);
+    let is_due = pod.started
+        && is_exposed(facts, pod)
+        && own.as_ref().is_none_or(|it| saving.is_some() && !it.is_disruption);
     let Some(message) = reason_to_leave(facts, pod).filter(|_| is_due) else { return own };
     let mut incident = Incident::lost(facts, replica, &pod.name);
     (incident.pod_uid, incident.conditions) = (Some(pod.uid.clone()), vec![disruption_target()]);

@@ -92,11 +92,7 @@ fn admission_names_the_field_and_the_cure() {
             "leaves no time to train",
             "",
         ),
-        (
-            in_place().with("run.failurePolicy.nodeLostAfterSeconds", 20),
-            "",
-            "set forceDeleteAfterSeconds too",
-        ),
+        (in_place().with("run.failurePolicy.nodeLostAfterSeconds", 20), "", "or forceDeleteAfterSeconds too"),
         (
             in_place().with("R.Master.pod.volumes", json!([{"name": "training-supervisor"}])),
             "volumes[0].name",

@@ -163,7 +163,12 @@ pub(crate) fn step(world: &mut World) -> bool {
     true
 }
 
-pub(crate) fn check_status_write(world: &World, new: &JobStatus) {
+pub(crate) fn check_status_write(world: &mut World, new: &JobStatus) {
+    // A pod that was given up before it started is simply replaced, whatever befalls it afterwards.
+    let retired = new.tracking.iter().flat_map(|tracking| &tracking.retired);
+    for uid in retired.filter(|uid| world.hardware.unhealthy.contains(uid)) {
+        world.history.life(uid).into_iter().for_each(|life| life.was_outdated = true);
+    }
     for failure in &new.failures {
         assert!(!failure.pod.contains("spare"), "spares are free: {failure:?}");
         assert!(failure.reason != "NodeUnhealthy" || !failure.counted, "moves are free: {failure:?}");

@@ -179,7 +179,11 @@ pub(crate) fn check_settled(world: &World) {
     };
     check(published.terminal_state == end && (end.is_empty() || holds(end)), "the end differs");
     check(holds("Suspended") == (record.state() == condition::SUSPENDED), "the suspension differs");
-    check(!holds("RestartingJobSet") && world.statuses.record.is_some(), "it never came to rest");
+    // A record that is deleted after the end is not made again.
+    check(
+        !holds("RestartingJobSet") && (world.statuses.record.is_some() || !end.is_empty()),
+        "it never came to rest",
+    );
     check(
         i64::from(published.restarts_count_towards_max) <= shape.max_restarts.unwrap_or(0),
         "it is past maxRestarts",

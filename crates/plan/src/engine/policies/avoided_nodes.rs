@@ -79,7 +79,11 @@ pub(crate) fn choice(facts: &Facts) -> NodeChoice {
         suspect.extend(cluster.node_health.unhealthy());
     }
     let is_own = |node: &&str| facts.state.avoided_nodes.iter().any(|own| own.name == *node);
-    choice.suspect = suspect.into_iter().filter(|node| !is_own(node) && !cluster.node_health.is_gone(node)).map(String::from).collect();
+    choice.suspect = suspect
+        .into_iter()
+        .filter(|node| !is_own(node) && !cluster.node_health.is_gone(node))
+        .map(String::from)
+        .collect();
     choice
 }
 
@@ -92,9 +96,7 @@ fn unhealthy(facts: &Facts) -> Vec<AvoidedNode> {
         node.reason == reason && node.until > facts.now && !facts.cluster.node_health.is_cleared(&node.name)
     };
     let until = facts.stamp.checked_add(UNHEALTHY_NODE_BARRED_FOR).unwrap_or(facts.stamp);
-    let met = facts
-        .present_and_departed_pods()
-        .filter(|pod| unhealthy_nodes::reason_to_leave(facts, pod).is_some());
+    let met = facts.present_and_departed_pods().filter(|pod| unhealthy_nodes::is_exposed(facts, pod));
     let met = met.map(|pod| AvoidedNode {
         name: pod.node.to_string(),
         reason: reason.clone(),

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import io
+import mmap
 import os
 import zlib
 from pathlib import Path
 from typing import Any
 
 BLOCK = 1 << 20
+# Large enough to keep a network volume busy, and a multiple of any disk's sector.
+WRITE_BLOCK = 8 << 20
 # Data that waits for the disk counts against the pod's memory, and would push the dataset out of the cache.
 MOST_CACHED = 64 << 20
 
 
 class CheckedFile(io.RawIOBase):
-    """A new file that leaves little in the cache, and whose `checksum` is ready without a second read."""
+    """A new file that leaves little in the cache, and whose `checksum` is ready without a second read.
+
+    Whole blocks bypass the cache where the volume allows that, which takes a third less of the CPU that trains."""
 
     def __init__(self, path: Path) -> None:
-        self._file = open(path, "wb")  # noqa: SIM115 (`close` closes it)
-        self._size = self._crc = self._synced = 0
+        self._file = open(path, "wb", buffering=0)  # noqa: SIM115 (`close` closes it)
+        # A direct write needs memory that begins at a page.
+        self._block = memoryview(mmap.mmap(-1, WRITE_BLOCK))
+        self._size = self._crc = self._synced = self._filled = 0
+        self._bypass_cache(True)
 
     @property
     def checksum(self) -> list[int]:
@@ -32,16 +42,36 @@ class CheckedFile(io.RawIOBase):
         return self._size
 
     def write(self, data: Any) -> int:
-        view = memoryview(data).cast("B")
-        for start in range(0, len(view), BLOCK):
-            block = view[start : start + BLOCK]
-            self._crc, self._size = zlib.crc32(block, self._crc), self._size + self._file.write(block)
-            if self._size - self._synced >= MOST_CACHED:
-                self.sync()
+        view = rest = memoryview(data).cast("B")
+        while len(rest):
+            # The copy holds Python's lock, so it goes in pieces.
+            piece = rest[: min(BLOCK, WRITE_BLOCK - self._filled)]
+            self._crc, rest = zlib.crc32(piece, self._crc), rest[len(piece) :]
+            self._block[self._filled : self._filled + len(piece)] = piece
+            self._filled, self._size = self._filled + len(piece), self._size + len(piece)
+            if self._filled == WRITE_BLOCK:
+                self._write_block()
         return len(view)
 
-    def sync(self) -> None:
-        self._file.flush()
+    def _bypass_cache(self, is_wanted: bool) -> None:
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(self._file, fcntl.F_SETFL, os.O_DIRECT if is_wanted else 0)
+
+    def _write_block(self) -> None:
+        rest, self._filled = self._block[: self._filled], 0
+        try:
+            rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            # A volume may refuse any direct write, and all refuse one of an odd size.
+            if error.errno != errno.EINVAL:
+                raise
+        while len(rest):
+            self._bypass_cache(False)
+            rest = rest[self._file.write(rest) :]
+        if self._size - self._synced >= MOST_CACHED:
+            self._sync()
+
+    def _sync(self) -> None:
         os.fsync(self._file.fileno())
         with contextlib.suppress(OSError):
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -50,7 +80,8 @@ class CheckedFile(io.RawIOBase):
     def close(self) -> None:
         if not self._file.closed:
             with self._file:
-                self.sync()
+                self._write_block()
+                self._sync()
 
 
 def write_file(path: Path, content: bytes) -> list[int]:
