@@ -126,6 +126,7 @@ def test_no_outage_of_the_operator_or_the_control_plane_gives_a_pod_up(ns, tmp_p
     cluster.stop_api_server()
     time.sleep(25)
     cluster.start_api_server()
+    cluster.await_program("kube-apiserver", lambda: owl.uids() and owl.status())
     stays("all come back", lambda: owl.uids() == before and "failures" not in owl.status(), 40)
     ledger.await_step(ledger.step() + 5)
 

@@ -140,7 +140,7 @@ def test_nodes_are_remembered_across_jobs_and_restarts_until_they_are_cleared(pl
     until("it is stored", lambda: "4 failures: exit 139" in nodes().stdout)
     (node,) = json.loads(nodes("n3", "--output=json").stdout)
     assert {it["namespace"] for it in node["evidence"]} == {first.name, second.name}
-    assert f"{first.name}  owl" in nodes("n3").stdout
+    assert f"{first.name}   owl" in nodes("n3").stdout
     until("the Node has an Event", lambda: "SuspectedByTrainingJobs" in node_events(plane, "n3"))
 
     supervising_operator.stop()
