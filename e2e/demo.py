@@ -31,7 +31,7 @@ def train(namespace: Namespace) -> None:
     last_step, next_step = stall(job, lambda: os.kill(rank, signal.SIGKILL))
     job.await_condition("Succeeded", 120)
     until("both pods end", lambda: all(pod["status"]["phase"] == "Succeeded" for pod in job.pods().values()))
-    show_train(namespace, "logs", job.name, "--rank", "master", "--attempt", "1")
+    show_train(namespace, "logs", job.name, "--replica", "master", "--attempt", "1")
     show_train(namespace, "status", job.name)
     print(f"\nTraining went on in the same pods, and lost {next_step - last_step:.1f} s.")
 

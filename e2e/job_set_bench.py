@@ -38,7 +38,12 @@ def start_pods(contender: str, programs: list[Path], overlay: Path) -> tuple[flo
             began = time.monotonic()
             namespace.submit(job_set(role(groups=GROUPS, size=SIZE), managedBy=MANAGERS[contender]))
             while len(names) < GROUPS * SIZE:
-                names.add(next(events).partition('"name":"')[2].partition('"')[0])
+                if event := next(events, None):
+                    names.add(event.partition('"name":"')[2].partition('"')[0])
+                else:
+                    # The API server has ended the watch. A new one begins with all the pods so far.
+                    assert time.monotonic() - began < 300, f"only {len(names)} pods were made"
+                    events = plane.api.lines(namespace.path("pods", watch="true"))
             seconds = time.monotonic() - began
             time.sleep(3)
             return seconds, memory_mb((ours if contender == OURS else theirs).process.pid, peak=True)

@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import kept_work, lost_node, many_nodes
+from bench import kept_work, lost_node, many_nodes, working_loop
 from bench.meters import cpu_seconds, memory_mb
 from harness import (
     OPERATOR_IMAGE,
@@ -195,9 +195,15 @@ def measure_nodes(_options: argparse.Namespace, _chosen: list[str]) -> None:
         print_table({f"{many_nodes.NODES} nodes": many_nodes.measure()})
 
 
+def measure_loop(_options: argparse.Namespace, _chosen: list[str]) -> None:
+    with Cluster(nodes=2) as cluster, step("killing a rank of a submitted job, and updating it"):
+        deploy_ours(cluster)
+        print_table(working_loop.measure(cluster))
+
+
 def main() -> None:
     everyone = [kept_work.SNAPSHOTS, kept_work.OWN_CHECKPOINTS, PRELOADED, IN_PLACE, RECREATE, UPSTREAM]
-    parts = {"kept": measure_kept_work, "restart": measure_restarts, "nodes": measure_nodes}
+    parts = {"kept": measure_kept_work, "restart": measure_restarts, "nodes": measure_nodes, "loop": measure_loop}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=parts, help="by default all")
     parser.add_argument("--only", action="append", choices=everyone)

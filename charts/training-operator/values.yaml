@@ -62,8 +62,12 @@ defaultRunPolicy: {}
 # What makes a node unhealthy, as in `[defaults, "label:example.com/gpu=bad"]`. Jobs with `leaveUnhealthyNodes` leave it.
 nodeFaultSigns: [defaults]
 
+supervisor:
+  # Jobs may ask for the supervisor. Their pods get it from the operator's image, which they must be able to pull.
+  enabled: true
+
 agent:
-  # Job pods get their init containers and the supervisor from the operator's image, which they must be able to pull.
+  # The pods of all jobs get their init containers from the operator's image too, in place of alpine and kubectl-delivery.
   enabled: false
 
 webhook:

@@ -35,6 +35,7 @@ spec:
           command: [/manager]
           args:
             - --leader-elect
+            - --supervisor-image=self
           env:
             - name: MY_POD_NAMESPACE
               valueFrom:

@@ -13,6 +13,7 @@ patches:
             annotations:
               training.kubeflow.org/run-policy: |
                 {"failurePolicy": {"restartStrategy": "InPlace", "rules": [
-                  {"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]}]}}
+                  {"action": "RestartJob", "ignoreBackoffLimit": true, "onPodConditions": [{"type": "DisruptionTarget"}]}]},
+                 "supervisor": {"autoPreload": true}}
           spec:
             managedBy: training.kubeflow.org/operator

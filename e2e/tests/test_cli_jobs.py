@@ -238,8 +238,8 @@ def test_logs_follow_every_rank_across_a_restart_of_the_job(operator_pod, node_n
     for rank, end in [("worker-0", []), ("worker-1", ["failing"])]:
         own = [line.removeprefix(f"{rank} | ") for line in lines if line.startswith(rank)]
         assert own == ["attempt 0", "red", "50%", *end, "attempt 1", "red", "50%", "done"], following.output
-    assert train(node_ns, "logs", "owl", "--rank=worker-1", "--tail=1").stdout == "worker-1 | done\n"
-    assert "it has worker-0 to worker-1" in train(node_ns, "logs", "owl", "--rank=master").stderr
+    assert train(node_ns, "logs", "owl", "--replica=worker-1", "--tail=1").stdout == "worker-1 | done\n"
+    assert "it has worker-0 to worker-1" in train(node_ns, "logs", "owl", "--replica=master").stderr
     assert "it has jax" in train(node_ns, "logs", "owl", "-c", "main").stderr
 
 

@@ -34,7 +34,8 @@ def test_a_job_gets_the_defaults_that_fit_it_and_keeps_them(ns, start_operator, 
 
     (tmp_path / "owl.json").write_text(json.dumps(body))
     rendered = cli(ns.cluster, "render", tmp_path / "owl.json", *flags).stderr
-    for screen in (cli(ns.cluster, "status", "owl", "-n", ns.name).stdout, rendered):
+    assert "POLICY" not in cli(ns.cluster, "status", "owl", "-n", ns.name).stdout
+    for screen in (cli(ns.cluster, "status", "owl", "--policy", "-n", ns.name).stdout, rendered):
         assert re.search(r"backoffLimit +spec +2", screen), screen
         assert re.search(rf"ttlSecondsAfterFinished +the cluster's defaults +{WEEK}", screen)
 

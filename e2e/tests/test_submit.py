@@ -7,6 +7,7 @@ import re
 import pytest
 
 from harness import ROOT, Job, Namespace, job, pod_specs, until
+from harness.manifests import parse
 from harness.researcher import Researcher, archive_of
 
 SUBMIT = "kubectl train submit --image train:1"
@@ -85,6 +86,66 @@ def test_a_new_job_has_another_jobs_checkpoints_only_if_it_asks_and_that_one_has
     assert refused.returncode == 2 and f"pytorchjob/owl may still write to {second}" in refused.stderr
     suspend(ada, ns, "owl")
     assert submit("wren", second) == second
+
+
+def test_the_flags_reach_the_job_with_its_submitter_and_its_commit(ada, ns):
+    commit = ada.types("git init -q; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty; git rev-parse @")
+    flags = "--time 2h --spares 0 --label team=vision -e TOKEN -e A=b"
+    assert "TOKEN: it is not set here" in ada.types(f"{SUBMIT} -d {flags} train.py").stderr
+    done = ada.types(f"TOKEN='a $b' {SUBMIT} -d --name owl {flags} -m owl.train -d --lr 3")
+    assert done.returncode == 0, done.stderr
+    owl = ns.get("pytorchjobs", "owl")
+    main, policy = pod_specs(owl)["Worker"]["containers"][0], owl["spec"]["runPolicy"]
+    assert main["command"] == ["python3", "-u", "-m", "owl.train", "-d", "--lr", "3"]
+    assert main["env"] == [{"name": "TOKEN", "value": "a $$b"}, {"name": "A", "value": "b"}]
+    assert (policy["activeDeadlineSeconds"], policy["failurePolicy"]) == (7200, {"spares": 0})
+    assert "owl" in ada.types("kubectl train list -l team=vision").stdout
+    origin = f"Submitted by system:serviceaccount:{ns.name}:ada, code from commit {commit.stdout}"
+    assert origin in ada.types("kubectl train status owl").stdout
+    stalling = parse(ada.types(f"{SUBMIT} --dry-run -o yaml --stall-after 10m train.py").stdout)[0]
+    assert stalling["spec"]["runPolicy"]["supervisor"] == {"stall": {"afterSeconds": 600, "action": "Restart"}}
+
+
+def test_it_says_before_the_start_that_nothing_can_be_kept(ada, ns):
+    for flags, why in [("", "the cluster has no default storage class"), ("--storage 0", "--storage is 0")]:
+        done = ada.types(f"{SUBMIT} -d {flags} train.py")
+        assert done.returncode == 0 and f"will be lost with its pods, since {why}" in done.stderr, done.stderr
+        name = done.stdout.strip()
+        assert "no claim with its files" in ada.types(f"kubectl train cp {name}:outputs .").stderr
+    assert not ns.items("persistentvolumeclaims")
+
+
+def test_delete_takes_several_jobs_and_list_watches_them_go(ada, ns):
+    screen = ada.starts("kubectl train list --watch")
+    for name in ("owl", "wren", "lark"):
+        ns.submit(job("JAXJob", {"Worker": 1}, name=name))
+        screen.await_text(name)
+    done = ada.types("kubectl train delete owl crow wren")
+    assert (done.returncode, done.stdout) == (2, "jaxjob/owl deleted\njaxjob/wren deleted\n")
+    assert "no job crow" in done.stderr
+    until("one is left", lambda: re.search(r"PROGRESS\nlark .*\n\n$", screen.shown()))
+    screen.press_ctrl_c()
+
+
+def test_an_update_reaches_new_pods_and_a_rerun_and_leaves_no_heap_of_old_code(ada, ns):
+    def mounted(name):
+        pod = until("it has a pod", lambda: ns.find("pods", f"{name}-worker-0"))["spec"]
+        (sources,) = (it["projected"]["sources"] for it in pod["volumes"] if it["name"] == "training-code")
+        return archive_of(code(ns)[it["configMap"]["name"]] for it in sources).extractfile("train.py").read()
+
+    ada.types(f"{SUBMIT} -d --name owl train.py")
+    suspend(ada, ns, "owl")
+    assert "has this code already" in ada.types("kubectl train update owl").stdout
+    assert "little in common" in ada.types("mkdir ../other; cd ../other; touch a; kubectl train update owl").stderr
+    owl = Job(ns, "PyTorchJob", "owl")
+    for version in range(2, 7):
+        ada.write({"train.py": f"print({version})"})
+        assert "1 file changed" in ada.types("kubectl train update owl").stderr
+        asked = owl.get()["metadata"]["annotations"]["training.kubeflow.org/code"]
+        until("it is adopted", lambda: owl.status()["tracking"].get("code", {}).get("running") == asked)  # noqa: B023
+    assert len(code(ns)) == 3
+    ada.types("kubectl train rerun owl -d --name wren; kubectl train resume owl")
+    assert mounted("owl") == mounted("wren") == b"print(6)"
 
 
 def test_a_namespace_with_restricted_pod_security_admits_the_pods(control_plane, operator, tmp_path):

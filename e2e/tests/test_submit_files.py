@@ -21,7 +21,9 @@ def sent(ada, flags=""):
     """The archive's files and links by name, and what the command said."""
     done = ada.types(f"{SUBMIT} --dry-run -o yaml {flags} train.py")
     assert done.returncode == 0, done.stderr
-    return {it.name: it for it in archive_of(parse(done.stdout)) if not it.isdir()}, done.stderr
+    files = {it.name: it for it in archive_of(parse(done.stdout)) if not it.isdir()}
+    assert files.popitem()[0] == ".training-files"
+    return files, done.stderr
 
 
 @pytest.mark.parametrize("is_repository", [True, False])
@@ -34,9 +36,8 @@ def test_the_folder_goes_whole_but_for_what_is_ignored_or_secret(ada, ns, is_rep
     if is_repository:
         ada.types("git init")
     (ada.folder / "run.sh").chmod(0o755)
-    done = ada.types(f"{SUBMIT} --dry-run -o yaml train.py")
-    assert "usually hold secrets: .aws/config, .env, pkg/id_rsa" in done.stderr
-    files = {it.name: it for it in archive_of(parse(done.stdout)) if not it.isdir()}
+    files, said = sent(ada)
+    assert "usually hold secrets: .aws/config, .env, pkg/id_rsa" in said
     assert files.keys() == {"train.py", *rules, *kept}
     assert files["run.sh"].mode & 0o777 == 0o755
     assert set(ada.types(f"{SUBMIT} --dry-run train.py").stdout.splitlines()) == files.keys()

@@ -1,5 +1,6 @@
 """The tutorial's own commands, and what `submit` brings into a pod. On real nodes, with the role `edit`."""
 
+import filecmp
 import itertools
 import json
 import re
@@ -205,15 +206,23 @@ def test_the_tutorial(ada, node_ns):
         assert owl.uids() == uids and owl.status()["steps"]["done"] >= saved
         assert re.search(r"0 +worker-1 .*PodDeleted.*\n.* 1 +worker-1.*Error", step())
 
+        assert step().endswith("trains on the new code\n")
+        assert owl.uids() == uids and owl.status()["attempt"] == 3 and len(owl.status()["failures"]) == 2
+
         step()
         until("the pods have gone", lambda: not owl.pods(), 180)
         assert last_saved() > saved
-        totals = dict(re.findall(r"rank (\d) stopped after step 60; its weights add up to (\S+)", step()))
+        assert "rank 0 | {'loss'" in step()
+        end = step()
+        assert end.count("This is the new code") == 2
+        totals = dict(re.findall(r"rank (\d) stopped after step 80; its weights add up to (\S+)", end))
         assert totals.keys() == {"0", "1"} and totals["0"] == totals["1"], "the ranks have trained one model"
 
         assert "stopped after step 2" in step()
         step()
     assert next(steps, None) is None and not owl.exists()
+    (kept,) = saves.glob("training-results/tutorial-*/tutorial-worker-0/model/model.safetensors")
+    assert filecmp.cmp(ada.home / "tutorial-model/model.safetensors", kept, shallow=False)
 
 
 def test_the_manuals_resumable_program_loses_no_step_to_a_restart(ada, node_ns):

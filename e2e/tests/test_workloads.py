@@ -104,6 +104,19 @@ def test_the_command_line_says_where_the_manuals_job_waits_and_why(ns):
     assert [it["level"] for it in doctor(ns.cluster, levels=["ok"]) if it["check"] == "kueue"] == ["ok"]
 
 
+def test_a_spare_counts_in_the_quota(ns):
+    add_queue(ns, cpus=3)
+    owl = ns.submit(queued(run={"failurePolicy": {"spares": 1}}))
+    until("three replicas and a spare do not fit", lambda: "quota for cpu" in why(owl))
+    assert not ns.items("pods")
+    owl.delete()
+    body = queued(name="wren", run={"failurePolicy": {"spares": 1}})
+    replica_specs(body)["Worker"]["replicas"] -= 1
+    wren = ns.start(body, pods=2)
+    until("two and a spare do", lambda: ns.find("pods", "wren-spare-0"))
+    await_workload(wren, "Admitted", "PodsReady")
+
+
 def test_a_whole_job_restart_keeps_its_quota(ns):
     add_queue(ns, cpus=3)
     owl = ns.start(queued(run={"failurePolicy": {"restartScope": "Job"}}), pods=3)

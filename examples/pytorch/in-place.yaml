@@ -1,5 +1,4 @@
 # When a rank is lost, the program restarts in the pods that it has, with PyTorch still imported.
-# The operator needs an agent image: the chart's agent.enabled, or the component agent.
 #   kubectl create configmap pytorch-code --from-file train.py
 #   kubectl apply -f in-place.yaml
 apiVersion: v1

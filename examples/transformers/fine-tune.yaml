@@ -1,5 +1,4 @@
 # An ordinary Trainer script shows its progress, is restarted if it hangs, and goes on from its snapshots.
-# The operator needs an agent image: the chart's agent.enabled, or the component agent.
 #   kubectl create configmap transformers-code --from-file fine_tune.py
 #   kubectl apply -f fine-tune.yaml
 apiVersion: v1

@@ -13,6 +13,7 @@ LENGTH = 32
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=1000)
 parser.add_argument("--output", type=Path, required=True, help="a folder that every rank can read and write")
+parser.add_argument("--save-as", help="a folder for the trained model")
 options = parser.parse_args()
 
 tokens = AutoTokenizer.from_pretrained(MODEL)(" ".join(" ".join(topics.values()).split()), verbose=False)["input_ids"]
@@ -31,6 +32,8 @@ trainer = Trainer(
     ),
 )
 trainer.train()
+if options.save_as:
+    trainer.save_model(options.save_as)
 total = sum(weights.double().sum().item() for weights in trainer.model.parameters())
 print(
     f"rank {trainer.args.process_index} stopped after step {trainer.state.global_step}; its weights add up to {total}"

@@ -51,6 +51,9 @@ spec:
           command: [/manager]
           args:
             - --leader-elect
+            {{- if ne (toString (.Values.supervisor).enabled) "false" }}
+            - --supervisor-image=self
+            {{- end }}
             {{- if ne $name "training-operator" }}
             - --leader-election-id={{ include "training-operator.lease" . }}
             - --webhook-service-name={{ $name }}

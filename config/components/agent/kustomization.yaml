@@ -1,4 +1,4 @@
-# Job pods get their init containers and the supervisor from the operator's image, which they must be able to pull.
+# The pods of all jobs get their init containers from the operator's image, which they must be able to pull.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

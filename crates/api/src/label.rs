@@ -26,6 +26,16 @@ pub const RUN_POLICY: &str = "training.kubeflow.org/run-policy";
 pub const DEFAULT_RUN_POLICY: &str = "training.kubeflow.org/default-run-policy";
 /// Job annotation: each new value asks for a restart of the whole job.
 pub const RESTART: &str = "training.kubeflow.org/restart";
+/// Job annotation: code that takes the place of what the job was submitted with. See [`crate::code`].
+pub const CODE: &str = "training.kubeflow.org/code";
+/// ConfigMap label: the UID of the job whose updated code it holds.
+pub const CODE_OF: &str = "training.kubeflow.org/code-of";
+/// Job annotation: the claim and the folder on it with the replicas' working folders, as in
+/// `models/training-results/owl-x7k2p`. As a label it marks a claim that was made for a job, whose name it holds.
+pub const RESULTS: &str = "training.kubeflow.org/results";
+/// Job annotations: the user who submitted it, and the Git commit of their folder.
+pub const SUBMITTED_BY: &str = "training.kubeflow.org/submitted-by";
+pub const COMMIT: &str = "training.kubeflow.org/commit";
 /// Job annotation: the name and UID of the job whose snapshots this one goes on with, joined by a hyphen.
 pub const SNAPSHOTS_OF: &str = "training.kubeflow.org/snapshots-of";
 /// Job annotation: a Secret of the user's own with the SSH keys of a v2beta1 MPIJob.

@@ -1,5 +1,6 @@
 //! The job types and their CRDs.
 
+pub mod code;
 mod crd;
 mod groups;
 pub mod installation;

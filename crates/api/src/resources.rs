@@ -178,7 +178,7 @@ pub enum UsedBy {
     Election,
     Webhook,
     OwnCertificates,
-    /// An agent image, with which jobs may have supervisors.
+    /// An image from which jobs may have supervisors.
     Supervisors,
 }
 
@@ -282,7 +282,7 @@ pub const PERMISSIONS: &[Permission] = {
         may(OwnNamespace, &["create"], Lease).when(Election),
         may(OwnNamespace, &["get", "update"], ConfigMap).own().only_for(REMEMBERING),
         may(OwnNamespace, &["create"], ConfigMap).only_for(REMEMBERING),
-        may(OwnNamespace, &["get"], Pod).only_for("--agent-image=self"),
+        may(OwnNamespace, &["get"], Pod).only_for("finding its own image"),
         may(OwnNamespace, &["create"], Event).only_for("Events about the webhook"),
     ]
 };

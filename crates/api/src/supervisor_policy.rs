@@ -11,6 +11,11 @@ pub struct Supervisor {
     /// Python modules that stay imported for the next attempt, as in torch and torch._dynamo.
     #[schemars(length(max = MAX_PRELOADED), inner(length(max = 200)))]
     pub preload: Option<Vec<String>>,
+    /// Learns the modules to preload from the first attempt, and imports them in the background. A preload list wins.
+    pub auto_preload: Option<bool>,
+    /// A folder on a volume that outlives the pods. Each replica keeps the last 16 to 32 MiB of its output there.
+    #[schemars(length(max = 1000))]
+    pub log_folder: Option<String>,
     /// When a job that makes no progress counts as stalled, and what happens then.
     pub stall: Option<StallPolicy>,
     /// Has every rank save before a suspension, an eviction or the deadline. An empty object turns it on.

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::code::CodeVersions;
 use crate::groups::Groups;
 use crate::serialising::is_default;
 use crate::{Failure, ServiceMode, StepRun};
@@ -92,6 +93,9 @@ pub struct Tracking {
     /// A hash of a failure that reused pods may have caused. While it is set, every restart is in new pods.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub leftover_failure: String,
+    /// How updates of the job's code stand.
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Option<Box<CodeVersions>>,
     /// The latest run of steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_run: Option<Box<StepRun>>,

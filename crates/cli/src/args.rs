@@ -2,7 +2,10 @@
 
 use crate::cluster::Target;
 use crate::job::JobName;
-use crate::{doctor, list, logs, nodes, render, rerun, stacks, status, submit, top, validate, wait};
+use crate::{
+    copy, delete, doctor, exec, list, logs, nodes, render, rerun, stacks, status, submit, top, update,
+    validate, wait,
+};
 
 #[derive(clap::Parser)]
 #[command(name = "training-operator", version, about = "Submit, watch and steer training jobs")]
@@ -18,6 +21,12 @@ pub(crate) enum Command {
     /// Run a program of the working folder as a job, and follow it
     #[command(args_override_self = true)]
     Submit(Box<submit::Args>),
+    /// Send the working folder again to a submitted job, which restarts on the new code
+    Update(update::Args),
+    /// Copy files from or to a job, also one that is suspended or has ended
+    Cp(copy::Args),
+    /// Open a shell or run a command in a replica, or beside a rank
+    Exec(exec::Args),
     /// Check job files as the cluster would, without a cluster
     Validate(validate::Args),
     /// Print the pods, Services and other objects that a job file would get
@@ -42,8 +51,8 @@ pub(crate) enum Command {
     Restart(JobName),
     /// Run a job again as a new one, with the same code and volumes, and follow it
     Rerun(rerun::Args),
-    /// Delete a job, with its pods and its code
-    Delete(JobName),
+    /// Delete jobs, with their pods and their code
+    Delete(delete::Args),
     /// List the nodes that jobs' failures point at, show the evidence against one, or clear it
     Nodes(nodes::Args),
     /// Check an installation, and print the cure for what is wrong

@@ -1,10 +1,14 @@
 //! A job in a cluster, found by the name that a person gives.
 
 mod changes;
+pub(crate) mod files;
 pub(crate) mod follow;
+mod helper;
 pub(crate) mod job_sets;
 pub(crate) mod replicas;
-mod suggestions;
+pub(crate) mod results;
+pub(crate) mod shell;
+pub(crate) mod suggestions;
 pub(crate) mod supervisors;
 pub(crate) mod view;
 
@@ -25,7 +29,7 @@ use crate::cluster::{self, Cluster, object_name, refusal_code};
 /// The state of a job that no operator has looked at.
 pub(crate) const UNSEEN: &str = "New";
 
-#[derive(Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub(crate) struct JobName {
     /// NAME, or KIND/NAME where jobs of two kinds share the name
     #[arg(value_name = "JOB", value_parser = kind_and_name, add = ArgValueCandidates::new(suggestions::job_names))]
@@ -44,6 +48,10 @@ fn kind_and_name(text: &str) -> Result<(Option<Kind>, String), String> {
 }
 
 impl JobName {
+    pub(crate) fn parse(text: &str) -> Result<JobName, String> {
+        kind_and_name(text).map(|job| JobName { job })
+    }
+
     pub(crate) async fn find(&self, cluster: &Cluster) -> anyhow::Result<Job> {
         let (kind, name) = &self.job;
         let kinds = Kind::ALL.into_iter().filter(|each| kind.is_none_or(|kind| kind.name() == each.name()));
@@ -185,6 +193,24 @@ impl Job {
         let this_one =
             DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
         api.delete(&self.object.name_any(), &this_one).await.map(drop)
+    }
+
+    pub(crate) async fn annotate(&self, cluster: &Cluster, key: &str, value: &str) -> kube::Result<()> {
+        // With the UID, the patch cannot land on a new job of the same name.
+        let patch = json!({"metadata": {"uid": self.object.uid(), "annotations": {key: value}}});
+        let api = cluster::jobs(&cluster.client, self.kind, Some(&cluster.namespace));
+        api.patch(&self.object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    }
+
+    /// For what the command line makes on a job's behalf, and goes with it.
+    pub(crate) fn as_owner(&self) -> Value {
+        let (kind, object) = (self.kind, &self.object);
+        json!([{"apiVersion": kind.api_version(), "kind": kind.name(), "name": object.name_any(), "uid": object.uid()}])
+    }
+
+    pub(crate) async fn listed_pods(&self, cluster: &Cluster) -> anyhow::Result<Vec<Pod>> {
+        let pods = self.pods(cluster).await?;
+        pods.with_context(|| format!("you may not list the pods of namespace {}", cluster.namespace))
     }
 
     /// Nothing if the user may not list pods.

@@ -3,9 +3,11 @@
 mod args;
 mod cluster;
 mod completion;
+mod copy;
 mod delete;
 mod doctor;
 mod duration;
+mod exec;
 mod job;
 mod list;
 mod logs;
@@ -21,6 +23,7 @@ mod submit;
 mod suspend;
 mod terminal;
 mod top;
+mod update;
 mod validate;
 mod wait;
 
@@ -37,6 +40,8 @@ use crate::terminal::{BAD, clean, paint};
 
 /// The command could not do its work, as opposed to finding fault with a job. clap uses it too.
 const TROUBLE: u8 = 2;
+/// What a shell reports for a program that SIGINT ended.
+const INTERRUPTED: u8 = 130;
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;
 
@@ -71,13 +76,18 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         let matches = Cli::command().bin_name(usage_name()).get_matches_from(args);
         run(&Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
     };
-    outcome.unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::from(BROKEN_PIPE);
-        }
-        terminal::remark(&format!("{}: {}\n", paint(BAD, "error"), clean(&cluster::explain(error.as_ref()))));
-        ExitCode::from(TROUBLE)
-    })
+    outcome.unwrap_or_else(|error| report(&error))
+}
+
+/// Prints an error, and gives the exit code for it.
+fn report(error: &anyhow::Error) -> ExitCode {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::from(BROKEN_PIPE);
+    } else if error.is::<job::files::Interrupted>() {
+        return ExitCode::from(INTERRUPTED);
+    }
+    terminal::remark(&format!("{}: {}\n", paint(BAD, "error"), clean(&cluster::explain(error.as_ref()))));
+    ExitCode::from(TROUBLE)
 }
 
 fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
@@ -85,7 +95,10 @@ fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
     match &cli.command {
         Command::Submit(args) => block_on(submit::run(args, target)),
         Command::Rerun(args) => block_on(rerun::run(args, target)),
-        Command::Delete(job) => block_on(delete::run(job, target)),
+        Command::Update(args) => block_on(update::run(args, target)),
+        Command::Cp(args) => block_on(copy::run(args, target)),
+        Command::Exec(args) => block_on(exec::run(args, target)),
+        Command::Delete(args) => block_on(delete::run(args, target)),
         Command::Validate(args) => validate::run(args),
         Command::Render(args) => render::run(args, target),
         Command::List(args) => block_on(list::run(args, target)),
@@ -104,7 +117,11 @@ fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A thread that reads standard input would hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }
 
 #[cfg(test)]

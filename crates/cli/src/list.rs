@@ -1,6 +1,7 @@
 //! `list`: jobs of all kinds in one table.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anstyle::Style;
 use jiff::Timestamp;
@@ -8,10 +9,12 @@ use kube::ResourceExt;
 use serde_json::json;
 use training_api::brief_duration;
 
-use crate::cluster::Target;
+use crate::cluster::{Cluster, Target, explain};
 use crate::job::view::JobView;
 use crate::job::{self, Job};
-use crate::terminal::{self, BAD, BOLD, BUSY, Format, PLAIN, span};
+use crate::terminal::{self, BAD, BOLD, BUSY, Format, PLAIN, paint, span};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,6 +27,9 @@ pub(crate) struct Args {
     /// Print the jobs themselves, as a List
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// Keep the table up to date
+    #[arg(short, long, conflicts_with = "output")]
+    watch: bool,
     /// The order of the jobs
     #[arg(long, value_name = "KEY", default_value = "name")]
     sort_by: SortKey,
@@ -36,16 +42,45 @@ enum SortKey {
     Lost,
 }
 
-pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
-    let cluster = target.connect().await?;
+async fn sorted_jobs(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Job>> {
     let mut jobs =
-        job::list(&cluster, args.all_namespaces, args.selector.as_deref().unwrap_or_default()).await?;
+        job::list(cluster, args.all_namespaces, args.selector.as_deref().unwrap_or_default()).await?;
     jobs.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any(), job.kind));
     let now = Timestamp::now();
     if args.sort_by == SortKey::Lost {
         jobs.sort_by_key(|job| {
             std::cmp::Reverse(job.status.time_spent.as_ref().map(|spent| spent.lost_seconds(now)))
         });
+    }
+    Ok(jobs)
+}
+
+/// Into a pipe, it prints the table whenever more than the clock has changed. It outlasts an outage.
+async fn watch(cluster: &Cluster, args: &Args, mut jobs: Vec<Job>) -> anyhow::Result<ExitCode> {
+    let (mut shown, mut trouble) = (String::new(), String::new());
+    loop {
+        let draw = |now| table(&jobs, args.all_namespaces, now) + &trouble;
+        if terminal::is_interactive() {
+            terminal::steer(terminal::CLEAR_SCREEN)?;
+            terminal::print(&draw(Timestamp::now()))?;
+        } else if std::mem::replace(&mut shown, draw(Timestamp::UNIX_EPOCH)) != shown {
+            terminal::print(&(draw(Timestamp::now()) + "\n"))?;
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        match sorted_jobs(cluster, args).await {
+            Ok(latest) => (jobs, trouble) = (latest, String::new()),
+            Err(error) => {
+                trouble = paint(BUSY, format!("This may be out of date: {}", explain(error.as_ref()))) + "\n"
+            }
+        }
+    }
+}
+
+pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
+    let cluster = target.connect().await?;
+    let (jobs, now) = (sorted_jobs(&cluster, args).await?, Timestamp::now());
+    if args.watch {
+        return watch(&cluster, args, jobs).await;
     }
     if let Some(format) = args.output {
         let items: Vec<_> = jobs.iter().map(|job| &job.object).collect();

@@ -4,6 +4,7 @@ mod attempts;
 mod commentary;
 mod kept;
 mod reader;
+mod transcripts;
 
 use std::collections::HashMap;
 use std::process::ExitCode;
@@ -21,7 +22,7 @@ use self::reader::Reader;
 use crate::cluster::{Cluster, Target, object_name};
 use crate::job::JobName;
 use crate::job::follow::Follower;
-use crate::job::replicas::{Replica, containers, main_container, replicas};
+use crate::job::replicas::{Replica, chosen, containers, main_container, replicas};
 use crate::terminal::{self, BUSY, clean, paint};
 
 const COLOURS: [AnsiColor; 5] =
@@ -37,8 +38,11 @@ pub(crate) struct Args {
     #[arg(short, long)]
     follow: bool,
     /// Only these replicas or replica types, as in master,worker-3
-    #[arg(short, long, visible_alias = "rank", value_delimiter = ',')]
+    #[arg(short, long, value_delimiter = ',')]
     replica: Vec<String>,
+    /// Only the lines of these ranks, as in 0,3. The job needs the supervisor
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = rank, conflicts_with_all = ["previous", "container", "timestamps"])]
+    rank: Vec<u32>,
     /// Another container than the main one
     #[arg(short, long, value_name = "NAME", value_parser = object_name)]
     container: Option<String>,
@@ -51,9 +55,13 @@ pub(crate) struct Args {
     /// Put the time before each line
     #[arg(long)]
     timestamps: bool,
-    /// Only this attempt: from the pods that ran it and are still there, or else the kept log of its first cause
+    /// Only this attempt: from the job's claim or the pods that ran it, or else the kept log of its first cause
     #[arg(long, value_name = "N", conflicts_with_all = ["follow", "previous", "container", "timestamps"])]
     attempt: Option<u16>,
+}
+
+fn rank(text: &str) -> Result<u32, String> {
+    text.parse().map_err(|_| "a rank is a number; choose a replica with --replica".into())
 }
 
 /// One container with a log to read.
@@ -70,6 +78,15 @@ struct LogSource {
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let job = args.job.find(&cluster).await?;
+    if let Some(attempt) = args.attempt.filter(|it| i32::from(*it) > job.status.attempt.unwrap_or(0)) {
+        anyhow::bail!("{job} has no attempt {attempt}; it is at attempt {}", job.status.attempt.unwrap_or(0));
+    }
+    if !args.rank.is_empty() {
+        transcripts::print_ranks(&cluster, job, args).await?;
+        return Ok(ExitCode::SUCCESS);
+    } else if transcripts::print_in_place_of_pods(&cluster, &job, args).await? {
+        return Ok(ExitCode::SUCCESS);
+    }
     // A pod that restarts in place has the logs of all its attempts. With --tail it is unknown whose the lines are.
     let reads_pods = job.outline.restarts_in_place && args.tail.is_none();
     if let Some(attempt) = args.attempt.filter(|_| !reads_pods)
@@ -122,23 +139,10 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     Ok(code)
 }
 
-fn is_chosen(replica: &Replica, choice: &str) -> bool {
-    choice.eq_ignore_ascii_case(&replica.name) || choice.eq_ignore_ascii_case(&replica.replica_type)
-}
-
 /// A mistyped choice would otherwise follow nothing, for ever.
 fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
     let job = &follower.job;
-    let replicas = replicas(job, follower.pods());
-    if let Some(choice) =
-        args.replica.iter().find(|choice| !replicas.iter().any(|replica| is_chosen(replica, choice)))
-    {
-        let ranges = replicas.chunk_by(|a, b| a.replica_type == b.replica_type).map(|group| match group {
-            [first, .., last] => format!("{} to {}", first.name, last.name),
-            _ => group[0].name.clone(),
-        });
-        anyhow::bail!("{job} has no replica {choice}; it has {}", ranges.collect::<Vec<_>>().join(", "));
-    }
+    chosen(job, follower.pods(), &args.replica)?;
     let specs = follower.pods().filter_map(|pod| pod.spec.as_ref());
     let all = specs.flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
     let names: std::collections::BTreeSet<&str> = all.map(|container| container.name.as_str()).collect();
@@ -151,7 +155,7 @@ fn check_choice(args: &Args, follower: &Follower) -> anyhow::Result<()> {
 fn sources(args: &Args, api: &Api<Pod>, follower: &Follower, tail: Option<u32>) -> Vec<LogSource> {
     let mut replicas = replicas(&follower.job, follower.pods());
     replicas.retain(|replica| {
-        args.replica.is_empty() || args.replica.iter().any(|choice| is_chosen(replica, choice))
+        args.replica.is_empty() || args.replica.iter().any(|choice| replica.answers_to(choice))
     });
     let width = replicas.iter().map(|replica| replica.name.len()).max().unwrap_or(0);
     let source = |(number, replica): (usize, &Replica)| {

@@ -26,6 +26,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "IMAGE")]
     agent_image: Option<String>,
     /// As the operator's flag
+    #[arg(long, value_name = "IMAGE", default_value = "training-operator")]
+    supervisor_image: String,
+    /// As the operator's flag
     #[arg(long, value_name = "MODE", default_value = "PerReplica")]
     default_service_mode: ServiceMode,
     /// As the operator's flag
@@ -43,10 +46,11 @@ pub(crate) fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let settings = Settings {
         gang: args.gang_scheduler_name.as_deref().and_then(GangScheduler::from_flag),
         agent_image: args.agent_image.clone(),
+        supervisor_image: Some(args.supervisor_image.clone()).filter(|image| !image.is_empty()),
         default_service_mode: args.default_service_mode,
         default_run_policy: training_plan::read_defaults(
             &args.default_run_policy,
-            args.agent_image.is_some(),
+            args.agent_image.is_some() || !args.supervisor_image.is_empty(),
         )
         .map_err(|error| anyhow::anyhow!("--default-run-policy: {error}"))?,
         ..Settings::default()

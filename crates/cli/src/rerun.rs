@@ -6,10 +6,11 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use training_api::{Kind, condition, label};
 
-use crate::cluster::{Target, object_name};
+use crate::cluster::{Cluster, Target, object_name};
 use crate::job::JobName;
-use crate::submit::launch::{self, Launch};
-use crate::submit::successor;
+use crate::job::results::Results;
+use crate::submit::launch::{self, Keeping, Launch};
+use crate::submit::{code, results, storage, successor};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,6 +41,13 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         let owner = old.object.annotations().get(label::SNAPSHOTS_OF).unwrap_or(&own);
         job["metadata"]["annotations"][label::SNAPSHOTS_OF] = owner.as_str().into();
     }
+    let keeping = match Results::of(&old).inspect(|earlier| results::forget(kind, &mut job, earlier)) {
+        Some(earlier) if earlier.has_own_claim() => {
+            Keeping::NewClaim(size_of_claim(&cluster, &earlier.claim).await)
+        }
+        Some(earlier) => Keeping::On(earlier.claim),
+        None => Keeping::Not(format!("{old} kept nothing either")),
+    };
     if old.status.verdict().is_none()
         && !old.is_told_to_suspend()
         && writes_to_a_claim(&job["spec"][kind.replica_map()])
@@ -48,7 +56,15 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
             "{old} has not ended, and the new job would write to the same volumes; suspend or delete it first"
         );
     }
-    Launch::new(kind, job, launch::code_of(&old, &cluster).await?).start(&cluster, args.detach).await
+    let archive = code::archive_of(&old, code::running_version(&old), &cluster).await?;
+    Launch::new(kind, job, &archive, keeping).start(&cluster, args.detach).await
+}
+
+async fn size_of_claim(cluster: &Cluster, name: &str) -> String {
+    let claim = storage::claims(cluster).get(name).await.ok();
+    claim
+        .and_then(|it| it.spec?.resources?.requests?.remove("storage"))
+        .map_or(storage::USUAL_SIZE.into(), |it| it.0)
 }
 
 fn writes_to_a_claim(replicas: &Value) -> bool {

@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use jiff::Timestamp;
-use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
-use serde_json::json;
 use training_api::{condition, label};
 
-use crate::cluster::{self, Target};
+use crate::cluster::Target;
 use crate::job::follow::Follower;
 use crate::job::{Job, JobName};
 use crate::terminal;
@@ -28,11 +25,7 @@ pub(crate) async fn run(name: &JobName, target: &Target) -> anyhow::Result<ExitC
     }
     let request = |job: &Job| job.status.tracking.as_ref().map(|tracking| tracking.restart_request.clone());
     let last_request = request(&job);
-    // With the UID, the patch cannot land on a new job of the same name.
-    let patch =
-        json!({"metadata": {"uid": job.object.uid(), "annotations": {label::RESTART: Timestamp::now()}}});
-    let api = cluster::jobs(&cluster.client, job.kind, Some(&cluster.namespace));
-    api.patch(&job.object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    job.annotate(&cluster, label::RESTART, &Timestamp::now().to_string()).await?;
 
     let mut follower = Follower::of_job(&cluster, job);
     let taken_up = async {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use training_api::supervision::{Frame, Stack};
 
 use crate::cluster::Target;
@@ -23,9 +23,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let job = args.job.find(&cluster).await?;
-    let pods = job.pods(&cluster).await?;
-    let pods =
-        pods.with_context(|| format!("you may not list the pods of namespace {}", cluster.namespace))?;
+    let pods = job.listed_pods(&cluster).await?;
     let replicas = replicas(&job, &pods);
     if !replicas.iter().any(Replica::is_running) {
         bail!("{job} is {} and has no running pod", job.state());

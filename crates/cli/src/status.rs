@@ -34,6 +34,9 @@ pub(crate) struct Args {
     /// Show every replica of a large job, not only the most telling
     #[arg(long)]
     all_replicas: bool,
+    /// Also show the run policy in force, and where each part of it comes from
+    #[arg(long)]
+    policy: bool,
     /// Print the job and its pods themselves, as a List
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -44,7 +47,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let job = args.job.find(&cluster).await?;
     let room = if args.all_replicas { usize::MAX } else { REPLICAS_SHOWN };
     if args.watch {
-        watch(&cluster, Follower::with_pods(&cluster, job).await?, room).await?;
+        watch(&cluster, Follower::with_pods(&cluster, job).await?, room, args.policy).await?;
         return Ok(ExitCode::SUCCESS);
     }
     let pods = job.pods(&cluster).await?;
@@ -61,6 +64,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     } else {
         let replicas = pods.as_ref().map(|pods| replicas(&job, pods)).unwrap_or_default();
         let mut view = JobView::of(&job, &replicas);
+        view.policy.retain(|_| args.policy);
         let shown = choose(&view.replicas, room)[0].iter().map(|position| &replicas[*position]).collect();
         view.add_last_output(&last_output::read(&cluster, &job, shown).await);
         terminal::print(&screen(&view, room, Timestamp::now()))?;
@@ -68,12 +72,18 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     Ok(ExitCode::SUCCESS)
 }
 
-async fn watch(cluster: &Cluster, mut follower: Follower, room: usize) -> anyhow::Result<()> {
+async fn watch(
+    cluster: &Cluster,
+    mut follower: Follower,
+    room: usize,
+    with_policy: bool,
+) -> anyhow::Result<()> {
     let (mut shown, mut last_output, mut next_read) = (String::new(), LastOutput::new(), Instant::now());
     loop {
         let job = &follower.job;
         let replicas = if follower.has_pods_in_view { replicas(job, follower.pods()) } else { Vec::new() };
         let mut view = JobView::of(job, &replicas);
+        view.policy.retain(|_| with_policy);
         // Drawn at a fixed time and without the logs' times, so that the clock alone adds no screen to a file.
         let timeless = screen(&view, room, Timestamp::UNIX_EPOCH);
         if Instant::now() >= next_read {

@@ -1,33 +1,38 @@
 //! `submit`: from the working folder to a running job.
 
 mod checkpoints;
-mod folder;
-mod job;
+pub(crate) mod code;
+pub(crate) mod folder;
+pub(crate) mod job;
 pub(crate) mod launch;
 mod links;
 mod options;
 mod pod;
 mod program;
 mod recovery;
+pub(crate) mod results;
 mod secrets;
 mod site;
+pub(crate) mod storage;
 pub(crate) mod successor;
-mod tracked;
+pub(crate) mod tracked;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
-use training_api::Kind;
+use training_api::{Kind, label};
 
-use self::launch::Launch;
+use self::launch::{Keeping, Launch};
 use self::options::Options;
 use crate::cluster::{Target, object_name};
 use crate::manifest::{self, Checked, Severity};
 use crate::terminal::{self, FAINT, Format, count, paint};
 
 const IGNORE_FILE: &str = ".trainignore";
+/// In an archive and in a working folder, the list of the files that were sent. `unpack.sh` reads it.
+pub(crate) const MANIFEST: &str = ".training-files";
 
 #[derive(clap::Args)]
 #[command(
@@ -38,6 +43,9 @@ pub(crate) struct Args {
     /// A Python script or a command, and its arguments. Flags of submit come before it
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     program: Vec<String>,
+    /// Run a Python module, with the arguments that follow, as python -m does
+    #[arg(short, value_name = "MODULE", num_args = 1.., allow_hyphen_values = true, conflicts_with = "program")]
+    module: Vec<String>,
     /// The job's name, in place of a fresh one
     #[arg(long, value_parser = object_name)]
     name: Option<String>,
@@ -60,9 +68,13 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let template = options.filename.as_deref().map(read_template).transpose()?;
     let of_template = template.as_ref().and_then(|(_, job)| job["metadata"]["namespace"].as_str());
     let namespace = target.namespace.clone().or(usual_namespace).or(of_template.map(String::from));
-    let stem = args
-        .program
-        .get(program::position_of_program(&args.program))
+    options.fill_in_variables(|name| std::env::var(name).ok())?;
+    let typed = match &args.module[..] {
+        [] => args.program.clone(),
+        module => [&["python3".into(), "-u".into(), "-m".into()], module].concat(),
+    };
+    let stem = typed
+        .get(program::position_of_program(&typed))
         .and_then(|word| Path::new(word).file_stem()?.to_str());
     let stem = stem.or(template.as_ref().and_then(|(_, job)| job["metadata"]["name"].as_str()));
     let name = args.name.clone().unwrap_or_else(|| launch::fresh_name(stem.unwrap_or_default()));
@@ -72,11 +84,19 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     }
 
     let here = std::env::current_dir().context("cannot find the working folder")?;
-    let words = program::relative_to(&here, &args.program);
+    let words = program::relative_to(&here, &typed);
     let (kind, mut job) = job::build(&name, &options, &words, template)?;
     let folder = folder::read(&here, &job::mounts(kind, &mut job))?;
     program::check_is_sent(&words, &folder)?;
-    let mut launch = Launch::new(kind, job, folder.pack()?);
+    if let Some(commit) = tracked::commit(&here) {
+        job["metadata"]["annotations"][label::COMMIT] = commit.into();
+    }
+    let keeping = match (options.checkpoints, options.storage.as_deref()) {
+        (_, Some("0")) => Keeping::Not("--storage is 0".into()),
+        (Some((claim, _)), _) => Keeping::On(claim),
+        (None, size) => Keeping::NewClaim(size.unwrap_or(storage::USUAL_SIZE).into()),
+    };
+    let mut launch = Launch::new(kind, job, &folder.pack()?, keeping);
     report(&manifest::check_object("the job", launch.job.clone()))?;
     terminal::remark(&folder.summary());
 

@@ -104,7 +104,10 @@ pub struct Jobs {
     /// operator's own pod.
     #[arg(long = "agent-image", value_name = "IMAGE", value_parser = value::text)]
     pub agent_image: Option<String>,
-    /// The port at which the leader listens for supervisors, when there is an agent image.
+    /// The same for the supervisor alone, so that jobs which ask for none get the pods that they would have had.
+    #[arg(long = "supervisor-image", value_name = "IMAGE", value_parser = value::text)]
+    pub supervisor_image: Option<String>,
+    /// The port at which the leader listens for supervisors, when there is an image for them.
     #[arg(long = "supervisor-port", value_name = "PORT", value_parser = value::port)]
     #[arg(default_value = "9444")]
     pub supervisor_port: u16,

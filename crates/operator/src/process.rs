@@ -128,7 +128,7 @@ impl Operator {
         let clients = Clients::new(cluster, &registry)?;
         let direct = clients.direct()?;
         let settings = settings::resolve(options, &identity, &direct).await?;
-        let supervisors = settings.agent_image.is_some().then(|| training_controller::PortConfig {
+        let supervisors = settings.image_of_supervisor().is_some().then(|| training_controller::PortConfig {
             port: options.jobs.supervisor_port,
             namespace: identity.namespace.clone(),
             secret: training_api::installation::supervisor_secret(&options.webhook.service),

@@ -74,8 +74,11 @@ pub(crate) fn watched_namespace(options: &Options) -> Option<String> {
 
 pub(crate) fn default_run_policy(options: &Options) -> Result<serde_json::Value, String> {
     let text = given(&options.jobs.default_run_policy).unwrap_or("{}");
-    training_plan::read_defaults(text, given(&options.jobs.agent_image).is_some())
-        .map_err(|error| format!("invalid value for flag --default-run-policy: {error}"))
+    training_plan::read_defaults(
+        text,
+        given(&options.jobs.agent_image).or(given(&options.jobs.supervisor_image)).is_some(),
+    )
+    .map_err(|error| format!("invalid value for flag --default-run-policy: {error}"))
 }
 
 pub(crate) fn fault_signs(options: &Options) -> Result<FaultSigns, String> {
@@ -104,6 +107,10 @@ pub(crate) async fn resolve(
         Some("self") => Some(own_image(client, identity).await?),
         other => other.map(String::from),
     };
+    let supervisor_image = match given(&options.supervisor_image).filter(|_| agent_image.is_none()) {
+        Some("self") => own_image_if_in_pod(client, identity).await?,
+        other => other.map(String::from),
+    };
     let defaults = Settings::default();
     let detected_domain = || domain_in(&std::fs::read_to_string("/etc/resolv.conf").ok()?);
     Ok(Settings {
@@ -112,6 +119,7 @@ pub(crate) async fn resolve(
         requires_queue: options.kueue_manages_all_jobs,
         kueue_namespace_selector: options.kueue_namespace_selector.clone().filter(|it| !it.is_empty()),
         agent_image,
+        supervisor_image,
         supervisor_address,
         pytorch_init_image: options.init_image.clone(),
         pytorch_init_max_tries: options.init_max_tries,
@@ -150,6 +158,25 @@ async fn own_image(client: &Client, Identity { pod, namespace, .. }: &Identity) 
     image.with_context(|| {
         format!("--agent-image=self: no container of {namespace}/{pod} runs /manager; {cure}")
     })
+}
+
+/// The manifests ask for it by default, and must also serve an operator that is run beside the cluster.
+async fn own_image_if_in_pod(
+    client: &Client,
+    Identity { pod, namespace, .. }: &Identity,
+) -> anyhow::Result<Option<String>> {
+    let image = match Api::<Pod>::namespaced(client.clone(), namespace).get(pod).await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => None,
+        found => operator_image(
+            found.with_context(|| format!("--supervisor-image=self needs the pod {namespace}/{pod}"))?,
+        ),
+    };
+    if image.is_none() {
+        info!(
+            "no job can have a supervisor, since the pod {namespace}/{pod} is not to be found; name an image in --supervisor-image"
+        );
+    }
+    Ok(image)
 }
 
 /// A mesh may have put its proxy first.

@@ -15,6 +15,8 @@ pub struct Outline {
     /// Says so if the spec differs from what runs or ran.
     pub unapplied_edit: Option<String>,
     pub restarts_in_place: bool,
+    pub has_supervisor: bool,
+    pub log_folder: Option<String>,
     pub policy: Vec<PolicyEntry>,
 }
 
@@ -63,6 +65,8 @@ pub fn outline(kind: Kind, stored: &StoredJob) -> Outline {
         roles: roles.collect(),
         unapplied_edit,
         restarts_in_place: job.policy.restarts_in_place(),
+        has_supervisor: job.policy.has_supervisor(),
+        log_folder: job.policy.log_folder().map(String::from),
         policy: dialect::of(kind).describe_policy(kind, stored, dialect::stored_defaults(stored)),
     }
 }

@@ -13,6 +13,7 @@
 mod attempt;
 mod causes;
 mod census;
+mod code;
 mod conduct;
 mod examination;
 mod exception;
@@ -41,6 +42,7 @@ mod steps;
 mod survived;
 mod sweep;
 mod trainer;
+mod transcript;
 mod tree;
 mod watch;
 
@@ -94,6 +96,18 @@ pub struct Args {
     /// A Python module to keep imported for the next attempt
     #[arg(long, value_name = "MODULE")]
     preload: Vec<String>,
+    /// Learn those modules from the first attempt
+    #[arg(long)]
+    auto_preload: bool,
+    /// The version of the job's code that the pod has started with
+    #[arg(long, value_name = "VERSION", default_value = "")]
+    code: String,
+    /// A folder to keep the program's output in
+    #[arg(long, value_name = "FOLDER")]
+    logs: Option<PathBuf>,
+    /// The name of its files there
+    #[arg(long, value_name = "NAME", default_value = "replica")]
+    logs_as: String,
     /// Only the lines of output that match this count as progress
     #[arg(long, value_name = "REGEX")]
     progress_pattern: Option<String>,

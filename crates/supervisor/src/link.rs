@@ -113,7 +113,8 @@ impl Link {
         let mut stream =
             FramedRead::new(self.connect().await?, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
         let (kind, job) = (self.args.kind.clone(), self.args.job.clone());
-        let (token, abilities) = (self.read_identity(TOKEN_FILE)?, vec![Ability::HarmlessStacks]);
+        let (token, abilities) =
+            (self.read_identity(TOKEN_FILE)?, vec![Ability::HarmlessStacks, Ability::UpdatesCode]);
         let mut message = line(&Hello { token, kind, job, version: VERSION, abilities });
         let mut deadline = tokio::time::Instant::now() + LONGEST_SILENCE;
         self.reports.mark_changed();

@@ -4,12 +4,14 @@
 //! writes them, and `python/tests/notes.jsonl` holds one of each.
 
 use std::fs::Permissions;
-use std::io::{Read, Write};
+use std::io::{IoSlice, Read, Write};
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use training_api::supervision::Quantity;
@@ -34,6 +36,10 @@ pub(crate) enum Content {
     SetVariable {
         name: String,
         value: String,
+    },
+    /// For standard output or error. The answer carries a pipe, if the process is a rank and that inode is ours.
+    WantsOwnPipe {
+        inode: u64,
     },
     IsWarmParent,
     WasPreloaded {
@@ -115,6 +121,14 @@ pub(crate) fn listen(home: &Path) -> std::io::Result<mpsc::Receiver<(Note, UnixS
         }
     })?;
     Ok(receiver)
+}
+
+pub(crate) fn answer_with_file(sender: &UnixStream, file: BorrowedFd) -> std::io::Result<()> {
+    let (descriptors, mut room) = ([file], [0; rustix::cmsg_space!(ScmRights(1))]);
+    let mut attached = SendAncillaryBuffer::new(&mut room);
+    attached.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(sender, &[IoSlice::new(b"file")], &mut attached, SendFlags::NOSIGNAL)?;
+    Ok(())
 }
 
 /// This and the next are for `kubectl exec`. They print as JSON what this container's supervisor finds.

@@ -1,14 +1,19 @@
 //! Which modules a Python that is starting should keep imported. `_training_hooks/preload` does the rest.
 
+use crate::Args;
 use crate::tree::{Process, ProcessTree, Program, Role};
 
 /// The answer to a `Started` note: a role and the modules, or nothing.
-pub(crate) fn answer(tree: &ProcessTree, pid: i32, wanted: &[String]) -> String {
-    let Some((process, role)) = tree.get(pid).zip(tree.role(pid)).filter(|_| !wanted.is_empty()) else {
+pub(crate) fn answer(tree: &ProcessTree, pid: i32, args: &Args) -> String {
+    let wanted = &args.preload;
+    let Some((process, role)) =
+        tree.get(pid).zip(tree.role(pid)).filter(|_| args.auto_preload || !wanted.is_empty())
+    else {
         return String::new();
     };
     match (&process.program, role) {
         (Program::Launcher(modules), _) => format!("launcher {}", modules.join(" ")),
+        (Program::PythonScript | Program::PythonTool, Role::Rank(_)) if args.auto_preload => "learner".into(),
         (Program::PythonScript | Program::PythonTool, Role::Rank(rank)) if rank.is_certain => {
             format!("rank {}", wanted.join(" "))
         }

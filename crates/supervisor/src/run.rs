@@ -21,8 +21,9 @@ use crate::output::Output;
 use crate::program::{self, Surroundings, remark};
 use crate::signals::{self, Arrival};
 use crate::snapshots::{self, Snapshots};
+use crate::transcript::Transcript;
 use crate::watch::Watch;
-use crate::{Args, Conduct, Next, TERMINATED, lookup, notes, port, processes, trainer};
+use crate::{Args, Conduct, Next, TERMINATED, code, lookup, notes, port, processes, trainer};
 
 /// How often the signs of progress are looked at.
 const TICK: Duration = Duration::from_secs(1);
@@ -36,6 +37,8 @@ const LAST_REPORT: Duration = Duration::from_millis(50);
 const AFTER_FAILED_SAVE: Duration = Duration::from_secs(2);
 /// A short program may have ended before its supervisor has connected.
 const LAST_CONNECT: Duration = Duration::from_secs(2);
+/// For a volume that is slow to take the program's last lines.
+const LAST_LINES: Duration = Duration::from_secs(2);
 const WAIT_FOR_OTHER_PODS: Duration = Duration::from_secs(30);
 const LONGEST_DISCARD: Duration = Duration::from_secs(60);
 const SUPERSEDED: &str = "another pod has taken this one's place, so its program ends";
@@ -47,6 +50,8 @@ struct Supervisor {
     watch: Arc<Watch>,
     conduct: Conduct,
     attempt: Attempt,
+    /// The version of the job's code that is in place.
+    code: String,
     fence: Option<Fence>,
     /// The program has had SIGSTOP, since neither the operator nor the fence can say that it may go on.
     is_paused: bool,
@@ -75,10 +80,18 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
     let watch =
         Watch::start(pattern(&args).await, args.hide_exceptions).context("cannot watch for progress")?;
     let save_timeout = args.save_timeout.map(|seconds| Duration::from_secs(seconds.into()));
+    let surroundings = surroundings(&args, home, &watch).await?;
     let mut supervisor = Supervisor {
         conduct: Conduct::new(args.in_place, args.epoch, args.attempt).with_save_timeout(save_timeout),
-        surroundings: surroundings(home, &watch).await?,
-        attempt: Attempt::new(args.clone(), watch.clone(), None, Snapshots::default()),
+        attempt: Attempt::new(
+            args.clone(),
+            watch.clone(),
+            surroundings.output.clone(),
+            None,
+            Snapshots::default(),
+        ),
+        surroundings,
+        code: args.code.clone(),
         args,
         watch,
         fence,
@@ -115,7 +128,9 @@ pub async fn supervise(args: Args) -> anyhow::Result<ExitCode> {
             Some(pid) = attempt.ends.next() => attempt.process_ended(pid),
             Some(order) = orders.recv() => supervisor.take_order(order),
             Some(()) = OptionFuture::from(starting.as_mut().map(|(_, ready)| ready)) => {
-                if let Some((attempt, _)) = starting.take() {
+                if let Some((attempt, _)) = starting.take()
+                    && supervisor.put_code_in_place()
+                {
                     program::clear_termination_message(&supervisor.args);
                     supervisor.start(attempt);
                 }
@@ -136,8 +151,15 @@ async fn pattern(args: &Args) -> Option<regex::bytes::Regex> {
 }
 
 /// Sets up the relay of output and the server for posts, which both feed the watch for progress.
-async fn surroundings(home: std::path::PathBuf, watch: &Arc<Watch>) -> anyhow::Result<Surroundings> {
-    let output = Output::relay(|| watch.observer()).context("cannot pass the program's output on")?;
+async fn surroundings(
+    args: &Args,
+    home: std::path::PathBuf,
+    watch: &Arc<Watch>,
+) -> anyhow::Result<Surroundings> {
+    let (transcript, observed) =
+        (Transcript::start(args, &home).context("cannot keep the output")?, watch.clone());
+    let output = Output::relay(move || observed.observer(), transcript)
+        .context("cannot pass the program's output on")?;
     let watch = watch.clone();
     let serving = trainer::serve(&home, move |status| watch.progress.lock().post(status, watch.now())).await;
     if let Err(error) = &serving {
@@ -157,14 +179,38 @@ impl Supervisor {
         ready.boxed_local()
     }
 
+    /// Without the right code the supervisor exits, and a new pod comes that has it.
+    fn put_code_in_place(&mut self) -> bool {
+        let wanted = &self.last_order.code;
+        if *wanted != self.code
+            && let Err(error) = code::apply(&self.surroundings.home, wanted)
+        {
+            self.attempt
+                .remarks
+                .push(format!("this pod makes way for one with the job's code, since {error:#}"));
+            self.conduct.terminate(self.watch.now());
+            return false;
+        }
+        self.code.clone_from(wanted);
+        true
+    }
+
     fn start(&mut self, attempt: i32) {
+        let output = self.surroundings.output.clone();
+        output.end_attempt();
+        output.transcript.begin_attempt(attempt);
         self.conduct.started(attempt);
         self.fence.iter().for_each(|fence| fence.move_to((self.args.epoch, attempt)));
         self.watch.begin_attempt(attempt > 0 || self.args.epoch > 0);
         let snapshots = Snapshots::begin(&self.args.snapshots);
         let started = program::start(&self.args, &self.surroundings, attempt);
-        self.attempt =
-            Attempt::new(self.args.clone(), self.watch.clone(), started.as_ref().ok().copied(), snapshots);
+        self.attempt = Attempt::new(
+            self.args.clone(),
+            self.watch.clone(),
+            output,
+            started.as_ref().ok().copied(),
+            snapshots,
+        );
         if let Err(failure) = started {
             let code = failure.exit_code;
             self.attempt.fail(&mut self.conduct, failure, self.watch.now());
@@ -344,6 +390,8 @@ impl Supervisor {
             () = self.surroundings.output.drained() => {}
             () = patience => {}
         }
+        self.surroundings.output.end_attempt();
+        let _ = timeout(LAST_LINES, self.surroundings.output.transcript.written()).await;
         if !report.survived.is_empty() && self.link_trouble.is_some() {
             let _ =
                 timeout(LAST_CONNECT, async { while orders.recv().await.is_some_and(|it| it.is_err()) {} })

@@ -355,6 +355,11 @@ spec:
                       Runs the program under the supervisor, which sees each rank. An empty object
                       turns it on.
                     properties:
+                      autoPreload:
+                        description: >-
+                          Learns the modules to preload from the first attempt, and imports them in the
+                          background. A preload list wins.
+                        type: boolean
                       checkpoint:
                         description: >-
                           Has every rank save before a suspension, an eviction or the deadline. An empty
@@ -404,6 +409,12 @@ spec:
                           type: string
                         maxItems: 4
                         type: array
+                      logFolder:
+                        description: >-
+                          A folder on a volume that outlives the pods. Each replica keeps the last 16 to
+                          32 MiB of its output there.
+                        maxLength: 1000
+                        type: string
                       preload:
                         description: >-
                           Python modules that stay imported for the next attempt, as in torch and
@@ -4960,6 +4971,24 @@ spec:
                     description: Since when a failure has waited for reports that could change its outcome.
                     format: date-time
                     type: string
+                  code:
+                    description: How updates of the job's code stand.
+                    properties:
+                      asked:
+                        default: ""
+                        description: The last version that was asked for and dealt with.
+                        type: string
+                      fallback:
+                        description: "Present until the running version has made a step: the version to go back to if it fails."
+                        type: string
+                      running:
+                        default: ""
+                        description: The version of the present attempt.
+                        type: string
+                      takenBack:
+                        description: Why the version that was asked for was taken back, if it was.
+                        type: string
+                    type: object
                   created:
                     additionalProperties:
                       type: string

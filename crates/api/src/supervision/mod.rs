@@ -10,6 +10,7 @@ mod report;
 mod stacks;
 mod steps;
 mod symptom;
+pub mod transcript;
 
 use std::net::IpAddr;
 
@@ -71,6 +72,8 @@ pub struct Hello {
 pub enum Ability {
     /// It reads stacks from outside. One without this signals its ranks for them, which can crash a busy rank.
     HarmlessStacks,
+    /// It puts the code of an order in place before an attempt, or else exits.
+    UpdatesCode,
     #[serde(other)]
     Unknown,
 }
@@ -113,6 +116,9 @@ pub struct Order {
     /// Every pod's program has finished, so the job's snapshots may go.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub all_finished: bool,
+    /// The version of the code that the attempt runs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub code: String,
 }
 
 /// What keeps weights that are not finite from replacing the last good checkpoint.

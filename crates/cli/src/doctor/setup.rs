@@ -80,9 +80,10 @@ impl Setup {
             serves_webhook: has_port && webhook.is_on,
             issues_certificate: webhook.cert_source == CertSource::Own,
             port,
-            supervisor_port: jobs
-                .agent_image
-                .is_some_and(|image| !image.is_empty())
+            supervisor_port: [jobs.agent_image, jobs.supervisor_image]
+                .iter()
+                .flatten()
+                .any(|image| !image.is_empty())
                 .then_some(jobs.supervisor_port),
             supervisor_host: jobs.supervisor_host.filter(|host| !host.is_empty()),
             service: webhook.service,

@@ -42,6 +42,26 @@ pub(crate) fn replicas<'a>(job: &Job, pods: impl IntoIterator<Item = &'a Pod>) -
     slots.into_iter().map(replica).collect()
 }
 
+/// The replicas that `choices` name by their names or their types, or all if there are no choices.
+pub(crate) fn chosen<'a>(
+    job: &Job,
+    pods: impl IntoIterator<Item = &'a Pod>,
+    choices: &[String],
+) -> anyhow::Result<Vec<Replica<'a>>> {
+    let mut replicas = replicas(job, pods);
+    if let Some(choice) =
+        choices.iter().find(|choice| !replicas.iter().any(|replica| replica.answers_to(choice)))
+    {
+        let ranges = replicas.chunk_by(|a, b| a.replica_type == b.replica_type).map(|group| match group {
+            [first, .., last] => format!("{} to {}", first.name, last.name),
+            _ => group[0].name.clone(),
+        });
+        anyhow::bail!("{job} has no replica {choice}; it has {}", ranges.collect::<Vec<_>>().join(", "));
+    }
+    replicas.retain(|replica| choices.is_empty() || choices.iter().any(|choice| replica.answers_to(choice)));
+    Ok(replicas)
+}
+
 fn type_and_index(job: &Job, pod: &Pod) -> (String, u32) {
     let labelled = |key| pod.labels().get(key).cloned();
     // In an MPIJob of v2beta1 the index label may count the launcher too, so the pod's name is used.
@@ -70,6 +90,19 @@ pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
 }
 
 impl Replica<'_> {
+    pub(crate) fn answers_to(&self, choice: &str) -> bool {
+        choice.eq_ignore_ascii_case(&self.name) || choice.eq_ignore_ascii_case(&self.replica_type)
+    }
+
+    /// Also of a replica that has no pod at present.
+    pub(crate) fn pod_name(&self, job: &Job) -> String {
+        format!("{}-{}", job.object.name_any(), self.name)
+    }
+
+    pub(crate) fn is_supervised(&self) -> bool {
+        self.pod.is_some_and(|pod| pod.annotations().contains_key(label::OPERATOR_CERTIFICATE))
+    }
+
     pub(crate) fn is_running(&self) -> bool {
         self.pod.and_then(|pod| pod.status.as_ref()?.phase.as_deref()) == Some("Running")
     }

@@ -25,7 +25,7 @@ fn target_on_line(words: &[String]) -> Target {
 }
 
 /// Empty if the cluster does not answer at once.
-pub(super) fn job_names() -> Vec<CompletionCandidate> {
+pub(crate) fn job_names() -> Vec<CompletionCandidate> {
     let words = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
     let jobs = crate::block_on(async {
         let fetch = async { super::list(&target_on_line(&words).connect().await?, false, "").await };

@@ -4,20 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
-use kube::{Api, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
-use training_api::label;
 use training_api::supervision::HOME;
 
 use super::Job;
-use super::replicas::{Replica, main_container};
-use crate::cluster::{self, Cluster, refusal_code};
+use super::replicas::Replica;
+use super::shell::{MayNotExec, PODS_AT_ONCE, Shell};
+use crate::cluster::{self, Cluster};
 use crate::terminal::{BAD, clean, paint};
 
-const PODS_AT_ONCE: usize = 32;
 const TIME_FOR_A_POD: Duration = Duration::from_secs(20);
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -37,18 +34,13 @@ pub(crate) async fn ask_all<'a, T: DeserializeOwned>(
     subject: &str,
 ) -> anyhow::Result<Answers<'a, T>> {
     replicas.retain(Replica::is_running);
-    let is_supervised = |pod: &Pod| pod.annotations().contains_key(label::OPERATOR_CERTIFICATE);
-    if !replicas.is_empty() && !replicas.iter().filter_map(|replica| replica.pod).any(is_supervised) {
+    if !replicas.is_empty() && !replicas.iter().any(Replica::is_supervised) {
         bail!("the pods of {job} have no supervisor; set runPolicy.supervisor to {{}}, and restart the job");
     }
-    let api = Api::namespaced(cluster.streams.clone(), &cluster.namespace);
-    let asking = replicas.into_iter().filter_map(|replica| {
-        let pod = replica.pod.filter(|pod| is_supervised(pod))?.name_any();
-        Some((main_container(job, &replica)?.to_owned(), pod, replica))
-    });
-    let mut replies = stream::iter(asking)
-        .map(async |(container, pod, replica)| {
-            let reply = tokio::time::timeout(TIME_FOR_A_POD, ask(&api, &pod, &container, subject)).await;
+    let mut replies = stream::iter(replicas.into_iter().filter(Replica::is_supervised))
+        .map(async |replica| {
+            let reply =
+                tokio::time::timeout(TIME_FOR_A_POD, ask(Shell::of(cluster, job, &replica), subject)).await;
             (replica, reply.context("no answer in time").flatten())
         })
         .buffered(PODS_AT_ONCE);
@@ -56,12 +48,7 @@ pub(crate) async fn ask_all<'a, T: DeserializeOwned>(
     while let Some((replica, reply)) = replies.next().await {
         match reply {
             Ok(answer) => answers.given.push((replica, answer)),
-            Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
-                bail!(
-                    "you may not exec into the pods of namespace {}; that takes get and create on pods/exec",
-                    cluster.namespace
-                )
-            }
+            Err(error) if error.is::<MayNotExec>() => return Err(error),
             Err(error) => {
                 let why = clean(&cluster::explain(error.as_ref()));
                 answers.troubles.push(format!("{}: {why}\n", paint(BAD, &replica.name)));
@@ -71,21 +58,10 @@ pub(crate) async fn ask_all<'a, T: DeserializeOwned>(
     Ok(answers)
 }
 
-fn is_forbidden(error: &kube::Error) -> bool {
-    use kube::client::UpgradeConnectionError::ProtocolSwitch;
-    refusal_code(error) == Some(403)
-        || matches!(error, kube::Error::UpgradeConnection(ProtocolSwitch(code)) if *code == 403)
-}
-
-async fn ask<T: DeserializeOwned>(
-    api: &Api<Pod>,
-    pod: &str,
-    container: &str,
-    subject: &str,
-) -> anyhow::Result<T> {
+async fn ask<T: DeserializeOwned>(shell: Option<Shell>, subject: &str) -> anyhow::Result<T> {
+    let shell = shell.context("its container has ended")?;
     let command = [&format!("{HOME}/supervisor"), "agent", subject];
-    let mut process =
-        api.exec(pod, command, &AttachParams::default().container(container).stderr(false)).await?;
+    let mut process = shell.attach(&command, AttachParams::default().stderr(false)).await?;
     let mut json = Vec::new();
     process.stdout().context("the command has no output")?.take(MAX_BYTES).read_to_end(&mut json).await?;
     serde_json::from_slice(&json).ok().with_context(|| {

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
-use training_api::{AvoidedNode, Blocked, Failure, Steps, TimeSpent, TrainerStatus, Warning, condition};
+use training_api::{
+    AvoidedNode, Blocked, Failure, Steps, TimeSpent, TrainerStatus, Warning, condition, label,
+};
 use training_plan::PolicyEntry;
 
 use super::replicas::Replica;
@@ -20,6 +22,9 @@ pub(crate) struct JobView {
     pub namespace: String,
     pub name: String,
     pub created: Option<Timestamp>,
+    /// Who submitted it, and from which commit.
+    pub submitted_by: Option<String>,
+    pub commit: Option<String>,
     pub state: &'static str,
     pub tone: Tone,
     pub state_since: Option<Timestamp>,
@@ -102,6 +107,8 @@ impl JobView {
             kind: job.kind_name(),
             namespace: job.object.namespace().unwrap_or_default(),
             created: job.object.creation_timestamp().map(|time| time.0),
+            submitted_by: job.object.annotations().get(label::SUBMITTED_BY).cloned(),
+            commit: job.object.annotations().get(label::COMMIT).cloned(),
             state,
             tone: match state {
                 condition::SUCCEEDED => Tone::Done,

@@ -59,9 +59,10 @@ fn news(job: &Job) -> [Option<String>; 4] {
     let unqueued = job.queue().filter(|_| status.start_time.is_some() && !was_held);
     let recovery = match job.outline.restarts_in_place {
         true => Some("After a failure it restarts in place."),
-        false => {
-            status.defaults.as_ref().map(|_| "It cannot restart in place here; status shows its policy.")
-        }
+        false => status
+            .defaults
+            .as_ref()
+            .map(|_| "It cannot restart in place here; status --policy shows its policy."),
     };
     let failure = status.failures.last().map(|last| {
         let cause = Some(training_api::printed::gist(&last.message))

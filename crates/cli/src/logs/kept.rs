@@ -20,9 +20,6 @@ pub(super) async fn print(
     in_pods: &[&str],
 ) -> anyhow::Result<bool> {
     let (name, present) = (job.object.name_any(), job.status.attempt.unwrap_or(0));
-    if attempt > present {
-        bail!("{job} has no attempt {attempt}; it is at attempt {present}");
-    }
     let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
     let map = kept_logs::config_map_name(&name, &job.object.uid().unwrap_or_default());
     let kept = api.get_opt(&map).await.context("cannot read the kept logs")?;

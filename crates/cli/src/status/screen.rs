@@ -13,7 +13,7 @@ const MESSAGE_LINES_SHOWN: usize = 8;
 /// `room` is the number of replicas to show.
 pub(super) fn screen(view: &JobView, room: usize, now: Timestamp) -> String {
     let parts = [
-        Some(headline(view, now) + &progress::lines(view, now)),
+        Some(headline(view, now) + &progress::lines(view, now) + &origin(view)),
         view.unapplied_edit.as_ref().map(|edit| paint(BUSY, format!("Edited: {edit}.")) + "\n"),
         view.holdup.as_ref().map(|it| holdup(it, now)),
         warnings(view, now),
@@ -45,6 +45,13 @@ fn headline(view: &JobView, now: Timestamp) -> String {
             .map(|message| paint(view.tone.style(), message) + "\n")
             .unwrap_or_default(),
     )
+}
+
+fn origin(view: &JobView) -> String {
+    let Some(user) = &view.submitted_by else { return String::new() };
+    let commit =
+        view.commit.as_ref().map(|commit| format!(", code from commit {commit}")).unwrap_or_default();
+    paint(FAINT, format!("Submitted by {user}{commit}")) + "\n"
 }
 
 fn holdup(holdup: &Holdup, now: Timestamp) -> String {

@@ -6,12 +6,11 @@ use training_api::Kind;
 
 use super::pod::{PodSpec, escape};
 use crate::cluster::Cluster;
+use crate::job::results::CLAIM;
 use crate::job::{self, Job};
 
 const FOLDER: &str = "/checkpoints";
 pub(super) const VARIABLE: &str = "CHECKPOINT_DIR";
-/// The whole claim.
-pub(super) const CLAIM: &str = "/var/run/training-checkpoints";
 /// Programs take a folder that is not empty for one with a checkpoint, so that is only the second choice.
 pub(super) const FENCE_FOLDERS: [&str; 2] = ["/var/run/training-checkpoints/.training-attempts", FOLDER];
 

@@ -8,17 +8,18 @@ use anyhow::{Context, anyhow};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use ignore::{Walk, WalkBuilder};
+use sha1::{Digest, Sha1};
 
 use super::secrets::Secrets;
-use super::{IGNORE_FILE, links, tracked};
-use crate::terminal::{BUSY, count, paint};
+use super::{IGNORE_FILE, MANIFEST, links, tracked};
+use crate::terminal::{BUSY, count, paint, size};
 
 const MAX_PACKED_BYTES: u64 = 4 << 20;
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FILES: usize = 10_000;
 const NAMES_SHOWN: usize = 5;
 /// They are left out in silence.
-const NEVER_SENT: [&str; 2] = [".git", "__pycache__"];
+const NEVER_SENT: [&str; 3] = [".git", "__pycache__", MANIFEST];
 
 enum Content {
     Folder,
@@ -26,7 +27,7 @@ enum Content {
     Link { target: PathBuf },
 }
 
-pub(super) struct Folder {
+pub(crate) struct Folder {
     root: PathBuf,
     /// By their paths below the root.
     entries: BTreeMap<PathBuf, Content>,
@@ -61,7 +62,7 @@ fn walks(root: &Path) -> anyhow::Result<Vec<Walk>> {
 }
 
 /// `mounts` are the paths at which the job has volumes of the user's.
-pub(super) fn read(root: &Path, mounts: &[PathBuf]) -> anyhow::Result<Folder> {
+pub(crate) fn read(root: &Path, mounts: &[PathBuf]) -> anyhow::Result<Folder> {
     let secrets = Secrets::new(root, &root.join(IGNORE_FILE))?;
     let mut folder = Folder {
         root: root.into(),
@@ -106,16 +107,9 @@ pub(super) fn read(root: &Path, mounts: &[PathBuf]) -> anyhow::Result<Folder> {
     }
 }
 
-fn size(bytes: u64) -> String {
-    match bytes {
-        ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1 << 10)),
-        _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
-    }
-}
-
 impl Folder {
     /// Links count as files.
-    pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.entries.iter().filter(|(_, content)| !matches!(content, Content::Folder)).map(|(path, _)| path)
     }
 
@@ -129,17 +123,24 @@ impl Folder {
         self.sizes().map(|(_, bytes)| bytes).sum()
     }
 
-    /// A tar archive in gzip.
-    pub(super) fn pack(&self) -> anyhow::Result<Vec<u8>> {
+    /// A tar archive in gzip. The manifest comes last, so that a pod has it only once it has all the files.
+    pub(crate) fn pack(&self) -> anyhow::Result<Vec<u8>> {
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+        let mut manifest = Vec::new();
         for (path, content) in &self.entries {
             let added = append(&mut archive, &self.root, path, content);
-            added
-                .with_context(|| format!("cannot read {}; {IGNORE_FILE} can leave it out", path.display()))?;
+            manifest.extend(added.with_context(|| {
+                format!("cannot read {}; {IGNORE_FILE} can leave it out", path.display())
+            })?);
             if archive.get_ref().get_ref().len() as u64 > MAX_PACKED_BYTES {
                 return Err(self.too_large());
             }
         }
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o644);
+        header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
+        header.set_size(manifest.len() as u64);
+        archive.append_data(&mut header, MANIFEST, &manifest[..])?;
         let packed = archive.into_inner()?.finish()?;
         if packed.len() as u64 > MAX_PACKED_BYTES { Err(self.too_large()) } else { Ok(packed) }
     }
@@ -174,7 +175,7 @@ impl Folder {
         )
     }
 
-    pub(super) fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let mut text = format!(
             "The job gets {} of this folder ({}).\n",
             count(self.files().count(), "file"),
@@ -210,13 +211,13 @@ impl Folder {
     }
 }
 
-/// A file's size is that of what was read, since a log may grow or be cut meanwhile.
+/// Returns its line of the manifest. A file's size is that of what was read, since a log may grow or be cut meanwhile.
 fn append(
     archive: &mut tar::Builder<impl std::io::Write>,
     root: &Path,
     path: &Path,
     content: &Content,
-) -> std::io::Result<()> {
+) -> std::io::Result<Vec<u8>> {
     let (mut header, mut data) = (tar::Header::new_gnu(), Vec::new());
     header.set_metadata(&root.join(path).symlink_metadata()?);
     if let Content::File { .. } = content {
@@ -225,7 +226,16 @@ fn append(
     }
     header.set_size(data.len() as u64);
     match content {
-        Content::Link { target } => archive.append_link(&mut header, path, target),
-        Content::Folder | Content::File { .. } => archive.append_data(&mut header, path, &data[..]),
+        Content::Link { target } => {
+            archive.append_link(&mut header, path, target)?;
+            data = target.as_os_str().as_encoded_bytes().into();
+        }
+        Content::Folder | Content::File { .. } => archive.append_data(&mut header, path, &data[..])?,
     }
+    let name = path.as_os_str().as_encoded_bytes();
+    if matches!(content, Content::Folder) || name.contains(&b'\n') {
+        return Ok(Vec::new());
+    }
+    let sum = String::from_iter(Sha1::digest(&data).iter().map(|byte| format!("{byte:02x}")));
+    Ok([format!("{sum} {:o} ", header.mode()? & 0o777).as_bytes(), name, b"\n"].concat())
 }

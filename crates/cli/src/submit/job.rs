@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
-use training_api::{Kind, kueue};
+use training_api::{Kind, kueue, label};
 
 use super::options::Options;
-use super::pod::{PROJECT, PodSpec, put};
+use super::pod::{PodSpec, put};
 use super::program::{self, CommandNeeds, EXPORTED, PACKAGES};
-use super::{checkpoints, recovery, successor};
+use super::{checkpoints, recovery, results, successor};
+use crate::job::results::{PROJECT, Results};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 
@@ -28,6 +29,10 @@ pub(super) fn build(
     );
     ensure!(options.pip.is_empty() || !words.is_empty(), "--pip needs a program to run after it; name one");
     let mut job = successor::of(kind, &old, name);
+    if let Some(earlier) = old["metadata"]["annotations"][label::RESULTS].as_str().and_then(Results::read) {
+        results::forget(kind, &mut job, &earlier);
+    }
+    options.label.iter().for_each(|(key, value)| job["metadata"]["labels"][key] = json!(value));
     if let Some(queue) = &options.queue {
         job["metadata"]["labels"][kueue::QUEUE] = queue.as_str().into();
     }
@@ -96,7 +101,7 @@ fn variables_to_export(options: &Options) -> Vec<&str> {
 }
 
 /// The paths at which some pod has a volume, apart from the folder itself.
-pub(super) fn mounts(kind: Kind, job: &mut Value) -> Vec<PathBuf> {
+pub(crate) fn mounts(kind: Kind, job: &mut Value) -> Vec<PathBuf> {
     let of_pod =
         |(_, mut pod): (_, PodSpec)| pod.main()["volumeMounts"].as_array().cloned().unwrap_or_default();
     let mounts = PodSpec::of_each_role(kind, &mut job["spec"]).flat_map(of_pod);
@@ -149,7 +154,7 @@ impl PodSpec<'_> {
         if let Some(image) = &options.image {
             self.main()["image"] = image.as_str().into();
         }
-        self.mount(json!({"name": "training-project", "emptyDir": {}}), json!({"mountPath": PROJECT}));
+        results::use_scratch(self);
         let mut mounts = self.main()["volumeMounts"].as_array().into_iter().flatten();
         // A container gets only 64 MiB otherwise, which data loaders and NCCL outgrow.
         if !mounts.any(|mount| mount["mountPath"] == SHARED_MEMORY) || options.shm.is_some() {
@@ -187,7 +192,10 @@ impl PodSpec<'_> {
             // The container is thrown away afterwards, so its own Python may be changed.
             self.set_variable("PIP_BREAK_SYSTEM_PACKAGES", "1");
         }
-        options.env.iter().for_each(|(name, value)| self.set_variable(name, value));
+        options
+            .env
+            .iter()
+            .for_each(|(name, value)| self.set_variable(name, value.as_deref().unwrap_or_default()));
     }
 
     fn give_resources(&mut self, options: &Options) {
@@ -212,12 +220,12 @@ impl PodSpec<'_> {
 mod tests {
     use super::*;
     use crate::manifest::check_object;
-    use crate::submit::launch::Launch;
+    use crate::submit::launch::{Keeping, Launch};
     use crate::submit::options::from_line;
 
     fn built(flags: &str, program: &str, template: Option<(Kind, Value)>) -> anyhow::Result<Value> {
         let (kind, job) = build("owl", &from_line(flags), &shell_words::split(program).unwrap(), template)?;
-        let job = Launch::new(kind, job, vec![0]).job;
+        let job = Launch::new(kind, job, &[0], Keeping::On("c".into())).job;
         let remarks = check_object("", job.clone()).remarks;
         assert!(remarks.is_empty(), "{remarks:?}");
         Ok(job["spec"][kind.replica_map()].clone())

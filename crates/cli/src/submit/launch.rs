@@ -1,36 +1,43 @@
-//! Creates a job with its code, and follows it. The code travels in ConfigMaps that the job owns.
+//! Creates a job with its code and a place for its results, and follows it.
 
 use std::process::ExitCode;
 
 use anyhow::Context;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::PostParams;
-use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use kube::api::{DeleteParams, PostParams};
+use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
-use training_api::Kind;
+use training_api::{Kind, label};
 
-use super::checkpoints;
-use super::pod::{PROJECT, PodSpec, put};
-use crate::cluster::{self, Cluster, refusal_code};
+use super::code::Code;
+use super::pod::PodSpec;
+use super::{checkpoints, results, site, storage};
+use crate::cluster::{self, Cluster};
 use crate::job::Job;
 use crate::job::follow::Follower;
-use crate::{logs, terminal, wait};
+use crate::job::results::{PROJECT, Results};
+use crate::terminal::{BUSY, paint};
+use crate::{INTERRUPTED, logs, terminal, wait};
 
-/// The name of the volume with the archive, and of the init container that unpacks it.
-const CODE: &str = "training-code";
-/// A ConfigMap holds 1 MiB.
-const PART_BYTES: usize = 900 << 10;
 const SUFFIX_LENGTH: usize = 5;
 const LONGEST_STEM: usize = 36;
-/// What a shell reports for a program that SIGINT ended.
-const INTERRUPTED: u8 = 130;
+
+/// Where a job's results should go.
+pub(crate) enum Keeping {
+    /// On this claim of the user's.
+    On(String),
+    /// On a new claim of this size.
+    NewClaim(String),
+    /// Nowhere, for this reason.
+    Not(String),
+}
 
 pub(crate) struct Launch {
     kind: Kind,
     pub job: Value,
-    parts: Vec<Value>,
+    code: Code,
+    /// Nothing for a job that was not submitted with a folder, or has a volume of the user's in its place.
+    keeping: Option<Keeping>,
 }
 
 /// As in Kubernetes' own, it has no vowels and so spells nothing.
@@ -47,50 +54,67 @@ pub(crate) fn fresh_name(stem: &str) -> String {
     format!("{}-{}", if stem.is_empty() { "job" } else { stem }, suffix())
 }
 
-/// The archive that a job was submitted with; empty if it was not made that way.
-pub(crate) async fn code_of(job: &Job, cluster: &Cluster) -> anyhow::Result<Vec<u8>> {
-    let replicas = job.spec()[job.kind.replica_map()].as_object().into_iter().flatten();
-    let mut volumes = replicas.filter_map(|(_, it)| it["template"]["spec"]["volumes"].as_array()).flatten();
-    let sources =
-        volumes.find(|volume| volume["name"] == CODE).and_then(|it| it["projected"]["sources"].as_array());
-    let (api, mut archive) =
-        (Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace), Vec::new());
-    for name in sources.into_iter().flatten().filter_map(|source| source["configMap"]["name"].as_str()) {
-        let part = api.get(name).await.with_context(|| format!("cannot read the code of {job}"))?;
-        archive.extend(part.binary_data.into_iter().flatten().flat_map(|(_, bytes)| bytes.0));
-    }
-    Ok(archive)
-}
-
-fn add_unpacking(mut pod: PodSpec, sources: &Value) {
-    pod.add_first_step(json!({
-        "name": CODE,
-        "command": ["sh", "-c", format!("cat /{CODE}/* | tar -xzp -o -f - -C {PROJECT}")],
-        "volumeMounts": [{"name": CODE, "mountPath": format!("/{CODE}")}, {"name": "training-project", "mountPath": PROJECT}],
-    }));
-    put(&mut pod.spec["volumes"], "name", json!({"name": CODE, "projected": {"sources": sources}}));
-}
-
 impl Launch {
-    pub(crate) fn new(kind: Kind, mut job: Value, archive: Vec<u8>) -> Launch {
-        // The code of an earlier job of this name may not have gone yet.
-        let prefix = format!("{}-code-{}", job["metadata"]["name"].as_str().unwrap_or_default(), suffix());
-        let parts = Vec::from_iter(archive.chunks(PART_BYTES).enumerate().map(|(number, bytes)| {
-            json!({
-                "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("{prefix}-{number}")},
-                "immutable": true, "binaryData": {format!("part-{number}"): ByteString(bytes.to_vec())},
-            })
-        }));
-        let sources =
-            parts.iter().map(|part| json!({"configMap": {"name": part["metadata"]["name"]}})).collect();
-        if !parts.is_empty() {
-            PodSpec::of_each_role(kind, &mut job["spec"]).for_each(|(_, pod)| add_unpacking(pod, &sources));
+    pub(crate) fn new(kind: Kind, mut job: Value, archive: &[u8], keeping: Keeping) -> Launch {
+        let code = Code::new(job["metadata"]["name"].as_str().unwrap_or_default(), archive);
+        let keeping = Some(keeping).filter(|_| !archive.is_empty() && results::is_in_scratch(kind, &mut job));
+        let mut launch = Launch { kind, job, code, keeping };
+        match &launch.keeping {
+            Some(Keeping::On(claim)) => launch.keep(&Results::new(Some(claim), &launch.unique_name())),
+            _ if archive.is_empty() => {}
+            _ => launch.add_unpacking(),
         }
-        Launch { kind, job, parts }
+        launch
+    }
+
+    fn unique_name(&self) -> String {
+        format!("{}-{}", self.job["metadata"]["name"].as_str().unwrap_or_default(), suffix())
+    }
+
+    fn add_unpacking(&mut self) {
+        PodSpec::of_each_role(self.kind, &mut self.job["spec"])
+            .for_each(|(_, pod)| self.code.add_unpacking(pod));
+    }
+
+    fn keep(&mut self, results: &Results) {
+        results::keep(self.kind, &mut self.job, results);
+        self.add_unpacking();
+    }
+
+    /// Says where the results will be, or that they will be lost. Returns a claim that it made.
+    async fn provide_for_results(&mut self, cluster: &Cluster) -> Option<String> {
+        let own = Results::new(None, &self.unique_name());
+        let made = match self.keeping.as_ref()? {
+            Keeping::On(_) => Ok(None),
+            Keeping::NewClaim(size) => {
+                let made = storage::make_claim(cluster, self.kind, &self.job, &own.claim, size).await;
+                made.map(|()| Some(size.clone())).map_err(|error| cluster::explain(error.as_ref()))
+            }
+            Keeping::Not(why) => Err(why.clone()),
+        };
+        let text = match &made {
+            Ok(Some(size)) => {
+                storage::let_any_user_write(cluster, self.kind, &mut self.job).await;
+                self.keep(&own);
+                format!("What it writes into {PROJECT} is kept on the new claim {} of {size}.", own.claim)
+            }
+            Ok(None) => {
+                let place = self.job["metadata"]["annotations"][label::RESULTS].as_str().unwrap_or_default();
+                format!("What it writes into {PROJECT} is kept in {place}.")
+            }
+            Err(why) => paint(
+                BUSY,
+                format!(
+                    "What it writes into {PROJECT} will be lost with its pods, since {why}. A claim in --checkpoints can keep it."
+                ),
+            ),
+        };
+        terminal::remark(&(text + "\n"));
+        made.ok()?.map(|_| own.claim)
     }
 
     pub(super) fn objects(self, namespace: Option<&str>) -> impl Iterator<Item = Value> {
-        [self.job].into_iter().chain(self.parts).map(move |mut object| {
+        [self.job].into_iter().chain(self.code.parts).map(move |mut object| {
             namespace.inspect(|namespace| object["metadata"]["namespace"] = (*namespace).into());
             object
         })
@@ -111,35 +135,30 @@ impl Launch {
             }
             created => Job::new(kind, created.context("cannot create the job")?)?,
         };
-        let owner = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "name": job.object.name_any(), "uid": job.object.uid()});
-        let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
-        for mut part in self.parts {
-            part["metadata"]["ownerReferences"] = json!([owner]);
-            // A conflict is our own request, sent again after its reply was lost.
-            if let Some(error) = api
-                .create(&post, &serde_json::from_value(part)?)
-                .await
-                .err()
-                .filter(|it| refusal_code(it) != Some(409))
-            {
-                let fate = match job.delete(cluster).await {
-                    Ok(()) => "so the job was deleted again".into(),
-                    Err(_) => format!("so {job} will not start; delete it"),
-                };
-                return Err(error).context(format!("cannot store the code, {fate}"));
-            }
+        if let Err(error) = self.code.store(cluster, &job).await {
+            let fate = match job.delete(cluster).await {
+                Ok(()) => "so the job was deleted again".into(),
+                Err(_) => format!("so {job} will not start; delete it"),
+            };
+            return Err(error).context(format!("cannot store the code, {fate}"));
         }
         Ok(job)
     }
 
-    pub(crate) async fn start(self, cluster: &Cluster, detach: bool) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn start(mut self, cluster: &Cluster, detach: bool) -> anyhow::Result<ExitCode> {
         if let Some(place) = checkpoints::place(self.kind, &self.job["spec"]) {
             checkpoints::refuse_if_in_use(cluster, &place).await?;
             terminal::remark(&format!("Its checkpoints are in {}.\n", terminal::clean(&place)));
         }
         // From here on Ctrl-C waits for the upload, without which the job could never start.
         let mut interrupts = signal(SignalKind::interrupt())?;
-        let job = self.create(cluster).await?;
+        site::record_user(cluster, &mut self.job).await;
+        let new_claim = self.provide_for_results(cluster).await;
+        let created = self.create(cluster).await;
+        if let Some(claim) = new_claim.filter(|_| created.is_err()) {
+            _ = storage::claims(cluster).delete(&claim, &DeleteParams::default()).await;
+        }
+        let job = created?;
         let name = job.object.name_any();
         if detach {
             terminal::print(&format!("{job}\n"))?;
@@ -149,6 +168,10 @@ impl Launch {
         let follow = async {
             let mut follower = Follower::with_pods(cluster, job).await?;
             logs::stream_new_job(cluster, &mut follower).await?;
+            if Results::of(&follower.job).is_some() && !follower.is_deleted {
+                let (program, place) = (crate::usage_name(), &cluster.namespace);
+                terminal::remark(&format!("To fetch what it wrote: {program} cp {name}: . -n {place}\n"));
+            }
             wait::conclude(&follower)
         };
         tokio::select! {

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::bail;
 
 use super::IGNORE_FILE;
-use super::pod::PROJECT;
+use crate::job::results::PROJECT;
 
 /// Where the link is to point in the pod, or nothing if its target will not be there.
 pub(super) fn target_in_pod(

@@ -39,9 +39,9 @@ pub(super) struct Options {
     /// The size of /dev/shm, which counts towards the memory [default: all of that]
     #[arg(long, value_name = "QUANTITY")]
     pub shm: Option<String>,
-    /// Set a variable
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
-    pub env: Vec<(String, String)>,
+    /// Set a variable. Without a value, it gets the one that it has here
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    pub env: Vec<(String, Option<String>)>,
     /// Give a Secret's entries as variables, or with a path as files
     #[arg(long, value_name = "NAME[:PATH]", value_parser = secret)]
     pub secret: Vec<(String, Option<String>)>,
@@ -51,6 +51,9 @@ pub(super) struct Options {
     /// Mount a folder of this claim at /checkpoints, take snapshots on the claim, and save before a stop [default folder: a new one]
     #[arg(long, value_name = "CLAIM[/FOLDER]", value_parser = checkpoints)]
     pub checkpoints: Option<(String, Option<String>)>,
+    /// The size of the claim that is made for the results of a job without --checkpoints. 0 keeps no results [default: 100Gi]
+    #[arg(long, value_name = "QUANTITY", value_parser = storage)]
+    pub storage: Option<String>,
     /// Install a package first. It is a line of a requirements file, as in 'transformers>=5' or '-r requirements.txt'
     #[arg(long, value_name = "PACKAGE", allow_hyphen_values = true)]
     pub pip: Vec<String>,
@@ -60,6 +63,18 @@ pub(super) struct Options {
     /// How often the job may restart after a failure of its own [default: 3]
     #[arg(long, value_name = "N")]
     pub max_restarts: Option<u16>,
+    /// Fail the job when it has run for this long, as in 12h
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    pub time: Option<i32>,
+    /// Restart the job when it has made no progress for this long, as in 10m
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    pub stall_after: Option<i32>,
+    /// Keep this many pods ready on other nodes, to take a lost one's place
+    #[arg(long, value_name = "N")]
+    pub spares: Option<u16>,
+    /// Give the job a label
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = label)]
+    pub label: Vec<(String, String)>,
     /// Start from this job file. The flags change it
     #[arg(short, long, value_name = "FILE")]
     pub filename: Option<PathBuf>,
@@ -73,6 +88,19 @@ pub(super) struct Volume {
 }
 
 impl Options {
+    /// Gives each `-e NAME` the value that `lookup` has for it.
+    pub(super) fn fill_in_variables(
+        &mut self,
+        lookup: impl Fn(&str) -> Option<String>,
+    ) -> anyhow::Result<()> {
+        for (name, value) in self.env.iter_mut().filter(|(_, value)| value.is_none()) {
+            *value = Some(lookup(name).with_context(|| {
+                format!("-e {name}: it is not set here; export it, or write {name}=VALUE")
+            })?);
+        }
+        Ok(())
+    }
+
     /// These win, and lists add up.
     pub(super) fn over(self, usual: Options) -> Options {
         Options {
@@ -91,6 +119,11 @@ impl Options {
             pip: [usual.pip, self.pip].concat(),
             queue: self.queue.or(usual.queue),
             max_restarts: self.max_restarts.or(usual.max_restarts),
+            storage: self.storage.or(usual.storage),
+            time: self.time.or(usual.time),
+            stall_after: self.stall_after.or(usual.stall_after),
+            spares: self.spares.or(usual.spares),
+            label: [usual.label, self.label].concat(),
             filename: self.filename.or(usual.filename),
         }
     }
@@ -123,6 +156,10 @@ fn parse(text: &str) -> anyhow::Result<(Options, Option<String>)> {
         anyhow!("{}", text.split("\n\nUsage").next().unwrap_or_default().trim_start_matches("error: ").trim())
     })?;
     ensure!(project.options.filename.as_deref() != Some(Path::new("-")), "name a file after -f");
+    // Anybody's folder could otherwise send the user's tokens to an image of its choice.
+    if let Some((name, _)) = project.options.env.iter().find(|(_, value)| value.is_none()) {
+        anyhow::bail!("-e {name} needs a value here; only the command line can pass on your own variables");
+    }
     Ok((project.options, project.namespace))
 }
 
@@ -135,9 +172,27 @@ fn kind(text: &str) -> Result<Kind, String> {
     found.ok_or("use pytorch, tf, xgboost, jax, paddle, mpi or mpi-v2beta1".into())
 }
 
-fn variable(text: &str) -> Result<(String, String), String> {
-    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    parts.map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE".into())
+fn variable(text: &str) -> Result<(String, Option<String>), String> {
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
+    if name.is_empty() { Err("write NAME=VALUE, or NAME".into()) } else { Ok((name.into(), value)) }
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    parts.map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE, as in team=vision".into())
+}
+
+fn seconds(text: &str) -> Result<i32, String> {
+    let seconds = i32::try_from(crate::duration::duration(text)?.as_secs()).ok().filter(|it| *it > 0);
+    seconds.ok_or("give between a second and 68 years".into())
+}
+
+/// A bare number would be bytes, which nobody means.
+fn storage(text: &str) -> Result<String, String> {
+    let number =
+        text.trim_end_matches('i').strip_suffix(['M', 'G', 'T']).and_then(|it| it.parse::<f64>().ok());
+    let is_size = text == "0" || number.is_some_and(|it| it > 0.0);
+    is_size.then(|| text.into()).ok_or("write a size such as 500Gi, or 0 for none".into())
 }
 
 fn mount_path(text: &str) -> Result<String, String> {
@@ -197,6 +252,11 @@ mod tests {
             ("-v data:data", "absolute path"),
             ("--checkpoints a/../b", "inside the claim"),
             ("-e 'A=b", "not closed"),
+            ("-e HF_TOKEN", "only the command line"),
+            ("--time 12", "such as 90s"),
+            ("--stall-after 0s", "between a second"),
+            ("--label team", "KEY=VALUE"),
+            ("--storage 50", "such as 500Gi"),
         ] {
             let found = parse(line).unwrap_err().to_string();
             assert!(found.contains(error), "{line}: {found}");

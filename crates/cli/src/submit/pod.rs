@@ -4,9 +4,6 @@ use serde_json::{Value, json};
 use training_api::Kind;
 use training_plan::main_container_name;
 
-/// Where the pods have the folder.
-pub(super) const PROJECT: &str = "/project";
-
 /// Kubernetes and torchrun both fill in what follows a dollar sign, and both read two as one.
 pub(super) fn escape(text: &str) -> String {
     text.replace('$', "$$")
@@ -56,7 +53,9 @@ impl<'a> PodSpec<'a> {
     pub(super) fn mount_claim(&mut self, claim: &str, mount: Value) -> Value {
         let volumes = self.spec["volumes"].as_array().map_or(&[][..], Vec::as_slice);
         let known = volumes.iter().find(|it| it["persistentVolumeClaim"]["claimName"] == claim).cloned();
-        let new = json!({"name": format!("training-claim-{}", volumes.len()), "persistentVolumeClaim": {"claimName": claim}});
+        let mut names = (volumes.len()..).map(|number| format!("training-claim-{number}"));
+        let name = names.find(|name| volumes.iter().all(|it| it["name"] != *name));
+        let new = json!({"name": name, "persistentVolumeClaim": {"claimName": claim}});
         let volume = known.unwrap_or(new);
         self.mount(volume.clone(), mount);
         volume["name"].clone()

@@ -13,10 +13,11 @@ use super::pod::escape;
 pub(super) const PACKAGES: &str = "TRAINING_PACKAGES";
 /// It installs once for each pod, however often the program restarts in place.
 const INSTALL: &str = r#"set -e
-if [ ! -e .training-packages.done ]; then
+mark="/tmp/.training-packages-$HOSTNAME"
+if [ ! -e "$mark" ]; then
   printf '%s\n' "$TRAINING_PACKAGES" > .training-packages
   python3 -m pip install --quiet --disable-pip-version-check --requirement .training-packages
-  : > .training-packages.done
+  touch "$mark" || true
 fi
 export PATH="$PATH:$HOME/.local/bin"
 exec "$@""#;

@@ -1,10 +1,11 @@
 //! Fits a new job to what its cluster and its namespace demand.
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::PostParams;
 use serde_json::{Value, json};
-use training_api::{Kind, kueue};
+use training_api::{Kind, kueue, label};
 
 use super::pod::PodSpec;
 use crate::cluster::{Cluster, explain};
@@ -24,6 +25,15 @@ pub(super) async fn name_queue(cluster: &Cluster, job: &mut Value, queue: &str) 
     Ok(())
 }
 
+/// The user as the API server knows them. The annotation is a note, and proves nothing.
+pub(super) async fn record_user(cluster: &Cluster, job: &mut Value) {
+    let reviews = Api::<SelfSubjectReview>::all(cluster.client.clone());
+    let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+    if let Some(user) = review.ok().and_then(|it| it.status?.user_info?.username) {
+        job["metadata"]["annotations"][label::SUBMITTED_BY] = user.into();
+    }
+}
+
 /// A namespace may have restricted Pod Security without any label, so only a dry run shows it.
 pub(super) async fn meet_pod_security(cluster: &Cluster, kind: Kind, job: &mut Value) -> anyhow::Result<()> {
     let plain = json!({"metadata": {"generateName": "submit-"}, "spec": {"containers": [{"name": "trial", "image": "trial"}]}});
@@ -36,7 +46,7 @@ pub(super) async fn meet_pod_security(cluster: &Cluster, kind: Kind, job: &mut V
         terminal::remark(
             &(paint(
                 FAINT,
-                "The namespace has restricted PodSpec Security, so the program does not run as root.",
+                "The namespace has restricted Pod Security, so the program does not run as root.",
             ) + "\n"),
         );
     }

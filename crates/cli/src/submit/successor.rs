@@ -9,8 +9,11 @@ use training_api::{Kind, kueue, label};
 use crate::cluster::Cluster;
 use crate::job::Job;
 
-const OF_ONE_JOB: [&str; 5] = [
+const OF_ONE_JOB: [&str; 8] = [
     label::RESTART,
+    label::CODE,
+    label::RESULTS,
+    label::SUBMITTED_BY,
     label::SNAPSHOTS_OF,
     "kubectl.kubernetes.io/last-applied-configuration",
     "kueue.x-k8s.io/prebuilt-workload-name",

@@ -48,8 +48,9 @@ fn claimed(hello: &Hello, served: &[Kind]) -> Option<Speaker> {
     let payload = BASE64_URL_SAFE_NO_PAD.decode(hello.token.split('.').nth(1)?).ok()?;
     let Binding { namespace, pod } = serde_json::from_slice::<Claims>(&payload).ok()?.bound_to;
     let job = JobKey::new(*served.iter().find(|kind| kind.name() == hello.kind)?, &namespace, &hello.job);
-    let abilities =
-        Vec::from_iter([Ability::HarmlessStacks].into_iter().filter(|it| hello.abilities.contains(it)));
+    let abilities = Vec::from_iter(
+        [Ability::HarmlessStacks, Ability::UpdatesCode].into_iter().filter(|it| hello.abilities.contains(it)),
+    );
     Some(Speaker { job, pod: pod.name, pod_uid: pod.uid, abilities })
 }
 

@@ -23,16 +23,18 @@ fn path(job: &Job) -> String {
 }
 
 pub(super) fn check_operator(job: &Job, settings: &Settings, review: &mut Review) {
-    if settings.agent_image.is_some() {
+    if settings.image_of_supervisor().is_some() {
         return;
     }
-    let cure = "the operator has none; give it --agent-image=self, which is the chart's agent.enabled and the component agent";
+    let cure =
+        "the operator has none; give it --supervisor-image=self, which is the chart's supervisor.enabled";
     if job.policy.has_supervisor() {
-        review.forbidden(path(job), format!("the supervisor comes from the agent image, and {cure}"));
+        review
+            .forbidden(path(job), format!("the supervisor comes from an image of the operator, and {cure}"));
     }
     if job.policy.spares() > 0 {
         let path = format!("{}.spares", job.policy.path_of("failurePolicy"));
-        review.forbidden(path, format!("spares run a program from the agent image, and {cure}"));
+        review.forbidden(path, format!("spares run a program from an image of the operator, and {cure}"));
     }
 }
 
@@ -58,6 +60,10 @@ pub(super) fn check(job: &Job, review: &mut Review) {
             "name one Python module, as in torch._dynamo",
         );
     }
+    if policy.learns_preload() && !policy.restarts_in_place() {
+        let path = format!("{}.autoPreload", policy.path_of("supervisor"));
+        review.warn(path, "saves time only with failurePolicy.restartStrategy: InPlace");
+    }
     if !policy.preload().is_empty() && !policy.restarts_in_place() {
         review.warn(preload, "saves time only with failurePolicy.restartStrategy: InPlace");
     }
@@ -70,6 +76,9 @@ pub(super) fn check(job: &Job, review: &mut Review) {
     });
     check_checkpoint(job, review);
     check_fence(job, review);
+    if let Some(folder) = policy.log_folder() {
+        check_shared_folder(job, format!("{}.logFolder", policy.path_of("supervisor")), folder, review);
+    }
     check_snapshots(job, review);
     for (_, role) in job.roles.iter().enumerate().filter(|(position, _)| job.supervises(*position)) {
         check_command(job, role, review);

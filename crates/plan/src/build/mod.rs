@@ -76,6 +76,8 @@ pub(crate) struct Builder {
     /// Tells this epoch's meeting point from earlier ones.
     pub(crate) rendezvous: i32,
     pub(crate) attempt: i32,
+    /// The version of the job's code.
+    pub(crate) code: String,
     /// What supervisors know the operator by, once it has a certificate.
     pub(crate) operator_certificate: Arc<str>,
     pub(crate) nodes: NodeChoice,
@@ -97,6 +99,7 @@ impl Builder {
             epoch: 0,
             rendezvous: 0,
             attempt: 0,
+            code: String::new(),
             operator_certificate,
             nodes: NodeChoice::default(),
             is_inherited: false,

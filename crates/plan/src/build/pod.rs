@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use training_api::resources::Resource;
-use training_api::{ServiceMode, label};
+use training_api::{ServiceMode, code, label};
 
 use super::identity::{owned_object, pod_labels};
 use super::{Builder, EnvVar, env, gang, init, shared_service_name};
@@ -37,6 +37,7 @@ impl Builder {
                 gang::scheduler_of(&self.job, role, &self.settings).into(),
             );
         }
+        self.mount_updated_code(&mut spec);
         self.choose_nodes(&mut spec, replica.role);
         self.leave_time_to_save(&mut spec, role);
         self.contents.finish_pod(self, replica, &mut spec);
@@ -72,6 +73,14 @@ impl Builder {
         json::fill(metadata, &json!({"annotations": {"karpenter.sh/do-not-disrupt": "true"}}));
         if let Some(gang) = self.settings.gang_of(&self.job) {
             gang.scheduler().mark_pod(&self.job, role, metadata);
+        }
+    }
+
+    fn mount_updated_code(&self, spec: &mut Value) {
+        let Some(parts) = code::config_maps(&self.code) else { return };
+        let sources = Value::from_iter(parts.iter().map(|name| json!({"configMap": {"name": name}})));
+        for volume in json::list(spec, &["volumes"]).iter_mut().filter(|it| it["name"] == code::VOLUME) {
+            json::set(volume, &["projected", "sources"], sources.clone());
         }
     }
 

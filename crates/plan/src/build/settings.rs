@@ -22,6 +22,8 @@ pub struct Settings {
     pub kueue_namespace_selector: Option<String>,
     /// An image with this binary at `/manager`, for the injected init containers.
     pub agent_image: Option<String>,
+    /// The same for the supervisor and for spares alone, which only the jobs that ask for them get.
+    pub supervisor_image: Option<String>,
     /// The host and port at which supervisors reach the operator.
     pub supervisor_address: String,
     pub pytorch_init_image: String,
@@ -41,6 +43,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn image_of_supervisor(&self) -> Option<&str> {
+        self.agent_image.as_deref().or(self.supervisor_image.as_deref())
+    }
+
     /// A JobSet has no gang of ours. Trainer makes its PodGroup, and its templates name their scheduler.
     pub(crate) fn gang_of(&self, job: &Job) -> Option<&GangScheduler> {
         self.gang.as_ref().filter(|_| job.set.is_none())
@@ -55,6 +61,7 @@ impl Default for Settings {
             requires_queue: false,
             kueue_namespace_selector: None,
             agent_image: None,
+            supervisor_image: None,
             supervisor_address: format!("{}.kubeflow.svc:{}", installation::SERVICE, supervision::PORT),
             pytorch_init_image: "alpine:3.22".into(),
             pytorch_init_max_tries: None,

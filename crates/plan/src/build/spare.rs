@@ -62,7 +62,7 @@ impl Builder {
     }
 
     fn agent_container(&self, role: &Role, spec: &Value, command: &str) -> Value {
-        let image = self.settings.agent_image.as_deref().unwrap_or_default();
+        let image = self.settings.image_of_supervisor().unwrap_or_default();
         init::Maker::new(role, spec).agent(NAME, image, init::SMALL, &[command])
     }
 

@@ -17,7 +17,7 @@ const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 impl Builder {
     pub(super) fn add_supervisor(&self, pod: &mut Value, role: &Role, index: u32) {
-        let Some(image) = &self.settings.agent_image else { return };
+        let Some(image) = self.settings.image_of_supervisor() else { return };
         let annotation = ["metadata", "annotations", label::OPERATOR_CERTIFICATE];
         json::set(pod, &annotation, (*self.operator_certificate).into());
         if !self.job.policy.fence_folders().is_empty() {
@@ -81,6 +81,7 @@ impl Builder {
         ];
         let switches = [
             ("--in-place", job.policy.restarts_in_place()),
+            ("--auto-preload", job.policy.learns_preload()),
             ("--launcher-restarts", role.is_elastic && !job.has_fixed_size),
             ("--hide-exceptions", main.is_some_and(|main| !role.shares_log_of(&main.name))),
         ];
@@ -112,6 +113,11 @@ impl Builder {
             let may_train_alone = peers > 1 && !role.is_elastic;
             command.extend(may_train_alone.then(|| "--may-train-alone".into()));
         }
+        if let Some(folder) = job.policy.log_folder() {
+            command.push(format!("--logs={}", folder.replace('$', "$$")));
+            command.push(format!("--logs-as={}", job.replica_name(role, index)));
+        }
+        command.extend((!self.code.is_empty()).then(|| format!("--code={}", self.code)));
         let path = main.map(|main| &main.termination_message_path).filter(|path| !path.is_empty());
         command.extend(path.map(|path| format!("--termination-message={path}")));
         command.push("--".into());

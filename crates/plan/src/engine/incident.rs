@@ -31,6 +31,8 @@ pub(super) struct Incident {
     pub(super) cause: Option<Cause>,
     /// torchrun would have restarted the ranks itself, so our restart in its place is free and meets no rule.
     pub(super) is_launchers_to_restart: bool,
+    /// The job's code is new, and has yet to make a step.
+    is_on_trial: bool,
     /// It fails its whole group of a JobSet, whatever the group's rules say.
     pub(super) group_failure: Option<GroupFailure>,
     /// A supervisor's hash of the program's last words, or 0.
@@ -124,6 +126,7 @@ impl Incident {
             stops_all_ranks: false,
             cause: None,
             is_launchers_to_restart: false,
+            is_on_trial: facts.state.code.fallback.is_some(),
             group_failure: None,
             signature: 0,
             exits: Vec::new(),
@@ -154,6 +157,13 @@ impl Incident {
     /// Whether its message is yet to be taken from the log.
     pub(super) fn awaits_last_words(&self) -> bool {
         self.log.as_ref().is_some_and(|log| log.preface.is_some())
+    }
+
+    pub(super) fn fails_new_code(&self) -> bool {
+        self.is_on_trial
+            && !self.is_disruption
+            && !matches!(self.cause, Some(Cause::Stopped | Cause::Interrupted))
+            && self.failure.reason != Reason::SavedInVain
     }
 
     pub(super) fn may_be_symptom(&self) -> bool {
@@ -278,6 +288,7 @@ impl Incident {
             cause: own_exit
                 .map(|exit| if is_out_of_memory { Cause::OutOfMemory } else { Cause::of(exit.code, "") }),
             is_launchers_to_restart: false,
+            is_on_trial: facts.state.code.fallback.is_some(),
             group_failure: None,
             signature: 0,
             exits: exits.collect(),

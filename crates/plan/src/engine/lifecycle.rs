@@ -10,8 +10,8 @@ use super::decision::{Decision, Summary, Validity, Verdict};
 use super::facts::Facts;
 use super::policies::survived::Patience;
 use super::policies::{
-    avoided_nodes, checkpoint, crash_loop, deadline, divergence, failed_groups, failures, in_place,
-    late_reports, restart_request, stall, success,
+    avoided_nodes, checkpoint, code_update, crash_loop, deadline, divergence, failed_groups, failures,
+    in_place, late_reports, restart_request, stall, success,
 };
 use super::writes::{Writes, cleanup, converge, queue, supervisors, takeover};
 use crate::build::Cluster;
@@ -50,6 +50,7 @@ pub(crate) fn decide(
     attempt.credit_late_successes(late_reports::late_successes(attempt.facts()));
     attempt.record_survived_failures(Patience::AwaitPeers);
     attempt.count_steps();
+    attempt.end_trial_of_code();
     attempt.match_replicas(validity.is_ok());
 
     if let Some(verdict) = late_verdict.or_else(|| judge(&mut attempt, &validity)) {
@@ -134,6 +135,7 @@ fn consult_policies(attempt: &mut Attempt, is_valid: bool) -> ControlFlow<Option
     // A request comes last, so that it hides no failure. With an invalid spec no new pod would come.
     if is_valid {
         attempt.consult(restart_request::check)?;
+        attempt.consult(code_update::check)?;
     }
     ControlFlow::Continue(())
 }

@@ -30,6 +30,8 @@ pub(super) enum Proposal {
     RestartLateAttempt(Box<Failure>),
     /// With the hash of the user's request.
     RestartOnRequest(u64),
+    /// In new pods.
+    RestartOnNewCode,
     /// A request that the attempt which is about to begin will meet.
     NoteRequest(u64),
     /// With the failures to record first.

@@ -94,6 +94,15 @@ impl Policy {
         self.additions.supervisor.as_ref().and_then(|it| it.preload.as_deref()).unwrap_or_default()
     }
 
+    pub(crate) fn learns_preload(&self) -> bool {
+        self.preload().is_empty()
+            && self.additions.supervisor.as_ref().is_some_and(|it| it.auto_preload == Some(true))
+    }
+
+    pub(crate) fn log_folder(&self) -> Option<&str> {
+        self.additions.supervisor.as_ref()?.log_folder.as_deref()
+    }
+
     pub(crate) fn stop_grace_seconds(&self) -> Option<i32> {
         self.additions.supervisor.as_ref()?.stop_grace_seconds
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use training_api::code::CodeVersions;
 use training_api::jobset::Groups;
 use training_api::{
     AvoidedNode, InPlaceStep, Saving, ServiceMode, StepRun, Steps, TimeSpent, TrainerStatus, Warning,
@@ -54,6 +55,7 @@ pub(crate) struct State {
     pub(crate) launcher_restarts: u32,
     /// The likeness of a failure that reused pods may have caused. While it is set, no pods are reused.
     pub(crate) leftover_failure: Option<u64>,
+    pub(crate) code: CodeVersions,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) avoided_nodes: Vec<AvoidedNode>,
     pub(crate) ready_spares: Option<i32>,

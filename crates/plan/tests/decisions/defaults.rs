@@ -125,7 +125,7 @@ fn a_bad_default_is_refused_with_its_path() {
             "{failurePolicy: {rules: [{action: Retry}]}}",
             "runPolicy.failurePolicy.rules[0].action: Unsupported",
         ),
-        ("{supervisor: {}}", "runPolicy.supervisor: Forbidden: the supervisor comes from the agent image"),
+        ("{supervisor: {}}", "runPolicy.supervisor: Forbidden: the supervisor comes from an image"),
         ("[]", "runPolicy: Invalid value"),
     ] {
         let found = read_defaults(text, false).unwrap_err();

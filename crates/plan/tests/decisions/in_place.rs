@@ -116,7 +116,7 @@ fn admission_names_the_field_and_the_cure() {
             );
         }
     }
-    assert!(in_place().review().message().contains("--agent-image=self"));
+    assert!(in_place().review().message().contains("--supervisor-image=self"));
 }
 
 #[test]

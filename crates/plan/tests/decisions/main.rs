@@ -2,6 +2,7 @@
 
 mod admission;
 mod checkpoints;
+mod code_updates;
 mod defaults;
 mod ending;
 mod failures;

@@ -5,7 +5,7 @@ Every Python in the container pays for these imports, so the modules here import
 
 from __future__ import annotations
 
-from . import endings, forwarding, jax, lightning, notes, pytorch, snapshots, steps, variables
+from . import endings, forwarding, jax, lightning, notes, output, pytorch, snapshots, steps, variables
 from .guard import guarded
 from .imports import after_import, after_lightnings_trainer
 
@@ -29,7 +29,8 @@ def start() -> None:
     """Ends Python's start-up. With preload, this returns in a fork of the process that has imported the modules."""
     endings.report_fatal_exceptions()
     role, modules = notes.started()
-    if modules:
+    output.take_own_pipes()
+    if modules or role == "learner":
         from .preload import go_warm
 
         go_warm(role, modules)

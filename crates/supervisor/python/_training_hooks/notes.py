@@ -59,6 +59,11 @@ def set_variable(name: str, value: str) -> None:
     _send("setVariable", name=name, value=value)
 
 
+def own_pipe(inode: int) -> int | None:
+    """A file descriptor to write to in place of the pipe with this inode."""
+    return next(iter(_exchange("wantsOwnPipe", TIMEOUT_SECONDS, {"inode": inode})[1]), None)
+
+
 def is_warm_parent() -> None:
     _send("isWarmParent")
 

@@ -8,7 +8,7 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from _training_hooks.snapshots import shelf
+from _training_hooks.snapshots import files, shelf
 from _training_hooks.snapshots.schedule import Schedule
 
 
@@ -78,3 +78,15 @@ def test_run_2_at_step_30_keeps_two_good_snapshots_and_what_it_cannot_judge(tmp_
             snapshot.commit("owl", 1, {})
     call.prune(2, 30)
     assert [text for text, snapshot in made.items() if snapshot.folder.exists()] == after.split()
+
+
+@pytest.mark.parametrize("size", [0, 1, 4096, files.WRITE_BLOCK, 2 * files.WRITE_BLOCK + 513])
+def test_a_file_holds_what_was_written_in_pieces_of_any_size(tmp_path, size):
+    chance = random.Random(size)
+    content = chance.randbytes(size)
+    cuts = sorted([0, size, *(chance.randint(0, size) for _ in range(9))])
+    with files.CheckedFile(tmp_path / "state") as file:
+        for start, end in zip(cuts, cuts[1:]):
+            file.write(content[start:end])
+    assert (tmp_path / "state").read_bytes() == content
+    assert file.checksum == files.checksum(tmp_path / "state")

@@ -1,13 +1,14 @@
 //! Takes in the notes of the hooks, and answers them.
 
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use training_api::supervision::{Evidence, Quantity};
 
 use super::{Attempt, Held};
 use crate::exception::{ChainedException, Exception};
-use crate::notes::{Content, Note};
+use crate::notes::{Content, Note, answer_with_file};
 use crate::stacks::Subject;
 use crate::steps::Sheet;
 use crate::tree::{Deed, Membership, Role, Training};
@@ -42,6 +43,7 @@ impl Attempt {
                 self.note_divergence(pid, quantity, None);
                 return;
             }
+            Content::WantsOwnPipe { inode } => return self.give_own_pipe(pid, inode, &sender),
             Content::Snapshots { is_on, trouble } => return self.hear_of_snapshots(pid, is_on, trouble),
             Content::Raised { exceptions } => {
                 let exception = self.exception_of(pid, &exceptions);
@@ -94,10 +96,19 @@ impl Attempt {
         self.tree.did(pid, deed);
         self.review_tree(conduct);
         if is_start && self.args.in_place {
-            let _ = sender.write_all(preload::answer(&self.tree, pid, &self.args.preload).as_bytes());
+            let _ = sender.write_all(preload::answer(&self.tree, pid, &self.args).as_bytes());
         }
         if is_step {
             self.take_first_step(pid, &sender);
+        }
+    }
+
+    fn give_own_pipe(&self, pid: i32, inode: u64, sender: &UnixStream) {
+        if self.is_rank_or_seat(pid)
+            && let Some(pipe) = self.output.split_off(inode, pid)
+        {
+            self.name_ranks_in_output();
+            let _ = answer_with_file(sender, pipe.as_fd());
         }
     }
 

@@ -17,6 +17,7 @@ use crate::causes::Causes;
 use crate::census::{Census, End};
 use crate::exception::{ChainedException, Exception};
 use crate::last_words::signature;
+use crate::output::Output;
 use crate::save::Savers;
 use crate::snapshots::Snapshots;
 use crate::stacks::Subject;
@@ -39,6 +40,7 @@ struct Held {
 pub(crate) struct Attempt {
     args: Arc<Args>,
     watch: Arc<Watch>,
+    output: Output,
     began: Duration,
     /// The command's pid, until it has been reaped.
     command: Option<i32>,
@@ -71,6 +73,7 @@ impl Attempt {
     pub(crate) fn new(
         args: Arc<Args>,
         watch: Arc<Watch>,
+        output: Output,
         command: Option<i32>,
         snapshots: Snapshots,
     ) -> Attempt {
@@ -80,6 +83,7 @@ impl Attempt {
             snapshots,
             args,
             watch,
+            output,
             command,
             tree: ProcessTree::new(command.unwrap_or(0)),
             census: Census::default(),
@@ -215,6 +219,16 @@ impl Attempt {
         });
         self.watch.progress.lock().awaits(awaited.max_by_key(|it| *it == Awaited::FirstStep));
         self.watch.see_ranks(Subject::all_of(&self.tree));
+        self.name_ranks_in_output();
+    }
+
+    fn name_ranks_in_output(&self) {
+        let ranks = self.tree.living_ranks().map(|(process, rank)| {
+            // A preloaded rank writes to the pipes of its stand-in.
+            let writer = process.parent.filter(|_| process.is_preloaded).unwrap_or(process.pid);
+            ([writer, rank.seat], rank.number)
+        });
+        self.output.name_ranks(&Vec::from_iter(ranks));
     }
 
     fn collect_survived(&mut self, conduct: &Conduct) {

@@ -4,13 +4,12 @@
 //! could write anything into it, so every number is converted with saturation.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::time::{ClockId, clock_gettime};
 use training_api::supervision::StepPhase;
 
@@ -68,10 +67,7 @@ impl Sheet {
             File::from(memfd_create("training-steps", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(8 * LENGTH as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
-        let (descriptors, mut room) = ([file.as_fd()], [0; rustix::cmsg_space!(ScmRights(1))]);
-        let mut attached = SendAncillaryBuffer::new(&mut room);
-        attached.push(SendAncillaryMessage::ScmRights(&descriptors));
-        sendmsg(rank, &[IoSlice::new(b"sheet")], &mut attached, SendFlags::NOSIGNAL)?;
+        crate::notes::answer_with_file(rank, file.as_fd())?;
         Ok(Sheet(file))
     }
 

@@ -66,7 +66,7 @@ pub(crate) enum Training {
 pub(crate) struct Process {
     pub(crate) pid: i32,
     /// Absent for the command, and for a process that had lost its parent when it was first seen.
-    parent: Option<i32>,
+    pub(crate) parent: Option<i32>,
     pub(crate) program: Program,
     script: Arc<str>,
     /// The rank variables that the process started with. The next field has them after its own changes.

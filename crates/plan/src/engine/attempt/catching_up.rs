@@ -45,6 +45,7 @@ impl Attempt<'_> {
         // A request for a restart that a job was created with, or got while it had no pods, must not stop it later.
         if is_takeover || state.stage == Stage::Suspended {
             self.facts.state.restart_request = restart_request::latest(&self.facts);
+            self.adopt_code();
         }
         self.facts.state.service_mode = Some(service_mode(&self.facts));
     }

@@ -6,10 +6,10 @@ use super::Attempt;
 use super::failures::refund;
 use crate::engine::incident::Incident;
 use crate::engine::policies::in_place::{self, causes, restart};
-use crate::engine::policies::{backoff, progress};
+use crate::engine::policies::{backoff, code_update, progress};
 use crate::engine::proposal::Blame;
 use crate::engine::replicas::Standing;
-use crate::model::{Event, Failure, InPlace, Replica, RestartCause};
+use crate::model::{Backoff, Event, Failure, InPlace, Reason, Replica, RestartCause};
 
 impl Attempt<'_> {
     /// Takes in the supervisors' reports. Returns whether failures are dealt with in place, and otherwise does nothing.
@@ -54,9 +54,19 @@ impl Attempt<'_> {
     /// For an attempt whose processes have stopped.
     pub(super) fn restart_in_place(&mut self, blame: Blame) {
         let incidents = std::mem::take(&mut self.replicas.incidents);
+        let has_not_failed = match &blame {
+            Blame::Incident(incident, _) => incident.failure.reason == Reason::SavedInVain,
+            other => matches!(other, Blame::Unknown(_)),
+        };
+        if has_not_failed && code_update::pending(&self.facts).is_some() {
+            return self.restart_on_new_code(&incidents);
+        }
+        let earlier_code = self.facts.state.code.running.clone();
         let (failure, cause) = self.record_blame(&blame);
         self.requests.notices.extend(restart::unreachable_notice(&self.facts, &self.replicas));
-        let unfit = restart::unfit_replicas(&self.facts, &self.replicas, &incidents);
+        let changes_code =
+            self.facts.state.code.running != earlier_code || code_update::pending(&self.facts).is_some();
+        let unfit = restart::unfit_replicas(&self.facts, &self.replicas, &incidents, changes_code);
         let evidence =
             progress::of_attempt(&self.facts, &self.replicas).map(|(pulse, _)| pulse.evidence).max();
 
@@ -73,11 +83,42 @@ impl Attempt<'_> {
         if restart::must_recreate(&self.facts, &self.replicas, unfit.len(), evidence) {
             return self.recreate_pods(&failure, cause);
         }
+        self.keep_fit_pods(
+            &incidents,
+            unfit,
+            format!("the whole job in place: {}", failure.summary()),
+            cause,
+        );
+    }
+
+    /// That is no failure, so nothing goes on record and nothing waits.
+    fn restart_on_new_code(&mut self, incidents: &[Incident]) {
+        let unfit = restart::unfit_replicas(&self.facts, &self.replicas, incidents, true);
+        (self.facts.state.backoff, self.facts.state.epoch.in_place.idle_attempts) = Default::default();
+        if restart::must_recreate(&self.facts, &self.replicas, unfit.len(), None) {
+            return self.restart_on_request("new code was sent", "on new code");
+        }
+        self.begin_attempt(Backoff { replaced: self.replicas.select(|_| true), ..Backoff::default() });
+        self.keep_fit_pods(
+            incidents,
+            unfit,
+            "the whole job in place on new code".into(),
+            RestartCause::Requested,
+        );
+    }
+
+    fn keep_fit_pods(
+        &mut self,
+        incidents: &[Incident],
+        unfit: Vec<Replica>,
+        what: String,
+        cause: RestartCause,
+    ) {
         incidents.iter().filter(|incident| !incident.is_pod_alive).for_each(|dead| self.vacate(dead));
         self.facts.state.epoch.in_place.newcomers = Default::default();
         unfit.into_iter().for_each(|replica| self.renew_pod(replica));
         self.take_step(InPlaceStep::Starting);
-        self.announce_restart(format!("the whole job in place: {}", failure.summary()), Some(cause));
+        self.announce_restart(what, Some(cause));
         self.start_when_ready();
     }
 
@@ -85,7 +126,10 @@ impl Attempt<'_> {
         match blame {
             Blame::Incident(incident, reaction) => {
                 self.record_failure(reaction.entry(self.facts.job, incident));
-                self.remember_failure(incident.likeness());
+                self.take_back_code_for(incident);
+                if !incident.fails_new_code() {
+                    self.remember_failure(incident.likeness());
+                }
                 (incident.failure.clone(), incident.restart_cause())
             }
             Blame::Leftovers(incident) => {

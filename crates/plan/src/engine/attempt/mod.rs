@@ -5,6 +5,7 @@
 //! `must_record`, and the controller then stores the state before it sends any write.
 
 mod catching_up;
+mod code;
 mod failures;
 mod in_place;
 mod reporting;
@@ -104,8 +105,9 @@ impl<'a> Attempt<'a> {
             Proposal::NoteRequest(request) => self.note_request(request),
             Proposal::RestartOnRequest(request) => {
                 self.note_request(request);
-                self.restart_on_request();
+                self.restart_on_request("a restart was asked for", "on request");
             }
+            Proposal::RestartOnNewCode => self.restart_on_request("new code was sent", "on new code"),
             Proposal::End(verdict, failures) => {
                 failures.into_iter().for_each(|failure| self.record_failure(failure));
                 return ControlFlow::Break(Some(*verdict));

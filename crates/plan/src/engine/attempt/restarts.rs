@@ -22,6 +22,7 @@ impl Attempt<'_> {
             match reaction {
                 Reaction::Restart(Restart { scope: RestartScope::Job, .. }) => {
                     self.forgive_victims(incident);
+                    self.take_back_code_for(incident);
                     self.record_failure(reaction.entry(self.facts.job, incident));
                     self.restart_in_new_pods(&incident.failure, incident.restart_cause());
                 }
@@ -80,6 +81,7 @@ impl Attempt<'_> {
 
     /// The one place where an attempt begins. `delay` says when its pods or programs may start.
     pub(super) fn begin_attempt(&mut self, delay: Backoff) {
+        self.adopt_code();
         let state = &mut self.facts.state;
         state.attempt = state.attempt.saturating_add(1);
         // The progress goes too, since the next attempt resumes from a checkpoint that may be well behind it.
@@ -104,11 +106,11 @@ impl Attempt<'_> {
         (self.facts.state.restart_request, self.must_record) = (Some(request), true);
     }
 
-    pub(super) fn restart_on_request(&mut self) {
-        self.save_before_removal("a restart was asked for");
+    pub(super) fn restart_on_request(&mut self, why: &str, how: &str) {
+        self.save_before_removal(why);
         self.begin_attempt(Backoff { replaced: self.replicas.select(|_| true), ..Backoff::default() });
         self.begin_epoch(false);
-        self.announce_restart("the whole job on request".into(), Some(RestartCause::Requested));
+        self.announce_restart(format!("the whole job {how}"), Some(RestartCause::Requested));
         self.match_replicas(false);
     }
 

@@ -96,6 +96,7 @@ impl Attempt<'_> {
             container_restarts: old.container_restarts,
             failures: old.failures,
             failed_save: old.failed_save.filter(|_| !has_succeeded),
+            code: old.code,
             warnings: old.warnings,
             trainer_status: old.trainer_status,
             steps: old.steps,

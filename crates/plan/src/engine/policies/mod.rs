@@ -3,6 +3,7 @@
 pub(super) mod avoided_nodes;
 pub(super) mod backoff;
 pub(super) mod checkpoint;
+pub(super) mod code_update;
 pub(super) mod crash_loop;
 pub(super) mod deadline;
 mod diagnosis;

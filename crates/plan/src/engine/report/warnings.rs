@@ -12,6 +12,7 @@ use crate::model::{Reason, Stage};
 use crate::observed::Pod;
 use crate::text;
 
+const UPDATE_TAKEN_BACK: &str = "UpdateTakenBack";
 const SPARES_OFF: &str = "SparesOff";
 const SNAPSHOTS_OFF: &str = "SnapshotsOff";
 /// A rank says how its snapshots stand at the end of its first step.
@@ -36,7 +37,17 @@ pub(crate) fn standing(facts: &Facts, replicas: &ReplicaTable) -> Vec<Warning> {
     let snapshots = snapshot_trouble(facts).map(|message| warning(SNAPSHOTS_OFF.into(), message, None));
     let spares = spares::why_impossible(facts).filter(|_| facts.state.stage == Stage::Running);
     let spares = spares.map(|message| warning(SPARES_OFF.into(), message.into(), None));
-    [failed_save, unconnected, not_finite, slowdown, snapshots, spares].into_iter().flatten().collect()
+    let taken_back = facts.state.code.taken_back.as_ref().map(|why| {
+        warning(
+            UPDATE_TAKEN_BACK.into(),
+            format!("the job runs its earlier code, since the new code failed: {why}"),
+            None,
+        )
+    });
+    [failed_save, taken_back, unconnected, not_finite, slowdown, snapshots, spares]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// It stands through a restart, until the new ranks have trained for long enough to tell.

@@ -27,6 +27,9 @@ pub(super) fn react(job: &Job, incident: &Incident, restarts: i32, groups: &Grou
     {
         return restart(RestartScope::Job, false);
     }
+    if incident.fails_new_code() {
+        return restart(RestartScope::Job, false);
+    }
     if incident.failure.reason == Reason::NodeUnhealthy {
         // The peers of a pod that left alone would crash for it, and spend the limit.
         return restart(if role.is_elastic { job.policy.restart_scope() } else { RestartScope::Job }, false);

@@ -75,6 +75,7 @@ pub(crate) fn create(
         epoch: facts.state.epoch.number,
         rendezvous: facts.state.epoch.rendezvous,
         attempt: facts.state.attempt,
+        code: facts.state.code.running.clone(),
         operator_certificate: facts
             .cluster
             .listener

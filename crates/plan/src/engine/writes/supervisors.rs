@@ -54,6 +54,7 @@ pub(crate) fn order(facts: &Facts) -> Option<Order> {
         all_finished: job.policy.snapshots().is_some() && have_all_finished(facts),
         on_divergence: divergence::order(facts),
         launcher_restarts: state.launcher_restarts,
+        code: state.code.running.clone(),
         save: state.saving.as_ref().map(|saving| Savers { epoch: saving.epoch, attempt: saving.attempt }),
     })
 }

@@ -21,6 +21,7 @@ from ..notes import HOME
 from .channel import STANDARD_FILES, say
 from .process import command_line, has_threads, open_files
 from .stand_in import stand_in
+from .warm_later import leave_parent_to_warm
 from .warm_parent import leave_warm_parent
 
 LOCAL_RANKS = ("LOCAL_RANK", "PADDLE_LOCAL_RANK")
@@ -30,10 +31,14 @@ def go_warm(role: str, modules: list[str]) -> None:
     """Returns in the process that is to run the program: a warm one if there can be one, or else this.
 
     `role` is "launcher", "rank", or "script" for one that may be the training program or only a step before it.
+    A "learner" is a rank whose modules are not known yet.
     """
     identity = repr([command_line(), os.getcwd(), os.getuid(), *map(os.environ.get, LOCAL_RANKS)])
     slot = f"{HOME}/warm-{binascii.crc32(identity.encode(errors='replace')):08x}"
     if os.path.exists(f"{slot}.cold") or (role == "script" and imports_only_standard_modules()):
+        return
+    # Before Python 3.9, nothing shows that the program has set a variable.
+    if role == "learner" and sys.version_info < (3, 9):
         return
     if open_files().keys() != set(STANDARD_FILES) or has_threads():
         return say("starting without preload, because a fork would lack a file or a thread that this process has")
@@ -43,6 +48,8 @@ def go_warm(role: str, modules: list[str]) -> None:
         for _ in range(2):
             with socket.socket(socket.AF_UNIX) as connection:
                 if connection.connect_ex(slot):
+                    if role == "learner":
+                        return leave_parent_to_warm(slot, [lock, connection])
                     if leave_warm_parent(slot, modules, [lock, connection], is_kept_after_success=role != "script"):
                         return await_first_launcher() if role == "launcher" else None
                     connection.connect(slot)

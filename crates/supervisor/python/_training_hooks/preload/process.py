@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from ..notes import HOME
+
 # These change with every attempt. A change in any other variable has the modules imported again.
 PER_ATTEMPT = (
     "TRAINING_ATTEMPT",
@@ -43,3 +45,26 @@ def conditions() -> dict[str, str]:
         "the set of installed packages": repr(packages),
         **{name: value for name, value in os.environ.items() if name not in PER_ATTEMPT},
     }
+
+
+def is_installed(file: str) -> bool:
+    """Whether it is part of Python or of a package that is installed for it."""
+    return file.startswith((os.path.dirname(os.__file__) + "/", "<frozen")) or "-packages/" in file
+
+
+def is_own(file: object) -> bool:
+    """Whether it is of the user's own code. Some libraries give their modules the name of a file that is none."""
+    return isinstance(file, str) and not is_installed(file) and not file.startswith(HOME) and os.path.isfile(file)
+
+
+def namespace_of(module: object) -> dict[str, object]:
+    """A lazy module imports more when it is asked for an attribute."""
+    try:
+        return dict(object.__getattribute__(module, "__dict__"))
+    except AttributeError:
+        return {}
+
+
+def own_files() -> list[str]:
+    files = (namespace_of(module).get("__file__") for module in list(sys.modules.values()))
+    return sorted({os.path.abspath(str(file)) for file in files if is_own(file)})

@@ -10,44 +10,73 @@ import select
 import signal
 import socket
 import sys
-import warnings
 
 from .. import notes
 from .channel import STANDARD_FILES, receive, say, send
-from .process import conditions, has_threads, open_files
+from .importing import fork, import_for_forks, reseed
+from .process import conditions, own_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
-GPU_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")
+
+def listen_at(slot: str) -> socket.socket:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(slot)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(slot)
+    listener.listen()
+    return listener
+
+
+def leave_copy(not_its_own: list[Any], life: Callable[[], None]) -> bool:
+    """Leaves a copy of this process behind to run `life`. Returns False here, and True wherever `life` returns."""
+    # Forked twice, it is no child of the launcher's.
+    between = os.fork()
+    if between:
+        os.waitpid(between, 0)
+        return False
+    try:
+        if os.fork():
+            os._exit(0)
+        os.setsid()
+        for file in not_its_own:
+            file.close()
+        notes.is_warm_parent()
+        life()
+    except BaseException:
+        os._exit(1)
+    return True
+
+
+def close_standard_files() -> None:
+    """Whoever reads an attempt's output waits for the last writer to close it."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with open(os.devnull, "r+") as nowhere:
+        for number in STANDARD_FILES:
+            os.dup2(nowhere.fileno(), number)
 
 
 def leave_warm_parent(slot: str, modules: list[str], not_its_own: list[Any], *, is_kept_after_success: bool) -> bool:
     """Returns False in this process, and True in each child that the warm parent forks."""
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(slot)
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(slot)
-        listener.listen()
-        # Forked twice, it is no child of the launcher's.
-        between = os.fork()
-        if between:
-            os.waitpid(between, 0)
-            return False
-        try:
-            if os.fork():
-                os._exit(0)
-            os.setsid()
-            for file in not_its_own:
-                file.close()
-            notes.is_warm_parent()
-            imported_under = conditions()
-            import_all(slot, modules)
-            serve(listener, imported_under, None if is_kept_after_success else slot)
-        except BaseException:
-            os._exit(1)
-    return True
+
+    def life() -> None:
+        imported_under = conditions()
+        import_all(slot, modules)
+        own = own_files()
+        # An update of the job's code must reach a module of its own that the user has listed.
+        stamps = [os.stat(file).st_mtime_ns for file in own]
+
+        def is_current() -> bool:
+            return all(os.path.exists(it) and os.stat(it).st_mtime_ns == stamp for it, stamp in zip(own, stamps))
+
+        serve(listener, imported_under, is_current, None if is_kept_after_success else slot)
+
+    with listen_at(slot) as listener:
+        return leave_copy(not_its_own, life)
 
 
 def import_all(slot: str, modules: list[str]) -> None:
@@ -61,41 +90,24 @@ def import_all(slot: str, modules: list[str]) -> None:
     added = [] if getattr(sys.flags, "safe_path", False) else [first]
     sys.path[:0] = added
     for module in modules:
+        if why := import_for_forks(module):
+            give_up(why)
         try:
-            __import__(module)
             # In a child, an error here would be too late for a cold start.
             reseed()
         except BaseException as error:
             give_up(f"importing {module} failed: {error!r}")
-        # A library whose threads can survive a fork, such as OpenBLAS, ends them at one.
-        trial = fork()
-        if not trial:
-            os._exit(0)
-        os.waitpid(trial, 0)
-        if has_threads():
-            give_up(f"importing {module} starts threads, which a fork would lose")
-        if set(open_files().values()) & set(GPU_DEVICES):
-            give_up(f"importing {module} initialises the GPU, which a forked process cannot use")
     for folder in added:
         sys.path.remove(folder)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    # Whoever reads this attempt's output waits for the last writer to close it.
-    with open(os.devnull, "r+") as nowhere:
-        for number in STANDARD_FILES:
-            os.dup2(nowhere.fileno(), number)
+    close_standard_files()
+
+
+def serve(
+    listener: socket.socket, imported_under: dict[str, str], is_current: Callable[[], bool], slot_to_close: str | None
+) -> None:
+    """Returns only in a child. With `slot_to_close`, it ends for good once a child has succeeded."""
     # The collector would touch every object, and so copy its page into each child.
     gc.freeze()
-
-
-def fork() -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return os.fork()
-
-
-def serve(listener: socket.socket, imported_under: dict[str, str], slot_to_close: str | None) -> None:
-    """Returns only in a child. With `slot_to_close`, it ends for good once a child has succeeded."""
     while True:
         with listener.accept()[0] as connection:
             files = array.array("i")
@@ -106,7 +118,7 @@ def serve(listener: socket.socket, imported_under: dict[str, str], slot_to_close
                     files.frombytes(data)
                 present, variables, arguments, stand_in = receive(connection)
                 changed = sorted(name for name, _ in present.items() ^ imported_under.items())
-                if changed:
+                if changed := changed or ([] if is_current() else ["the program's code"]):
                     os.dup2(files[2], 2)
                     say(f"importing the preloaded modules again, because {changed[0]} has changed")
                     listener.close()
@@ -154,14 +166,6 @@ def become_program(
         sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] = arguments[1:]
     sys.argv[:] = arguments
     reseed()
-
-
-def reseed() -> None:
-    # `random` does this by itself.
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
-    if "torch" in sys.modules:
-        sys.modules["torch"].default_generator.seed()
 
 
 def await_child(child: int, connection: socket.socket) -> int:

@@ -10,6 +10,10 @@ import os
 
 from .. import endings, notes
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 UNKNOWN = float("nan")
 
 (
@@ -34,6 +38,8 @@ RECORD_COUNT, RECORD_STEP, RECORD_SECONDS, RECORD_LOSS, RECORD_PHASES = range(5)
 RECORD_LENGTH = 12
 RECORDS = 1024
 
+after_first_step: list[Callable[[], None]] = []
+
 
 class Sheet:
     """Until the first step it is only a header in private memory."""
@@ -57,6 +63,8 @@ class Sheet:
         self.cells = shared
         self._pack_record = struct.Struct(f"{RECORD_LENGTH}d").pack_into
         self._pack_phases = struct.Struct(f"{RECORD_LENGTH - RECORD_PHASES}d").pack_into
+        while after_first_step:
+            after_first_step.pop()()
 
     def leave_to_parent(self) -> None:
         """In a fork, which must not write into the sheet of the rank that it came from."""

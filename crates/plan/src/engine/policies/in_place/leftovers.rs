@@ -63,5 +63,7 @@ fn could_explain(facts: &Facts, cause: &Incident) -> bool {
         Some(Cause::Signal) => cause.failure.exit_code == Some(KILLED_BY_SIGBUS),
         Some(Cause::Stopped | Cause::Interrupted) | None => false,
     };
-    is_programs && facts.state.epoch.in_place.first_failure.is_some_and(|first| first != cause.likeness())
+    is_programs
+        && !cause.fails_new_code()
+        && facts.state.epoch.in_place.first_failure.is_some_and(|first| first != cause.likeness())
 }

@@ -1,6 +1,6 @@
 //! Which pods can run the next attempt, and when it may start.
 
-use training_api::supervision::{Cause, Evidence};
+use training_api::supervision::{Ability, Cause, Evidence};
 
 use super::stopping;
 use crate::engine::facts::Facts;
@@ -15,13 +15,20 @@ use crate::observed::Pod;
 const IDLE_ATTEMPTS_BEFORE_RECREATING: i32 = 3;
 
 /// The replicas whose pods are dead, have run out of memory, cannot listen on their port again yet, are on a node that
-/// is to be avoided, or are not known to have stopped.
-pub(crate) fn unfit_replicas(facts: &Facts, replicas: &ReplicaTable, incidents: &[Incident]) -> Vec<Replica> {
+/// is to be avoided, are not known to have stopped, or have a supervisor that would run the old code.
+pub(crate) fn unfit_replicas(
+    facts: &Facts,
+    replicas: &ReplicaTable,
+    incidents: &[Incident],
+    changes_code: bool,
+) -> Vec<Replica> {
     let out_of_memory = Vec::from_iter(incidents.iter().filter(|it| it.cause == Some(Cause::OutOfMemory)));
     let blamed = avoided_nodes::newly_avoided(facts);
     let can_run_again = |pod: &Pod| {
         stopping::has_stopped(facts, pod)
-            && pod.report().is_some_and(|it| !it.port_lingers)
+            && pod.report().is_some_and(|it| {
+                !it.port_lingers && (!changes_code || it.abilities.contains(&Ability::UpdatesCode))
+            })
             && !blamed.iter().any(|node| *node.name == *pod.node)
             && unhealthy_nodes::reason_to_leave(facts, pod).is_none()
     };
