@@ -53,7 +53,7 @@ def test_it_preloads_only_what_the_program_cannot_tell_apart(start_operator, ns,
 
     try:
         until("it has made a step", starts)
-        until("the modules are learned", lambda: any(it.is_socket() for it in pod.home.rglob("*")))
+        until("the modules are learned", lambda: any(it.is_socket() for it in pod.home.rglob("warm-*")))
         os.kill(starts()[0]["pid"], signal.SIGKILL)
         until("it starts again", lambda: len(starts()) == 2)
         first, second = starts()

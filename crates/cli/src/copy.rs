@@ -3,7 +3,7 @@
 mod landing;
 mod meter;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
@@ -12,6 +12,7 @@ use anyhow::{Context, bail, ensure};
 use futures::future::{Either, select};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::meter::Metered;
 use crate::cluster::Target;
@@ -22,11 +23,14 @@ use crate::job::results::PROJECT;
 use crate::job::shell::{PODS_AT_ONCE, Running};
 use crate::terminal::{self, BUSY, clean, count, paint, size};
 
+const BUFFER_BYTES: usize = 256 << 10;
 const LOOK: &str = r#"if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; fi"#;
 const MEASURE: &str = r#"if [ -d "$1" ]; then du -sk "$1/"; else du -skL "$1"; fi 2>/dev/null || true"#;
 const SEND_FOLDER: &str = r#"cd "$1" && LC_ALL=C exec tar -cf - ."#;
 const SEND_FILE: &str = r#"exec cat "$1""#;
-const RECEIVE: &str = r#"mkdir -p "$1" && exec tar -x -o -f - -C "$1""#;
+/// A connection hangs if the command leaves its input unread. So after a failure it says so, and reads on.
+const RECEIVE: &str =
+    r#"mkdir -p "$1" && tar -x -o -f - -C "$1"; code=$?; [ $code = 0 ] || echo; cat >/dev/null; exit $code"#;
 /// How GNU tar's complaints end if a job goes on writing meanwhile.
 const CHANGED_MEANWHILE: [&str; 2] = ["file changed as we read it", "File removed before we read it"];
 
@@ -175,25 +179,34 @@ async fn send(site: &Site, local: &Path, remote: &str) -> anyhow::Result<()> {
         path.push(local.file_name().or(source.file_name()).context("name a file or a folder to copy")?);
     }
     let (folder, name) = path.parent().zip(path.file_name()).context("name a file or a folder to copy to")?;
-    let Running { input, mut end, .. } =
+    let Running { mut input, mut output, mut end } =
         site.shell.start(RECEIVE, &[&folder.to_string_lossy()], true).await?;
     let sizes = ignore::WalkBuilder::new(&source).standard_filters(false).build().flatten();
     let total = sizes.filter_map(|it| it.metadata().ok()).filter(|it| it.is_file()).map(|it| it.len()).sum();
-    let (stream, name) = (Metered::new(input, Some(total)), name.to_owned());
-    let mut packing = tokio::task::spawn_blocking(move || {
-        let mut archive = tar::Builder::new(std::io::BufWriter::with_capacity(256 << 10, stream));
+    let (packer, mut packed) = tokio::io::duplex(BUFFER_BYTES);
+    let (stream, name) = (Metered::new(packer, Some(total)), name.to_owned());
+    let packing = tokio::task::spawn_blocking(move || {
+        let mut archive = tar::Builder::new(std::io::BufWriter::with_capacity(BUFFER_BYTES, stream));
         archive.follow_symlinks(false);
         match source.is_dir() {
             true => archive.append_dir_all(name, source)?,
             false => archive.append_path_with_name(source, name)?,
         }
-        let mut stream = archive.into_inner()?;
-        stream.flush()?;
-        stream.get_mut().close()
+        archive.into_inner()?.flush()
     });
-    tokio::select! {
-        received = end.wait() => received?,
-        Ok(Err(error)) = &mut packing => return Err(error).with_context(|| format!("cannot read {}", local.display())),
+    let feed = async move {
+        tokio::select! {
+            _ = tokio::io::copy(&mut packed, &mut input) => {}
+            _ = output.read_u8() => {}
+        }
+        _ = input.shutdown().await;
+    };
+    let (received, ()) = tokio::join!(end.wait(), feed);
+    match packing.await? {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            return Err(error).with_context(|| format!("cannot read {}", local.display()));
+        }
+        _ => received?,
     }
     Ok(terminal::print(&format!("Copied {} to {}\n", size(total), site.replica))?)
 }

@@ -32,7 +32,7 @@ const TAKEN_BACK: u8 = 1;
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const LONGEST_TRIAL: Duration = Duration::from_secs(120);
 /// Older versions go, so that the pod's disk does not fill.
-const STAGE: &str = r#"cd "$1" && rm -rf code && tar -x -o -f -"#;
+const STAGE: &str = r#"cd "$1" && rm -rf code && tar -x -o -f -; code=$?; cat >/dev/null; exit $code"#;
 
 #[derive(clap::Args)]
 #[command(

@@ -9,7 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, ensure};
 use tar::EntryType;
 
-const BUFFER_BYTES: usize = 256 << 10;
+use super::BUFFER_BYTES;
+
 /// The files by which a submitted job keeps track of its code and its packages.
 const BOOKKEEPING: [&str; 2] = [crate::submit::MANIFEST, ".training-packages"];
 

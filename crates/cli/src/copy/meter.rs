@@ -56,12 +56,6 @@ impl<S: AsyncRead + Unpin> Read for Metered<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Metered<S> {
-    pub(super) fn close(&mut self) -> io::Result<()> {
-        self.runtime.block_on(self.stream.shutdown())
-    }
-}
-
 impl<S: AsyncWrite + Unpin> Write for Metered<S> {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
         self.runtime.block_on(self.stream.write(buffer)).inspect(|bytes| self.count(*bytes))

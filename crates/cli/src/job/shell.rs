@@ -89,12 +89,11 @@ impl Shell {
         })
     }
 
-    /// For a script with little output, which it returns.
+    /// For a script with little output, which it returns. It must read all its input, or the connection hangs.
     pub(crate) async fn run(&self, script: &str, arguments: &[&str], input: &[u8]) -> anyhow::Result<String> {
         let Running { input: mut writer, mut output, mut end } =
             self.start(script, arguments, !input.is_empty()).await?;
         let mut text = Vec::new();
-        // A script that ends early reads no more, and its end says why.
         let write = async {
             _ = writer.write_all(input).await.and(writer.shutdown().await);
             std::future::pending().await

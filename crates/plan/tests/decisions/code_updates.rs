@@ -24,7 +24,7 @@ fn stop(scene: &mut Scene, failed: Option<&str>) {
             scene.hear(&pod, |report: &mut Report| {
                 (report.phase, report.heard) = (phase, report.attempt + ahead);
                 report.abilities = vec![Ability::UpdatesCode];
-report.failure = failure(Cause::Error, 1, 1).filter(|_| failed == Some(&pod));
+                report.failure = failure(Cause::Error, 1, 1).filter(|_| failed == Some(&pod));
             });
         }
     }

@@ -16,3 +16,7 @@ class tensor:
 
 
 zeros = tensor
+
+
+def get_rng_state():
+    return types.SimpleNamespace(tolist=list)
