@@ -27,7 +27,7 @@ POLICY = {"failurePolicy": {"restartStrategy": "InPlace"}, "supervisor": {"prelo
 
 
 def start_pods(contender: str, programs: list[Path], overlay: Path) -> tuple[float, float]:
-    """On a fresh control plane, on which both run. Returns the seconds until the last pod exists, and the peak memory."""
+    """On a fresh control plane, on which both run. Returns the seconds until the last pod, and the peak memory."""
     with PlaneWithBatchJobs() as plane:
         theirs = JobSetController(plane, *programs)
         install(plane, overlay)

@@ -52,7 +52,7 @@ class Neighbour:
         file.write_text(json.dumps(common | configuration))
         script = f"""mount -t tmpfs none /run && mkdir -p {CERTIFICATES} {ACCOUNT} &&
             mount --bind "$1" {CERTIFICATES} && cp "$2" {ACCOUNT}/token && shift 2 && exec "$@" """
-        program = [self._binary, f"--config={file}", f"--kubeconfig={self._kubeconfig}", *flags]
+        program: list[str | Path] = [self._binary, f"--config={file}", f"--kubeconfig={self._kubeconfig}", *flags]
         self.process = self.plane.spawn(
             self.name, ["unshare", "--mount", "sh", "-c", script, "sh", self._certificates, self._token_file, *program]
         )

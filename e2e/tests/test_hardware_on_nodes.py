@@ -60,7 +60,9 @@ def add_other_pod(ns, avoiding, is_placed=False):
     (pod,) = pod_specs(hardware.fill_nodes(job("JAXJob", {"Worker": 1}))).values()
     pod["containers"][0]["command"], pod["terminationGracePeriodSeconds"] = ["sleep", "9999"], 1
     term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [avoiding]}]}
-    pod["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    pod["affinity"] = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    }
     ns.create("pods", {"metadata": {"name": "other"}, "spec": pod})
     until("the scheduler has seen it", lambda: ns.get("pods", "other")["status"].get("conditions"))
     assert bool(ns.get("pods", "other")["spec"].get("nodeName")) == is_placed

@@ -107,7 +107,7 @@ class Twins:
                 self.each(host, lambda kubelet, name: kubelet.run(name))
             self.agree(
                 "all are ready",
-                lambda it: all(
+                lambda it, started=started: all(
                     each.get("ready") == each.get("active") or set(it["pods"]) > started
                     for each in it["groups"].values()
                 ),

@@ -65,7 +65,8 @@ def test_a_job_leaves_a_node_that_reports_a_fault_for_free_and_may_return_when_t
     ns = new_namespace()
     owl, stayer = start_on(ns, ["n0", "n1"], LEAVING), start_on(ns, ["n0"], {"failurePolicy": {}}, "stayer")
     with hardware.reporting(plane, "n0"):
-        assert affinity(barred := next_pod(owl)) == ([("NotIn", "n0")], [])
+        barred = next_pod(owl)
+        assert affinity(barred) == ([("NotIn", "n0")], [])
         (failure,) = owl.status()["failures"]
         assert (failure["reason"], failure["message"]) == ("NodeUnhealthy", "node n0 has the condition KernelDeadlock")
         assert owl.status()["restarts"] == 0 and "failures" not in stayer.status()
@@ -81,7 +82,9 @@ def test_no_job_leaves_when_many_nodes_report_at_once(plane, supervising_operato
         hardware.report(plane, "n2", "False", "MemoryPressure")
         plane.api.patch(path("nodes", name="n2"), {"metadata": {"annotations": {"beat": str(beat)}}})
     with hardware.reporting(plane, "n2", "n3", "n4"):
-        until("it brakes", lambda: supervising_operator.metric("training_operator_nodes_unhealthy", action="brake") == 3)
+        until(
+            "it brakes", lambda: supervising_operator.metric("training_operator_nodes_unhealthy", action="brake") == 3
+        )
         stays("the job stays", lambda: "failures" not in owl.status(), 7)
         assert supervising_operator.metric("controller_runtime_reconcile_total", result="success") <= passes + 3
 
@@ -111,7 +114,9 @@ def test_a_spare_is_no_replica_gives_way_under_a_guard_and_ends_with_the_job(pla
     assert "readySpares" not in owl.status()
 
 
-def test_nodes_are_remembered_across_jobs_and_restarts_until_they_are_cleared(plane, supervising_operator, new_namespace):
+def test_nodes_are_remembered_across_jobs_and_restarts_until_they_are_cleared(
+    plane, supervising_operator, new_namespace
+):
     first, second, bystander = new_namespace(), new_namespace(), new_namespace()
 
     def nodes(*arguments):

@@ -73,10 +73,12 @@ def default_class(cluster, node_ns):
 def test_what_a_script_writes_outlives_its_pods_on_a_claim_that_is_made_for_it(ada, node_ns):
     shared = ada.types(f"{SUBMIT} --nodes 2 -d true; kubectl train delete owl")
     assert "will be lost" in shared.stderr and "several pods can share" in shared.stderr, shared
-    until("nothing is left of it", lambda: not node_ns.items("persistentvolumeclaims") and not node_ns.items("pods"), 60)
+    until(
+        "nothing is left of it", lambda: not node_ns.items("persistentvolumeclaims") and not node_ns.items("pods"), 60
+    )
 
-    write = "mkdir -p outputs/a; head -c 30000000 /dev/urandom >'outputs/a/-m $x'; ln -s /etc outputs/out; sha1sum outputs/a/*"
-    ada.write({"run.sh": write})
+    write = "mkdir -p outputs/a; head -c 30000000 /dev/urandom >'outputs/a/-m $x'"
+    ada.write({"run.sh": f"{write}; ln -s /etc outputs/out; sha1sum outputs/a/*"})
     done = ada.types(f"{SUBMIT} sh run.sh")
     assert done.returncode == 0 and "is kept on the new claim owl-" in done.stderr, done
     node_ns.kubectl("delete", "pod", "owl-worker-0")
@@ -109,7 +111,10 @@ def test_files_go_to_and_from_a_running_job_and_a_shell_opens_in_it(ada, node_ns
     assert "cannot make" in ada.types("kubectl train cp owl:data name/data").stderr
     assert "mkdir" in ada.types("kubectl train cp data owl:name/a/b").stderr
 
-    assert said(ada, "echo typed | kubectl train exec owl -r worker-1 -- sh -c 'cat - name; exit 7'", 7) == "typed\nowl-worker-1\n"
+    assert (
+        said(ada, "echo typed | kubectl train exec owl -r worker-1 -- sh -c 'cat - name; exit 7'", 7)
+        == "typed\nowl-worker-1\n"
+    )
     keys, terminal = pty.openpty()
     shell = ada.starts(f"kubectl train exec owl <{os.ttyname(terminal)} >{os.ttyname(terminal)}")
     os.read(keys, 1)

@@ -38,7 +38,7 @@ pub(crate) enum Fault {
     AskForRestart,
     Preempt,
     KueueOutage,
-    ReportFault,
+    ReportUnhealthy,
     RepairNode,
     SilenceNode,
     LoseSpare,
@@ -85,7 +85,7 @@ pub(crate) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operat
             world.history.requests += 1;
             world.publish_job();
         }
-        Fault::ReportFault => hardware::report_fault(world, rng),
+        Fault::ReportUnhealthy => hardware::report_fault(world, rng),
         Fault::RepairNode => _ = world.hardware.unhealthy.pop(),
         Fault::SilenceNode => hardware::silence_node(world, rng),
         Fault::LoseSpare => hardware::lose_spare(world, rng),

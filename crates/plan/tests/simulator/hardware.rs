@@ -45,7 +45,7 @@ impl Spec {
 
 pub(crate) fn menu(spec: &Spec) -> Vec<Fault> {
     match spec.minds_nodes() {
-        true => vec![Fault::ReportFault, Fault::ReportFault, Fault::RepairNode, Fault::LoseSpare],
+        true => vec![Fault::ReportUnhealthy, Fault::ReportUnhealthy, Fault::RepairNode, Fault::LoseSpare],
         false => Vec::new(),
     }
 }

@@ -133,7 +133,7 @@ impl Operator {
     pub(crate) fn step(&mut self, world: &mut World, rng: &mut Rng, has_faults: bool) -> bool {
         let first = rng.usize(..8);
         (first..first + 8).any(|choice| match choice % 8 {
-            0 if first % 2 == 0 => self.deliver_job(world) || self.deliver_record(world),
+            0 if first.is_multiple_of(2) => self.deliver_job(world) || self.deliver_record(world),
             0 => self.deliver_record(world) || self.deliver_job(world),
             1 => self.deliver_pod(world),
             2 => self.deliver_object(world) || self.look_at_nodes(world),

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from types import FrameType
 
 # The lines of a program that import something, or may change what an import finds.
-TELLING_LINE = rb"(?m)^.*(?:\bimport\b|environ|putenv|dotenv|setattr|sys\.(?:path|modules)|chdir).*|^\s*(?!self\b)\w+(?:\.\w+)+ *=[^=]"
+TELLING_LINE = (
+    rb"(?m)^.*(?:\bimport\b|environ|putenv|dotenv|setattr|sys\.(?:path|modules)|chdir).*"
+    rb"|^\s*(?!self\b)\w+(?:\.\w+)+ *=[^=]"
+)
 
 
 def outline_of(files: list[str]) -> list[list[bytes]]:
@@ -39,7 +42,8 @@ def _read(file: str) -> bytes:
 
 def _callers() -> list[FrameType]:
     """Up to the nearest installed module that is being imported, if there is one."""
-    frames, frame = [], sys._getframe(1).f_back
+    frames: list[FrameType] = []
+    frame = sys._getframe(1).f_back
     while frame and not (frames and _is_import(frames[-1])):
         frames.append(frame)
         frame = frame.f_back
@@ -48,7 +52,9 @@ def _callers() -> list[FrameType]:
 
 def _is_import(frame: FrameType) -> bool:
     code = frame.f_code
-    return code.co_name == "<module>" and is_installed(code.co_filename) and frame.f_globals.get("__name__") != "__main__"
+    return (
+        code.co_name == "<module>" and is_installed(code.co_filename) and frame.f_globals.get("__name__") != "__main__"
+    )
 
 
 def _file_of(name: str) -> str:
@@ -86,7 +92,9 @@ class Import:
         classes = {id(it): it for it in members if issubclass(type(it), type)}.values()
         members += [member for it in classes for member in list(vars(it).values())]
         homes = [it.__module__ for it in members if type(it) is type(_read)]
-        return any(home in own_modules for home in homes + [vars(it).get("__module__") for it in classes] if type(home) is str)
+        return any(
+            home in own_modules for home in homes + [vars(it).get("__module__") for it in classes] if type(home) is str
+        )
 
 
 class Learner:
@@ -110,7 +118,11 @@ class Learner:
     @guarded("learning what to preload")
     def note_variable(self, name: str | bytes = "", value: str | bytes | None = None, *_: object) -> None:
         name, frames = os.fsdecode(name), _callers() if self in sys.meta_path else []
-        if not frames or _is_import(frames[-1]) or os.environ.get(name) == (value if value is None else os.fsdecode(value)):
+        if (
+            not frames
+            or _is_import(frames[-1])
+            or os.environ.get(name) == (value if value is None else os.fsdecode(value))
+        ):
             return
         files = (frame.f_code.co_filename for frame in frames)
         if is_own(next((file for file in files if is_own(file) or "-packages/" in file), None)):
@@ -141,7 +153,7 @@ class Learner:
 def begin(lesson: str) -> None:
     """After its first step, this process writes what it has learned to the file `lesson`."""
     learner = Learner(lesson)
-    sys.meta_path.insert(0, learner)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, learner)
     for name in ("putenv", "unsetenv"):
         Observed(os, name, before=learner.note_variable)
     sheet.after_first_step.append(learner.conclude)
