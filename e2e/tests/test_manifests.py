@@ -20,6 +20,7 @@ SETTINGS = {
     "high-availability": "replicas=2",
     "kueue": "kueue.enabled=true",
     "mpijob-v2beta1": "mpiJobVersion=v2beta1",
+    "jobset": "kinds.jobset=true",
     "network-policy": "networkPolicy.enabled=true",
     "one-namespace": "watchNamespace={namespace}",
     "platform-assigns-user": "platformAssignsUser=true",
