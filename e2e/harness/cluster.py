@@ -123,14 +123,16 @@ class Cluster(ControlPlane):
             node.ctr("images", "import", archive)
 
     @contextmanager
-    def cut(self, node: str) -> Iterator[None]:
-        """Meanwhile the node has no link. Its pods run on, and Kubernetes gives it up after 20 s."""
-        _configure(self.network, f"link set {node} down")
+    def cut(self, *nodes: str) -> Iterator[None]:
+        """Meanwhile the nodes have no link. Their pods run on, and Kubernetes gives them up after 20 s."""
+        for node in nodes:
+            _configure(self.network, f"link set {node} down")
         try:
             yield
         finally:
-            _configure(self.network, f"link set {node} up")
-            until(f"{node} is back", lambda: self._is_usable(node), 180)
+            for node in nodes:
+                _configure(self.network, f"link set {node} up")
+            until(f"{nodes} are back", lambda: all(map(self._is_usable, nodes)), 180)
 
     @contextmanager
     def kubelets_frozen(self) -> Iterator[None]:

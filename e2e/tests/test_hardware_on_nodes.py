@@ -123,13 +123,18 @@ def test_no_outage_of_the_operator_or_the_control_plane_gives_a_pod_up(ns, tmp_p
     before, cluster = owl.uids(), ns.cluster
     with cluster.kubelets_frozen():
         stays("the Leases alone prove nothing", lambda: "failures" not in owl.status(), 20)
-    with cluster.cut("node2"), cluster.cut("node3"):
+    with cluster.cut("node2", "node3"):
         stays("the control plane hears too few", lambda: "failures" not in owl.status(), 30)
     cluster.stop_api_server()
     time.sleep(25)
     cluster.start_api_server()
     cluster.await_program("kube-apiserver", lambda: owl.uids() and owl.status())
-    stays("all come back", lambda: owl.uids() == before and "failures" not in owl.status(), 40)
+
+    def is_untouched():
+        assert (owl.status().get("failures"), owl.uids()) == (None, before)
+        return True
+
+    stays("all come back", is_untouched, 40)
     ledger.await_step(ledger.step() + 5)
 
 

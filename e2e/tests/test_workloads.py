@@ -29,7 +29,7 @@ def kueue(from_environment, request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def operator(kueue, own_control_plane):
-    with Operator(own_control_plane, "--leader-elect=false") as operator:
+    with Operator(own_control_plane, "--leader-elect=false", "--supervisor-image=operator:1") as operator:
         yield operator
 
 
