@@ -115,6 +115,15 @@ def test_it_says_before_the_start_that_nothing_can_be_kept(ada, ns):
     assert not ns.items("persistentvolumeclaims")
 
 
+def test_no_helper_pod_decides_where_a_new_disk_is_made(ada, ns):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    ns.create("persistentvolumeclaims", {"metadata": {"name": "models"}, "spec": spec})
+    ada.types(f"{SUBMIT} -d --name owl --checkpoints models train.py")
+    suspend(ada, ns, "owl")
+    assert "claim models has no volume until" in ada.types("kubectl train cp train.py owl:").stderr
+    assert not ns.items("pods")
+
+
 def test_delete_takes_several_jobs_and_list_watches_them_go(ada, ns):
     screen = ada.starts("kubectl train list --watch")
     for name in ("owl", "wren", "lark"):

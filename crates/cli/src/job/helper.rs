@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::Pod;
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -89,6 +89,13 @@ impl Helper {
         let pod = manifest(job).with_context(|| {
             format!("{job} is {} and has no running pod, and no claim with its files", job.state())
         })?;
+        // The first pod decides in which zone a new disk is made, and this one might choose a zone without GPUs.
+        let claims = Api::<PersistentVolumeClaim>::namespaced(cluster.client.clone(), &cluster.namespace);
+        let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
+        for name in volumes.filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str()) {
+            let volume = claims.get(name).await?.spec.and_then(|it| it.volume_name);
+            ensure!(volume.is_some(), "claim {name} has no volume until {job} has started");
+        }
         let api = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
         let pod = api.create(&PostParams::default(), &serde_json::from_value(pod)?).await;
         Ok(Helper { name: pod.context("cannot create a pod to reach the job's files")?.name_any(), api })

@@ -85,14 +85,16 @@ async fn await_volume(
     }
 }
 
-/// A new disk is root's. With other claims, a group would make the kubelet change all their files, and OpenShift
-/// allows only the group that it sets itself.
+/// A new disk is root's. But a group makes the kubelet change all the files of other claims, and makes keys readable,
+/// which SSH then refuses. OpenShift allows only the group that it sets itself.
 pub(super) async fn let_any_user_write(cluster: &Cluster, kind: Kind, job: &mut Value) {
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
     for (_, mut pod) in PodSpec::of_each_role(kind, &mut job["spec"]) {
         let mut volumes = pod.spec["volumes"].as_array().into_iter().flatten();
         let mut context = pod.spec.get("securityContext").cloned().unwrap_or_default();
-        if volumes.any(|it| !it["persistentVolumeClaim"].is_null()) || !context["fsGroup"].is_null() {
+        let minds_modes =
+            |it: &Value| !it["persistentVolumeClaim"].is_null() || !it["secret"]["defaultMode"].is_null();
+        if kind == Kind::MpiV2 || volumes.any(minds_modes) || !context["fsGroup"].is_null() {
             continue;
         }
         (context["fsGroup"], context["fsGroupChangePolicy"]) = (VOLUME_GROUP.into(), "OnRootMismatch".into());
