@@ -9,8 +9,8 @@ use training_api::{Kind, condition, label};
 use crate::cluster::{Cluster, Target, object_name};
 use crate::job::JobName;
 use crate::job::results::Results;
-use crate::submit::launch::{self, Keeping, Launch};
-use crate::submit::{code, results, storage, successor};
+use crate::submit::launch::{Keeping, Launch};
+use crate::submit::{code, names, results, storage, successor};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,8 +31,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         old.kind != Kind::JobSet,
         "{old} cannot be rerun from here; create it again as it was made"
     );
-    let name =
-        args.name.clone().unwrap_or_else(|| launch::fresh_name(launch::stem_of(&old.object.name_any())));
+    let name = args.name.clone().unwrap_or_else(|| names::fresh_name(names::stem_of(&old.object.name_any())));
     let (kind, mut job) = (old.kind, successor::of(old.kind, &json!(old.object), &name));
     successor::undo_placement(&cluster, &old, &mut job).await;
     job["spec"]["runPolicy"]["suspend"] = false.into();

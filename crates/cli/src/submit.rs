@@ -6,6 +6,7 @@ pub(crate) mod folder;
 pub(crate) mod job;
 pub(crate) mod launch;
 mod links;
+pub(crate) mod names;
 mod options;
 mod pod;
 mod program;
@@ -77,10 +78,10 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         .get(program::position_of_program(&typed))
         .and_then(|word| Path::new(word).file_stem()?.to_str());
     let stem = stem.or(template.as_ref().and_then(|(_, job)| job["metadata"]["name"].as_str()));
-    let name = args.name.clone().unwrap_or_else(|| launch::fresh_name(stem.unwrap_or_default()));
+    let name = args.name.clone().unwrap_or_else(|| names::fresh_name(stem.unwrap_or_default()));
     // A name that the user chose may have been another job's.
     if let Some((_, folder @ None)) = options.checkpoints.as_mut().filter(|_| args.name.is_some()) {
-        *folder = Some(format!("{name}-{}", launch::suffix()));
+        *folder = Some(format!("{name}-{}", names::suffix()));
     }
 
     let here = std::env::current_dir().context("cannot find the working folder")?;

@@ -8,7 +8,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use training_api::code::{self, VOLUME};
 
-use super::launch::suffix;
+use super::names::suffix;
 use super::pod::{PodSpec, escape, put};
 use super::results::{POD_VARIABLE, SCRATCH};
 use crate::cluster::{Cluster, refusal_code};

@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use training_api::{Kind, label};
 
 use super::code::Code;
+use super::names::suffix;
 use super::pod::PodSpec;
 use super::{checkpoints, results, site, storage};
 use crate::cluster::{self, Cluster};
@@ -18,9 +19,6 @@ use crate::job::follow::Follower;
 use crate::job::results::{PROJECT, Results};
 use crate::terminal::{BUSY, paint};
 use crate::{INTERRUPTED, logs, terminal, wait};
-
-const SUFFIX_LENGTH: usize = 5;
-const LONGEST_STEM: usize = 36;
 
 /// Where a job's results should go.
 pub(crate) enum Keeping {
@@ -38,20 +36,6 @@ pub(crate) struct Launch {
     code: Code,
     /// Nothing for a job that was not submitted with a folder, or has a volume of the user's in its place.
     keeping: Option<Keeping>,
-}
-
-/// As in Kubernetes' own, it has no vowels and so spells nothing.
-pub(super) fn suffix() -> String {
-    (0..SUFFIX_LENGTH)
-        .filter_map(|_| fastrand::choice(*b"bcdfghjklmnpqrstvwxz2456789").map(char::from))
-        .collect()
-}
-
-pub(crate) fn fresh_name(stem: &str) -> String {
-    let stem = stem.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    let stem = stem.trim_start_matches(|c: char| !c.is_ascii_alphabetic());
-    let stem = stem[..stem.len().min(LONGEST_STEM)].trim_end_matches('-');
-    format!("{}-{}", if stem.is_empty() { "job" } else { stem }, suffix())
 }
 
 impl Launch {
@@ -184,27 +168,5 @@ impl Launch {
                 Ok(ExitCode::from(INTERRUPTED))
             }
         }
-    }
-}
-
-/// The name without what [`fresh_name`] added to it.
-pub(crate) fn stem_of(name: &str) -> &str {
-    let is_suffix = |end: &str| end.len() == SUFFIX_LENGTH && !end.contains(['a', 'e', 'i', 'o', 'u', 'y']);
-    name.rsplit_once('-').filter(|(_, end)| is_suffix(end)).map_or(name, |(stem, _)| stem)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_file_gives_a_name_that_a_service_can_have() {
-        let long = "a".repeat(99);
-        for (stem, expected) in
-            [("Fine_Tune", "fine-tune"), ("01 train.v2", "train-v2"), ("訓練", "job"), (&long, &long[..36])]
-        {
-            assert_eq!(stem_of(&fresh_name(stem)), expected);
-        }
-        assert_eq!(stem_of("gpt-large"), "gpt-large");
     }
 }
