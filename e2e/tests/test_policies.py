@@ -14,7 +14,9 @@ WEEK = 604800
 
 def manuals_defaults():
     """The flag that the chart makes of the manual's values."""
-    (values,) = parse(re.findall(r"```yaml\n(agent:.*?)```", (ROOT / "docs/defaults.md").read_text(), re.S)[0])
+    (values,) = parse(
+        re.findall(r"```yaml\n(defaultRunPolicy:.*?)```", (ROOT / "docs/defaults.md").read_text(), re.S)[0]
+    )
     objects = chart_objects(values=values)
     (flag,) = (
         it for it in only(objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"] if "{" in it

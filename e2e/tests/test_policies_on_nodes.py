@@ -83,7 +83,7 @@ def test_a_job_ends_beside_a_proxy_that_never_exits(node_ns):
     assert owl.status()["replicaStatuses"]["Worker"]["succeeded"] == 2 and "failures" not in owl.status()
 
 
-DEFAULTS = f"--default-run-policy={json.dumps(manuals('defaults.md', 'agent')['defaultRunPolicy'])}"
+DEFAULTS = f"--default-run-policy={json.dumps(manuals('defaults.md', 'defaultRunPolicy')['defaultRunPolicy'])}"
 
 
 @pytest.mark.operator_flags(f"--agent-image={OPERATOR_IMAGE}", DEFAULTS)
