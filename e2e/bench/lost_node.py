@@ -16,7 +16,7 @@ def measure(cluster: Cluster, contender: str) -> dict[str, str]:
     namespace = Namespace(cluster)
     body = hardware.fill_nodes(resilient_job(namespace, steps=1_000_000, pause=0.1, name="in-place"))
     policy, spares = body["spec"]["runPolicy"], int(contender == WITH_SPARE)
-    policy["failurePolicy"] = manuals_example("nodes.md")["runPolicy"]["failurePolicy"] | {"spares": spares}
+    policy["failurePolicy"] = manuals_example("nodes.md")["defaultRunPolicy"]["failurePolicy"] | {"spares": spares}
     for pod in pod_specs(body).values():
         del pod["tolerations"]
         claim = next(volume["name"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume)

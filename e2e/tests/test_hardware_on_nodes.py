@@ -35,7 +35,7 @@ def ns(three_nodes):
 
 def train(ns, folder, spares, **env):
     """Under the run policy of the manual's page on nodes."""
-    run = manuals_example("nodes.md")["runPolicy"]
+    run = manuals_example("nodes.md")["defaultRunPolicy"]
     run["failurePolicy"]["spares"] = spares
     run["supervisor"] = {"fenceFolders": [str(folder)], "snapshots": {"path": str(folder), "everySeconds": 5}}
     body = paced.paced_job(["torchrun", "plain.py"], run, {"DRILL": folder, "STEPS": 100_000, **env})

@@ -39,7 +39,7 @@ def received(tmp_path, monkeypatch):
 def test_every_note_is_written_as_the_supervisor_reads_it(received):
     assert notes.started() == ("rank", ["torch", "numpy"])
     notes.set_variable("LOCAL_RANK", "0")
-    assert notes.own_pipe(9) is None
+    assert os.path.sameopenfile(notes.own_pipe(9), 2)
     notes.is_warm_parent()
     notes.was_preloaded(6)
     notes.joining(None, 4)
