@@ -104,7 +104,8 @@ def test_a_field_that_is_not_supported_fails_the_job_set_by_name(ns):
 def test_the_command_line_works_with_the_role_edit(ns, tmp_path):
     ada, owl = Researcher(ns, tmp_path), running(ns, job_set(role(groups=2)), pods=4)
     JobSet.create(ns, job_set(name="plain", managedBy=None))
-    assert re.fullmatch(r"NAME.*\nowl +JobSet +Running +4/4 .*\n", ada.types("kubectl train list").stdout)
+    table = r"NAME.*\nowl +JobSet +Running +4/4 .*\n"
+    until("it alone is listed", lambda: re.fullmatch(table, ada.types("kubectl train list").stdout))
     assert re.findall(r"node-\d-\d", ada.types("kubectl train status jobset/owl").stdout) == [
         "node-0-0",
         "node-0-1",

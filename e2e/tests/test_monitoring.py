@@ -69,6 +69,8 @@ def test_the_page_lists_what_is_served(control_plane, ns, start_operator):
     for name, pairs in re.findall(r"^(\w+)\{(.*)\}", text, re.MULTILINE):
         labels[name if name in types else name.rpartition("_")[0]] |= set(re.findall(r'(\w+)="', pairs)) - {"le"}
     listed = {name: (kind, set(re.findall(r"`(\w+)`", cell))) for name, kind, cell in METRIC_ROW.findall(PAGE)}
+    # It has a series only while a node is suspect, which test_node_faults.py brings about.
+    assert listed.pop("training_operator_node_suspect") == ("gauge", {"node", "scope"})
     assert listed == {name: (kind, labels[name]) for name, kind in types.items()}
     assert '"owl' not in text
 

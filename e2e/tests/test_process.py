@@ -94,10 +94,11 @@ def test_a_signal_frees_the_lease_and_exits_0(start_operator, control_plane, num
     assert not control_plane.api.get(LEASE)["spec"].get("holderIdentity")
 
 
-def test_without_an_api_server_it_lives_is_not_ready_and_still_stops(start_operator, control_plane):
+@pytest.mark.parametrize(("image", "complaint"), [("self", "cannot read the operator's own pod"), ("", "the election")])
+def test_without_an_api_server_it_lives_is_not_ready_and_still_stops(start_operator, control_plane, image, complaint):
     nowhere = control_plane.write_kubeconfig("none", server=f"https://127.0.0.1:{free_port()}")
-    operator = start_operator(f"--kubeconfig={nowhere}", wait=False)
-    until("it complains", lambda: "cannot take part in the election" in operator.log())
+    operator = start_operator(f"--kubeconfig={nowhere}", f"--supervisor-image={image}", wait=False)
+    until("it complains", lambda: complaint in operator.log())
     assert [http_get(operator.health_port, url)[0] for url in ("/healthz", "/readyz")] == [200, 503]
     assert operator.metric("rest_client_requests_total", code="<error>")
     assert operator.stop() == 0

@@ -147,10 +147,10 @@ def test_pods_learn_of_a_new_key_and_no_webhook_is_needed(listening, port, ns):
     restart(owl, port)
 
 
-def test_without_an_agent_image_admission_names_the_cure(operator, ns):
+def test_without_an_image_for_the_supervisor_admission_names_the_cure(operator, ns):
     body = job("JAXJob", {"Worker": 1}, run=IN_PLACE, container={"command": ["train"]})
     refusal = until("the job is refused", lambda: dry_run_refusal(ns, body))
-    assert "restartStrategy" in refusal and "--agent-image=self" in refusal
+    assert "restartStrategy" in refusal and "--supervisor-image=self" in refusal
 
 
 def dry_run_refusal(ns, body):

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::config::Kubeconfig;
 use kube::{Api, Client};
-use tracing::info;
+use tracing::{info, warn};
 use training_api::resources::{Facts, Resource};
 use training_connect::Connection;
 use training_flags::Options;
@@ -108,7 +108,7 @@ pub(crate) async fn resolve(
         other => other.map(String::from),
     };
     let supervisor_image = match given(&options.supervisor_image).filter(|_| agent_image.is_none()) {
-        Some("self") => own_image_if_in_pod(client, identity).await?,
+        Some("self") => own_image_if_in_pod(client, identity).await,
         other => other.map(String::from),
     };
     let defaults = Settings::default();
@@ -160,23 +160,23 @@ async fn own_image(client: &Client, Identity { pod, namespace, .. }: &Identity) 
     })
 }
 
-/// The manifests ask for it by default, and must also serve an operator that is run beside the cluster.
-async fn own_image_if_in_pod(
-    client: &Client,
-    Identity { pod, namespace, .. }: &Identity,
-) -> anyhow::Result<Option<String>> {
-    let image = match Api::<Pod>::namespaced(client.clone(), namespace).get(pod).await {
-        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => None,
-        found => operator_image(
-            found.with_context(|| format!("--supervisor-image=self needs the pod {namespace}/{pod}"))?,
-        ),
+/// The manifests ask for it by default. So it waits for an API server that is down, and lets an operator run that
+/// is beside the cluster.
+async fn own_image_if_in_pod(client: &Client, Identity { pod, namespace, .. }: &Identity) -> Option<String> {
+    let image = loop {
+        match Api::<Pod>::namespaced(client.clone(), namespace).get(pod).await {
+            Ok(found) => break operator_image(found),
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => break None,
+            Err(error) => warn!(%error, "cannot read the operator's own pod; trying again"),
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     };
     if image.is_none() {
         info!(
             "no job can have a supervisor, since the pod {namespace}/{pod} is not to be found; name an image in --supervisor-image"
         );
     }
-    Ok(image)
+    image
 }
 
 /// A mesh may have put its proxy first.
