@@ -19,6 +19,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions, TypeMeta};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
+use training_api::code::CodeVersions;
 use training_api::jobset::Record;
 use training_api::resources::Resource;
 use training_api::{JobStatus, Kind, label};
@@ -157,6 +158,10 @@ impl Job {
 
     pub(crate) fn is_told_to_suspend(&self) -> bool {
         self.spec()["runPolicy"]["suspend"] == true || self.spec()["suspend"] == true
+    }
+
+    pub(crate) fn code_versions(&self) -> CodeVersions {
+        self.status.tracking.as_ref().and_then(|it| it.code.as_deref()).cloned().unwrap_or_default()
     }
 
     pub(crate) fn queue(&self) -> Option<&String> {

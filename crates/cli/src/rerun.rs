@@ -55,7 +55,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
             "{old} has not ended, and the new job would write to the same volumes; suspend or delete it first"
         );
     }
-    let archive = code::archive_of(&old, code::running_version(&old), &cluster).await?;
+    let archive = code::archive_of(&old, &old.code_versions().running, &cluster).await?;
     Launch::new(kind, job, &archive, keeping).start(&cluster, args.detach).await
 }
 

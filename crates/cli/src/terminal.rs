@@ -16,6 +16,7 @@ pub(crate) const BUSY: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 pub(crate) const ACCENT: Style = AnsiColor::Cyan.on_default();
 
+pub(crate) const ERASE_LINE: &str = "\r\x1b[K";
 pub(crate) const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 /// Control characters, and those that reorder or break a line.

@@ -46,15 +46,11 @@ pub(crate) struct Args {
     detach: bool,
 }
 
-fn versions(job: &Job) -> CodeVersions {
-    job.status.tracking.as_ref().and_then(|it| it.code.as_deref()).cloned().unwrap_or_default()
-}
-
 pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode> {
     let cluster = target.connect().await?;
     let job = args.job.find(&cluster).await?;
     ensure!(job.status.verdict().is_none(), "{job} has {}; submit the folder as a new job", job.state());
-    let known = versions(&job);
+    let known = job.code_versions();
     let running = code::archive_of(&job, &known.running, &cluster).await?;
     ensure!(!running.is_empty(), "{job} was not made by submit, so it has no folder to update");
 
@@ -118,7 +114,7 @@ fn count_changes(old: &Files, new: &Files) -> Option<usize> {
 }
 
 async fn remove_unused(cluster: &Cluster, job: &Job) -> anyhow::Result<()> {
-    let CodeVersions { running, fallback, .. } = versions(job);
+    let CodeVersions { running, fallback, .. } = job.code_versions();
     let needed = [Some(&running), fallback.as_ref(), job.object.annotations().get(label::CODE)];
     let needed = Vec::from_iter(needed.into_iter().flatten().filter_map(|it| config_maps(it)).flatten());
     let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
@@ -158,7 +154,7 @@ async fn stage(cluster: &Cluster, job: &Job, versions: &[(String, Vec<u8>)]) -> 
 
 async fn follow(mut follower: Follower, version: &str) -> anyhow::Result<ExitCode> {
     let is_saving = |job: &Job| job.status.tracking.as_ref().is_some_and(|it| it.saving.is_some());
-    while versions(&follower.job).asked != version {
+    while follower.job.code_versions().asked != version {
         let job = &follower.job;
         ensure!(!follower.is_over(), "{job} ended before it could take the new code");
         let is_late =
@@ -175,13 +171,13 @@ async fn follow(mut follower: Follower, version: &str) -> anyhow::Result<ExitCod
         job.status.attempt.unwrap_or(0)
     ));
     let trial = async {
-        while !follower.is_over() && versions(&follower.job).fallback.is_some() {
+        while !follower.is_over() && follower.job.code_versions().fallback.is_some() {
             follower.changed().await?;
         }
         anyhow::Ok(())
     };
     let is_late = tokio::time::timeout(LONGEST_TRIAL, trial).await.ok().transpose()?.is_none();
-    let (job, known) = (&follower.job, versions(&follower.job));
+    let (job, known) = (&follower.job, follower.job.code_versions());
     match known.taken_back {
         _ if known.asked != version => bail!("{job} has been sent other code meanwhile"),
         Some(why) => {

@@ -12,14 +12,13 @@ use crate::duration::duration;
 use crate::job::follow::Follower;
 use crate::job::view::{Holdup, JobView};
 use crate::job::{Job, JobName};
-use crate::terminal::{self, BAD, BUSY, FAINT, Tone, count, paint, span};
+use crate::terminal::{self, BAD, BUSY, ERASE_LINE, FAINT, Tone, count, paint, span};
 
 const FAILED: u8 = 1;
 const TIMED_OUT: u8 = 3;
 const DELETED: u8 = 4;
 const FRAME: Duration = Duration::from_millis(120);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
-const ERASE_LINE: &str = "\r\x1b[K";
 /// A line that wraps could not be erased.
 const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";

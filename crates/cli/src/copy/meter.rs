@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
 
-use crate::terminal::size;
+use crate::terminal::{ERASE_LINE, size};
 
 const ON_A_TERMINAL: Duration = Duration::from_millis(200);
 const ELSEWHERE: Duration = Duration::from_secs(5);
-const ERASE_LINE: &str = "\r\x1b[K";
 
 pub(super) struct Metered<S> {
     stream: S,

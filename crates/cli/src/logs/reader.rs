@@ -15,7 +15,7 @@ use crate::cluster::{explain, refusal_code};
 use crate::terminal::{self, FAINT, clean_output, paint};
 
 /// A longer line is printed in pieces.
-const MAX_LINE_BYTES: u64 = 1 << 20;
+pub(super) const MAX_LINE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Reader {
     api: Api<Pod>,

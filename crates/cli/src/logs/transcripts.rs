@@ -9,6 +9,7 @@ use training_api::condition;
 use training_api::supervision::transcript::{Line, OWN_FOLDER, file_names};
 use training_api::supervision::{ATTEMPT_MARK, HOME};
 
+use super::reader::MAX_LINE_BYTES;
 use super::{Args, COLOURS, attempts};
 use crate::cluster::{Cluster, explain};
 use crate::job::Job;
@@ -19,7 +20,6 @@ use crate::job::shell::Running;
 use crate::terminal::{self, BUSY, FAINT, clean_output, paint};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_LINE_BYTES: u64 = 1 << 20;
 /// Takes the old file, the present one, the bytes of it that have been read, and a pattern. Prints the present one's
 /// size, and then the new lines that match. A file that has shrunk has been moved to the old one's place.
 const READ: &str = r#"size=0; [ ! -e "$2" ] || size=$(wc -c <"$2"); echo "$size"

@@ -78,11 +78,6 @@ impl Code {
     }
 }
 
-/// The version of the code that the job runs.
-pub(crate) fn running_version(job: &Job) -> &str {
-    job.status.tracking.as_ref().and_then(|it| it.code.as_ref()).map_or("", |code| &code.running)
-}
-
 /// The archive of a version of a job's code. It is empty if the job was not submitted with a folder.
 pub(crate) async fn archive_of(job: &Job, version: &str, cluster: &Cluster) -> anyhow::Result<Vec<u8>> {
     let replicas = job.spec()[job.kind.replica_map()].as_object().into_iter().flatten();

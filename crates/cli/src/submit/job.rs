@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use training_api::{Kind, kueue, label};
 
 use super::options::Options;
-use super::pod::{PodSpec, put};
+use super::pod::{PodSpec, count_pods, put};
 use super::program::{self, CommandNeeds, EXPORTED, PACKAGES};
 use super::{checkpoints, recovery, results, successor};
 use crate::job::results::{PROJECT, Results};
@@ -42,8 +42,7 @@ pub(super) fn build(
     size(kind, spec, options, is_new)?;
     let is_open_mpi_over_ssh =
         kind == Kind::MpiV2 && spec["mpiImplementation"].as_str().is_none_or(|it| it == "OpenMPI");
-    let replicas = spec[kind.replica_map()].as_object().into_iter().flatten();
-    let pods: u64 = replicas.map(|(_, it)| it["replicas"].as_u64().unwrap_or(1)).sum();
+    let pods = count_pods(kind, spec);
     let needs = CommandNeeds {
         has_one_rank: pods == 1 && spec["nprocPerNode"] == "1" && spec["elasticPolicy"].is_null(),
         installs_packages: !options.pip.is_empty(),

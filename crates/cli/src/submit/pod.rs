@@ -9,6 +9,12 @@ pub(super) fn escape(text: &str) -> String {
     text.replace('$', "$$")
 }
 
+/// Of all roles together.
+pub(super) fn count_pods(kind: Kind, job_spec: &Value) -> u64 {
+    let replicas = job_spec[kind.replica_map()].as_object().into_iter().flatten();
+    replicas.map(|(_, it)| it["replicas"].as_u64().unwrap_or(1)).sum()
+}
+
 /// A pod's spec, which has passed the schema and has a container.
 pub(super) struct PodSpec<'a> {
     pub spec: &'a mut Value,

@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use training_api::{Kind, label};
 
-use super::pod::PodSpec;
+use super::pod::{PodSpec, count_pods};
 use crate::cluster::Cluster;
 
 pub(crate) const USUAL_SIZE: &str = "100Gi";
@@ -35,9 +35,7 @@ pub(super) async fn make_claim(
     name: &str,
     size: &str,
 ) -> anyhow::Result<()> {
-    let replicas = job["spec"][kind.replica_map()].as_object().into_iter().flatten();
-    let is_shared = replicas.map(|(_, it)| it["replicas"].as_u64().unwrap_or(1)).sum::<u64>() > 1
-        || !job["spec"]["elasticPolicy"].is_null();
+    let is_shared = count_pods(kind, &job["spec"]) > 1 || !job["spec"]["elasticPolicy"].is_null();
     let claim = serde_json::from_value(json!({
         "metadata": {"name": name, "labels": {label::RESULTS: job["metadata"]["name"]}},
         "spec": {"accessModes": [if is_shared { "ReadWriteMany" } else { "ReadWriteOnce" }], "resources": {"requests": {"storage": size}}},
