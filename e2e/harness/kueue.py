@@ -55,7 +55,9 @@ class Kueue:
 
     def leave_jobs_to_the_operator(self) -> "Kueue":
         """Configures it as the manual says."""
-        block = next(it for it in (ROOT / "docs/queues.md").read_text().split("```yaml") if "externalFrameworks:" in it)
+        block = next(
+            it for it in (ROOT / "docs/integrations.md").read_text().split("```yaml") if "externalFrameworks:" in it
+        )
         self.integrations = self.integrations | parse(block.partition("```")[0])[0]["integrations"]
         return self
 

@@ -134,7 +134,7 @@ def test_an_mpi_launcher_runs_under_the_supervisor(node_ns):
     assert supervised == [f"{owl.name}-launcher"] and len(results(owl, *supervised)) > 1
 
 
-@pytest.mark.parametrize("page", ["../README.md", "supervisor.md", "progress.md", "checkpoints.md"])
+@pytest.mark.parametrize("page", ["../README.md", "supervisor.md", "troubleshooting.md", "checkpoints.md"])
 def test_the_manuals_example(node_ns, page):
     owl = node_ns.submit(manuals_job(node_ns, page))
     assert not node_ns.api.warnings

@@ -15,7 +15,7 @@ WEEK = 604800
 def manuals_defaults():
     """The flag that the chart makes of the manual's values."""
     (values,) = parse(
-        re.findall(r"```yaml\n(defaultRunPolicy:.*?)```", (ROOT / "docs/defaults.md").read_text(), re.S)[0]
+        re.findall(r"```yaml\n(defaultRunPolicy:.*?)```", (ROOT / "docs/install.md").read_text(), re.S)[0]
     )
     objects = chart_objects(values=values)
     (flag,) = (

@@ -39,7 +39,7 @@ def manuals(page, word):
 
 
 def test_tensorflows_evaluator_finishes_its_last_round_before_the_clean_up(node_ns):
-    run = manuals("success.md", "Evaluator")["spec"]["runPolicy"]
+    run = manuals("jobs.md", "Evaluator")["spec"]["runPolicy"]
     body = job("TFJob", {"Chief": 1, "Worker": 1, "Evaluator": 1}, run=run, container={"command": ["python", "a.py"]})
     body = TENSORFLOW.provide(node_ns.cluster, with_code(node_ns, body, a=EVALUATED))
     saves = {"path": str(node_ns.cluster.folder / "volumes" / node_ns.name), "type": "DirectoryOrCreate"}
@@ -72,7 +72,7 @@ def test_elastic_pytorch_finishes_without_a_worker_that_it_lost(node_ns):
 
 
 def test_a_job_ends_beside_a_proxy_that_never_exits(node_ns):
-    run = manuals("success.md", "judgeBy")["runPolicy"] | {"stopPodsAfterSeconds": 3}
+    run = manuals("jobs.md", "judgeBy")["runPolicy"] | {"stopPodsAfterSeconds": 3}
     body = job("JAXJob", {"Worker": 2}, run=run, container={"command": ["sh", "-c", "sleep 2; echo trained"]})
     proxy = {"name": "istio-proxy", "image": BUSYBOX, "command": ["sh", "-c", "trap exit TERM; sleep 999 & wait"]}
     pod_specs(body)["Worker"]["containers"].append(proxy)
@@ -83,7 +83,7 @@ def test_a_job_ends_beside_a_proxy_that_never_exits(node_ns):
     assert owl.status()["replicaStatuses"]["Worker"]["succeeded"] == 2 and "failures" not in owl.status()
 
 
-DEFAULTS = f"--default-run-policy={json.dumps(manuals('defaults.md', 'defaultRunPolicy')['defaultRunPolicy'])}"
+DEFAULTS = f"--default-run-policy={json.dumps(manuals('install.md', 'defaultRunPolicy')['defaultRunPolicy'])}"
 
 
 @pytest.mark.operator_flags(f"--agent-image={OPERATOR_IMAGE}", DEFAULTS)

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.full, pytest.mark.usefixtures("operator_pod")]
 
 
 def test_top_shows_every_rank_of_the_manuals_job(cluster, node_ns):
-    body = manuals_job(node_ns, "steps.md")
+    body = manuals_job(node_ns, "progress.md")
     pod_specs(body)["Worker"]["containers"][0]["command"] += ["--steps=100000", "--pause=0.1"]
     owl = node_ns.submit(body)
     until("it has steps", lambda: owl.status().get("steps", {}).get("done", 0) > 30, 300)

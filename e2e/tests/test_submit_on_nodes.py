@@ -226,7 +226,7 @@ def test_the_tutorial(ada, node_ns):
 
 
 def test_the_manuals_resumable_program_loses_no_step_to_a_restart(ada, node_ns):
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/resumable.md").read_text(), re.S)
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.S)
     ada.write({"train.py": program})
     add_claim(node_ns)
     with injecting(node_ns, lambda pod: PYTORCH.mount(pod["spec"])):

@@ -91,7 +91,7 @@ def test_a_job_queues_starts_is_preempted_and_is_readmitted(ns, kind):
 
 def test_the_command_line_says_where_the_manuals_job_waits_and_why(ns):
     (body,) = parse(
-        re.findall(r"```yaml\n(apiVersion: kubeflow.*?)```", (ROOT / "docs/queues.md").read_text(), re.S)[0]
+        re.findall(r"```yaml\n(apiVersion: kubeflow.*?)```", (ROOT / "docs/integrations.md").read_text(), re.S)[0]
     )
     owl = ns.submit(body)
     until("the queue is missed", lambda: "LocalQueue team doesn't exist" in why(owl))
