@@ -10,12 +10,12 @@ UNIT_TESTS := cargo test --workspace --locked && e2e/run pytest --quiet crates/s
 PYTEST := e2e/run pytest e2e/tests $(PYTEST_FLAGS)
 tool = "$$(e2e/run python -m harness tool $(1))"
 
-.PHONY: help demo test test-guards test-full shards build static image lint audit generate simulate bench bench-recovery bench-jobset bench-steps bench-supervisors
+.PHONY: help demo test test-guards test-full shards build static image lint audit generate simulate bench bench-recovery bench-jobset bench-steps bench-supervisors bench-ui
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-demo: build ## Train PyTorch on two real nodes, and kill a rank (needs root)
+demo: build ## Train PyTorch on two real nodes, kill a rank, and offer the web page (needs root)
 	@e2e/run python e2e/demo.py
 
 test: build ## Run the unit tests and the quick end-to-end tests
@@ -55,6 +55,7 @@ lint: ## Check formatting, types and lints in every language, and the dependenci
 	e2e/run ruff format --check
 	e2e/run ruff check
 	e2e/run mypy --config-file e2e/pyproject.toml e2e crates/supervisor/python python
+	PATH="$$(dirname $(call tool,node)):$$PATH" crates/cli/page/check
 	git grep -lE '^#!.*\b(ba)?sh$$' -- ':!*.rs' ':!*.py' ':!*.md' ':!*.snap' | xargs $(call tool,shellcheck)
 	$(call tool,actionlint) -shellcheck $(call tool,shellcheck)
 
@@ -82,3 +83,6 @@ bench-steps: static ## Measure what the step clock adds to a step
 
 bench-supervisors: static ## Measure a restart in place of 5,000 pods
 	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/supervisors_bench.py $(BENCH_FLAGS)
+
+bench-ui: static ## Measure the web page with 2,000 jobs and a job of 5,000 ranks
+	OPERATOR_BINARY=$(STATIC) e2e/run python e2e/ui_bench.py $(BENCH_FLAGS)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from playwright.sync_api import Browser, Page
 
 from harness import (
     OPERATOR_IMAGE,
@@ -21,8 +22,10 @@ from harness import (
     install,
     path,
     shell,
+    web_page,
 )
 from harness.supervisors import Alone, operator_flags
+from harness.tools import chromium
 
 SHARDS = tomllib.loads(Path(__file__).with_name("shards.toml").read_text())
 
@@ -219,3 +222,15 @@ def node_ns(cluster: Cluster) -> Iterator[Namespace]:
     namespace = Namespace(cluster)
     yield namespace
     namespace.close()
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    with web_page.launched(chromium() or pytest.skip("Chromium is not installed")) as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser: Browser) -> Iterator[Page]:
+    with web_page.window(browser) as opened:
+        yield opened

@@ -1,4 +1,4 @@
-"""Trains examples/pytorch/in-place.yaml on a throwaway cluster of two nodes, and kills one of its ranks."""
+"""Trains examples/pytorch/in-place.yaml on two throwaway nodes, kills a rank, and offers the web page."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from harness.faults import await_steps, resilient_job, stall, torchrun_rank_pid
 from harness.frameworks import PYTORCH
 from harness.installs import cli
 from harness.shell import say, step
+from harness.web_page import PageServer
 
 
 def show(namespace: Namespace, *arguments: str) -> None:
@@ -36,6 +37,16 @@ def train(namespace: Namespace) -> None:
     print(f"\nTraining went on in the same pods, and lost {next_step - last_step:.1f} s.")
 
 
+def offer_page(namespace: Namespace) -> None:
+    cluster = namespace.cluster
+    with PageServer(cluster.write_kubeconfig(cluster.admin_token, namespace.name)) as server:
+        print(f"\n$ kubectl train ui\n{server.address(f'/jobs/{namespace.name}/pytorchjob/in-place')}", flush=True)
+        if sys.stdin.isatty():
+            input("Open that address to see where the job's time went. Enter removes the cluster. ")
+        else:
+            print("In a terminal, the page and the cluster stay until you press Enter.")
+
+
 def main() -> None:
     if os.geteuid() != 0:
         sys.exit('The demo runs real kubelets, which need root. Try: sudo -E env PATH="$PATH" make demo')
@@ -47,6 +58,7 @@ def main() -> None:
             train(namespace)
         except AssertionError as error:
             sys.exit(f"{error}\n{namespace.describe()}")
+        offer_page(namespace)
 
 
 if __name__ == "__main__":

@@ -67,38 +67,65 @@ spec:
             summary: The {{ $labels.controller }} keeps failing to store a job's status.
             description: That job neither restarts nor ends meanwhile. The leader's log names it and the error.
 
+        # The next five fire for each job, with the labels job_namespace, job_name, kind, owner and reason.
         - alert: TrainingJobsBlocked
-          # Waiting for room is what a busy cluster is for; the other reasons need a person.
-          expr: sum by (reason) (training_operator_jobs_blocked{reason!~"Queued|Unschedulable|WaitingForPodGroup|Stalled"}) > 0
+          # Waiting for room is what a busy cluster is for, so it has no series. The other reasons need a person.
+          expr: |
+            max by (job_namespace, job_name, kind, owner, reason) (
+              training_operator_job_trouble{type="blocked", reason!="Stalled"}
+            )
           for: 30m
           labels: {severity: info}
           annotations:
-            summary: Training jobs are blocked by {{ $labels.reason }}.
-            description: Their other pods may hold GPUs. `kubectl train list -A` shows which jobs, and why.
+            summary: >-
+              Job {{ $labels.job_namespace }}/{{ $labels.job_name }}{{ with $labels.owner }} of {{ . }}{{ end }}
+              is blocked by {{ $labels.reason }}.
+            description: Its other pods may hold GPUs. `kubectl train status -n {{ $labels.job_namespace }} {{ $labels.job_name }}` says why.
 
         - alert: TrainingJobsStalled
-          expr: sum(training_operator_jobs_blocked{reason="Stalled"}) > 0
+          expr: max by (job_namespace, job_name, kind, owner, reason) (training_operator_job_trouble{reason="Stalled"})
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: Training jobs hold their GPUs and make no progress.
-            description: "`kubectl train list -A --sort-by lost` shows which jobs, and `status` the rank that hangs."
+            summary: >-
+              Job {{ $labels.job_namespace }}/{{ $labels.job_name }}{{ with $labels.owner }} of {{ . }}{{ end }}
+              holds its GPUs and makes no progress.
+            description: "`kubectl train status -n {{ $labels.job_namespace }} {{ $labels.job_name }}` names the rank that hangs."
 
         - alert: TrainingJobsDiverged
-          expr: sum(training_operator_jobs_warned{reason="NotFinite"}) > 0
+          expr: max by (job_namespace, job_name, kind, owner, reason) (training_operator_job_trouble{reason="NotFinite"})
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: Training jobs go on with a loss or a gradient norm that is not finite.
-            description: They may overwrite their last good checkpoints. `kubectl train list -A` shows which jobs.
+            summary: >-
+              Job {{ $labels.job_namespace }}/{{ $labels.job_name }}{{ with $labels.owner }} of {{ . }}{{ end }}
+              goes on with a loss or a gradient norm that is not finite.
+            description: It may overwrite its last good checkpoint. `kubectl train suspend -n {{ $labels.job_namespace }} {{ $labels.job_name }}` stops it.
 
         - alert: TrainingJobsSlowed
-          expr: sum by (reason) (training_operator_jobs_warned{reason=~"SlowRank|WaitingForData"}) > 0
+          expr: |
+            max by (job_namespace, job_name, kind, owner, reason) (
+              training_operator_job_trouble{reason=~"SlowRank|WaitingForData"}
+            )
           for: 30m
           labels: {severity: info}
           annotations:
-            summary: Training jobs have had the warning {{ $labels.reason }} for half an hour.
-            description: "`kubectl train list -A` shows which jobs, and `top` how their ranks spend each step."
+            summary: >-
+              Job {{ $labels.job_namespace }}/{{ $labels.job_name }}{{ with $labels.owner }} of {{ . }}{{ end }}
+              has had the warning {{ $labels.reason }} for half an hour.
+            description: "`kubectl train top -n {{ $labels.job_namespace }} {{ $labels.job_name }}` shows how its ranks spend each step."
+
+        - alert: TrainingJobsHoldIdleGpus
+          expr: max by (job_namespace, job_name, kind, owner, reason) (training_operator_job_trouble{reason="IdleGpus"})
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              Job {{ $labels.job_namespace }}/{{ $labels.job_name }}{{ with $labels.owner }} of {{ . }}{{ end }}
+              holds GPUs that it cannot use.
+            description: >-
+              Some of its pods wait for the rest, or have outlived it.
+              `kubectl train status -n {{ $labels.job_namespace }} {{ $labels.job_name }}` shows which.
 
         - alert: TrainingJobsRepeatWork
           expr: |

@@ -7,14 +7,15 @@ from pathlib import Path
 from . import images
 from .cluster import Cluster
 from .frameworks import PYTORCH
-from .tools import install_node_packages, tool
+from .tools import chromium, install_node_packages, tool
 
 
 def prepare() -> None:
-    for program in (*Cluster.programs, "kustomize", "helm", "helm3", "cargo-deny"):
+    for program in (*Cluster.programs, "kustomize", "helm", "helm3", "cargo-deny", "node"):
         tool(program)
     if os.geteuid() == 0:
         install_node_packages()
+        chromium()
         PYTORCH.install()
 
 

@@ -11,6 +11,7 @@ from .manifests import OPERATOR_NAMESPACE
 from .namespace import Namespace
 
 MEMORY = path("configmaps", OPERATOR_NAMESPACE, "training-operator-nodes")
+GPU = "nvidia.com/gpu"
 # The operator reads its memory of nodes every five seconds.
 READ_WITHIN_SECONDS = 6
 
@@ -53,3 +54,13 @@ def fill_nodes(body: Object) -> Object:
         pod.pop("topologySpreadConstraints", None)
         pod["containers"][0].setdefault("ports", []).append({"containerPort": 7777, "hostPort": 7777})
     return body
+
+
+def offer_gpus(plane: ControlPlane, node: str, count: int) -> None:
+    """The scheduler and the kubelet count them like real ones, and a container gets no device."""
+    plane.api.patch(path("nodes", name=f"{node}/status"), {"status": {"capacity": {GPU: str(count)}}})
+
+
+def gpus(count: int) -> Object:
+    """The part of a container that asks for them."""
+    return {"resources": {"limits": {GPU: count}}}

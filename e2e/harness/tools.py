@@ -31,6 +31,7 @@ CONDA_PACKAGES = {
     "shellcheck": "shellcheck=0.11",
     "actionlint": "actionlint=1.7",
     "cargo-deny": "cargo-deny=0.19",
+    "node": "nodejs=22",
 }
 DEBIAN_PACKAGES = {
     "containerd": "containerd",
@@ -128,12 +129,30 @@ def tool(name: str) -> Path:
 
 def install_node_packages() -> None:
     """Installs what a node needs of the system, leaving alone what is there (Docker's containerd, say)."""
+    _install_missing(DEBIAN_PACKAGES)
+
+
+def chromium() -> str | None:
+    """The path of the system's Chromium or Chrome. As root it installs Debian's if there is none."""
+
+    def find() -> str | None:
+        return next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+
+    if not find() and os.geteuid() == 0:
+        _install_missing({"chromium": "chromium"})
+    return find()
+
+
+def _install_missing(packages: dict[str, str]) -> None:
+    """`packages` are by a program that each holds."""
     with _locked("system-packages"):
-        missing = [package for program, package in DEBIAN_PACKAGES.items() if not shutil.which(program)]
+        missing = [package for program, package in packages.items() if not shutil.which(program)]
         if not missing:
             return
         if not shutil.which("apt-get"):
-            raise RuntimeError(f"nodes need what these Debian packages hold; install it first: {', '.join(missing)}")
+            raise RuntimeError(
+                f"the tests need what these Debian packages hold; install it first: {', '.join(missing)}"
+            )
         with step(f"installing {', '.join(missing)}"):
             apt = ["apt-get", "--quiet", "--yes", "--option", "DPkg::Lock::Timeout=300"]
             run(*apt, "update")

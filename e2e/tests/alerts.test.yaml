@@ -84,31 +84,50 @@ tests:
           - value: 1
             labels: ALERTS{alertstate="firing", alertname="TrainingOperatorStatusNotStored", controller="tfjob-controller", severity="warning"}
 
-  - name: a missing image needs a person, and a full cluster does not
+  - name: a missing image needs a person, and a warning blocks nothing
     interval: 1m
     input_series:
       - *leading
-      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="ImagePull"}', values: 2x40}
-      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="Unschedulable"}', values: 9x40}
-      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="QuotaExceeded"}', values: 0x40}
-    promql_expr_test:
+      - {series: 'training_operator_job_trouble{job_namespace="lab", job_name="owl", type="blocked", reason="ImagePull"}', values: 1x40}
+      - {series: 'training_operator_job_trouble{job_namespace="lab", job_name="owl", type="warning", reason="SparesOff"}', values: 1x40}
+    alert_rule_test:
       - eval_time: 35m
+        alertname: TrainingJobsBlocked
+        exp_alerts:
+          - exp_labels: {job_namespace: lab, job_name: owl, reason: ImagePull, severity: info}
+            exp_annotations:
+              summary: Job lab/owl is blocked by ImagePull.
+              description: Its other pods may hold GPUs. `kubectl train status -n lab owl` says why.
+
+  - name: one job hangs for a moment, and another for good, through a change of leader
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_job_trouble{job_namespace="lab", job_name="wren", type="blocked", reason="Stalled"}', values: 1x2 stale}
+      - {series: 'training_operator_job_trouble{job_namespace="lab", job_name="owl", kind="PyTorchJob", owner="ada", type="blocked", reason="Stalled", instance="a"}', values: 1x3 stale}
+      - {series: 'training_operator_job_trouble{job_namespace="lab", job_name="owl", kind="PyTorchJob", owner="ada", type="blocked", reason="Stalled", instance="b"}', values: _x3 1x60}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: TrainingJobsStalled
+        exp_alerts:
+          - exp_labels: {job_namespace: lab, job_name: owl, kind: PyTorchJob, owner: ada, reason: Stalled, severity: warning}
+            exp_annotations:
+              summary: Job lab/owl of ada holds its GPUs and makes no progress.
+              description: "`kubectl train status -n lab owl` names the rank that hangs."
+      - {eval_time: 50m, alertname: TrainingJobsBlocked, exp_alerts: []}
+
+  - name: pods wait for the rest of their job, briefly and then for long
+    interval: 1m
+    input_series:
+      - *leading
+      - {series: 'training_operator_job_trouble{job_name="owl", type="warning", reason="IdleGpus"}', values: 1x20 stale _x9 1x40}
+    promql_expr_test:
+      - {eval_time: 45m, expr: *firing, exp_samples: []}
+      - eval_time: 65m
         expr: *firing
         exp_samples:
           - value: 1
-            labels: ALERTS{alertstate="firing", alertname="TrainingJobsBlocked", reason="ImagePull", severity="info"}
-
-  - name: one job hangs for a moment, and another for good
-    interval: 1m
-    input_series:
-      - *leading
-      - {series: 'training_operator_jobs_blocked{framework="pytorch", reason="Stalled"}', values: 1x2 0x10 1x60}
-    promql_expr_test:
-      - {eval_time: 10m, expr: *firing, exp_samples: []}
-      - eval_time: 60m
-        expr: *firing
-        exp_samples:
-          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingJobsStalled", severity="warning"}'}
+            labels: ALERTS{alertstate="firing", alertname="TrainingJobsHoldIdleGpus", job_name="owl", reason="IdleGpus", severity="warning"}
 
   - name: users' programs crash all along, and then nodes begin to go
     interval: 1m
@@ -127,16 +146,16 @@ tests:
     interval: 1m
     input_series:
       - *leading
-      - {series: 'training_operator_jobs_warned{framework="pytorch", reason="SlowRank"}', values: 1x60}
-      - {series: 'training_operator_jobs_warned{framework="pytorch", reason="NotFinite"}', values: 0x40 1x20}
+      - {series: 'training_operator_job_trouble{job_name="owl", reason="SlowRank"}', values: 1x60}
+      - {series: 'training_operator_job_trouble{job_name="owl", reason="NotFinite"}', values: _x40 1x20}
     promql_expr_test:
       - {eval_time: 25m, expr: *firing, exp_samples: []}
       - eval_time: 45m
         expr: *firing
         exp_samples:
-          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingJobsDiverged", severity="warning"}'}
+          - {value: 1, labels: 'ALERTS{alertstate="firing", alertname="TrainingJobsDiverged", job_name="owl", reason="NotFinite", severity="warning"}'}
           - value: 1
-            labels: ALERTS{alertstate="firing", alertname="TrainingJobsSlowed", reason="SlowRank", severity="info"}
+            labels: ALERTS{alertstate="firing", alertname="TrainingJobsSlowed", job_name="owl", reason="SlowRank", severity="info"}
 
   - name: a job repeats a quarter of an hour, early in its training
     interval: 1m

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from harness import OPERATOR_NAME, ROOT, free_port, job, render, run, tool, until
+from harness import OPERATOR_NAME, ROOT, free_port, hardware, job, render, run, tool, until
 from harness.manifests import only
 from harness.operator import http_get
 
@@ -34,7 +34,7 @@ def alerts(rules):
 def live_a_day(ns, operator, name):
     """A job is blocked, runs, restarts, succeeds and expires; another fails."""
     policy = {"failurePolicy": {"restartScope": "Pod"}, "ttlSecondsAfterFinished": 0}
-    owl = ns.submit(job("PyTorchJob", {"Master": 1}, name=name, run=policy))
+    owl = ns.submit(job("PyTorchJob", {"Master": 1}, name=name, run=policy, container=hardware.gpus(8)))
     (pod,) = owl.await_pods(1)
     ns.kubelet.wait(pod, "ImagePullBackOff")
     until("the job is blocked", lambda: operator.metric("training_operator_jobs_blocked", reason="ImagePull"))
@@ -71,6 +71,9 @@ def test_the_page_lists_what_is_served(control_plane, ns, start_operator):
     listed = {name: (kind, set(re.findall(r"`(\w+)`", cell))) for name, kind, cell in METRIC_ROW.findall(PAGE)}
     # It has a series only while a node is suspect, which test_node_faults.py brings about.
     assert listed.pop("training_operator_node_suspect") == ("gauge", {"node", "scope"})
+    # So has this one only while a job is in trouble, as in test_gpu_time.py.
+    listed.pop("training_operator_job_trouble")
+    types.pop("training_operator_job_trouble", None)
     assert listed == {name: (kind, labels[name]) for name, kind in types.items()}
     assert '"owl' not in text
 

@@ -5180,6 +5180,88 @@ spec:
                       type: string
                   type: object
                 type: array
+              gpuTime:
+                description: >-
+                  Where the time of its GPUs, and of other accelerators, has gone. Absent until
+                  it has held one.
+                properties:
+                  held:
+                    default: 0
+                    description: The GPUs of the job's replicas that have a node and have not finished.
+                    format: int64
+                    type: integer
+                  heldBySpares:
+                    description: Those of its spares.
+                    format: int64
+                    type: integer
+                  lostByCause:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: >-
+                      The stalled, recovering, repeated and unsaved GPU-seconds by their first
+                      causes, such as NodeLost.
+                    type: object
+                  presentCause:
+                    description: The first cause of the present stall or recovery.
+                    type: string
+                  presentSeconds:
+                    description: The GPU-seconds of the present activity.
+                    format: int64
+                    type: integer
+                  seconds:
+                    default: {}
+                    description: The GPU-seconds of the activities that are over, and of the spares.
+                    properties:
+                      leftover:
+                        description: Held by pods that outlived the job.
+                        format: int64
+                        type: integer
+                      recovering:
+                        description: While it recovered.
+                        format: int64
+                        type: integer
+                      repeated:
+                        description: The part of training that went into steps which had to be made again.
+                        format: int64
+                        type: integer
+                      saving:
+                        description: The part of training in which saves held the program up.
+                        format: int64
+                        type: integer
+                      spare:
+                        description: Held by spares.
+                        format: int64
+                        type: integer
+                      stalled:
+                        description: While it was stalled.
+                        format: int64
+                        type: integer
+                      starting:
+                        description: While it started.
+                        format: int64
+                        type: integer
+                      training:
+                        description: While it trained.
+                        format: int64
+                        type: integer
+                      unsaved:
+                        description: The part of training that came after the last save of a job that failed.
+                        format: int64
+                        type: integer
+                      waiting:
+                        description: >-
+                          While the job waited for room for its other pods, or its pods left for a
+                          suspension.
+                        format: int64
+                        type: integer
+                    type: object
+                  since:
+                    default: "1970-01-01T00:00:00Z"
+                    description: The time up to which the seconds are counted.
+                    format: date-time
+                    type: string
+                type: object
               lastReconcileTime:
                 description: Kept for compatibility; never written.
                 format: date-time
@@ -5278,6 +5360,11 @@ spec:
                   How far the program has come, by its own steps. It is written about every 30
                   seconds.
                 properties:
+                  curve:
+                    description: >-
+                      Up to 40 points from the job's whole life, between commas. Each has the Unix
+                      time, the step, the seconds per step and the loss, with - for what is not known.
+                    type: string
                   done:
                     default: 0
                     description: >-
@@ -5306,6 +5393,32 @@ spec:
                       that the program resumed from.
                     format: int64
                     type: integer
+                  repeats:
+                    description: The last 10 times that steps had to be made again, oldest first.
+                    items:
+                      properties:
+                        reached:
+                          default: 0
+                          description: The number of that step.
+                          format: int64
+                          type: integer
+                        resumedFrom:
+                          default: 0
+                          description: The step that the program resumed from.
+                          format: int64
+                          type: integer
+                        seconds:
+                          default: 0
+                          description: The time that the lost steps had taken.
+                          format: int64
+                          type: integer
+                        time:
+                          default: "1970-01-01T00:00:00Z"
+                          description: When the last of the lost steps ended.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
                   secondsPerStep:
                     description: The mean time of the recent steps without their saves, as in 1.9.
                     type: string
@@ -5331,6 +5444,30 @@ spec:
                       The operator cannot see the program's steps, so more time may have been lost
                       than the figures say.
                     type: boolean
+                  periods:
+                    description: >-
+                      The last 40 activities before the present one, oldest first. The last of them
+                      ends at since.
+                    items:
+                      properties:
+                        activity:
+                          description: Queued, Starting, Training, Stalled or Recovering.
+                          enum:
+                          - Queued
+                          - Starting
+                          - Training
+                          - Stalled
+                          - Recovering
+                          type: string
+                        seconds:
+                          description: How long it lasted.
+                          format: int64
+                          type: integer
+                      required:
+                      - activity
+                      - seconds
+                      type: object
+                    type: array
                   queuedSeconds:
                     default: 0
                     description: Suspended, or waiting for room before it has trained.

@@ -116,7 +116,9 @@ impl Job {
             });
             self.spec = serde_json::value::to_raw_value(&fields).ok();
         }
-        self.metadata.annotations.retain(|(name, _)| name == label::RUN_POLICY);
+        self.metadata
+            .annotations
+            .retain(|(name, _)| [label::RUN_POLICY, label::SUBMITTED_BY].contains(&&**name));
         self.metadata.annotations.shrink_to_fit();
         self.status.conditions.shrink_to_fit();
         self.status.failures.shrink_to_fit();

@@ -28,6 +28,8 @@ pub const DEFAULT_RUN_POLICY: &str = "training.kubeflow.org/default-run-policy";
 pub const RESTART: &str = "training.kubeflow.org/restart";
 /// Job annotation: code that takes the place of what the job was submitted with. See [`crate::code`].
 pub const CODE: &str = "training.kubeflow.org/code";
+/// Job annotation: the Git commit of each such version, as a JSON object.
+pub const CODE_COMMITS: &str = "training.kubeflow.org/code-commits";
 /// ConfigMap label: the UID of the job whose updated code it holds.
 pub const CODE_OF: &str = "training.kubeflow.org/code-of";
 /// Job annotation: the claim and the folder on it with the replicas' working folders, as in

@@ -2,6 +2,8 @@
 
 pub mod code;
 mod crd;
+pub mod curve;
+mod gpu_time;
 mod groups;
 pub mod installation;
 mod job;
@@ -26,13 +28,14 @@ mod tracking;
 mod trainer_status;
 
 pub use crd::{additions_schema, crd, run_policy_schema};
+pub use gpu_time::{GpuSeconds, GpuTime};
 pub use job::{Job, JobMeta, JobSetParts, Maker};
 pub use kind::{GROUP, Kind};
 pub use run_policy::*;
 pub use spec::{CommonSpec, PodTemplate, Quantity, ReplicaSpec};
 pub use status::*;
-pub use steps::{SavedStep, StepRun, Steps, seconds_of_micros};
+pub use steps::{Repeat, SavedStep, StepRun, Steps, seconds_of_micros};
 pub use supervisor_policy::*;
-pub use time_spent::{Activity, TimeSpent};
+pub use time_spent::{Activity, Period, TimeSpent};
 pub use tracking::*;
 pub use trainer_status::{Metric, TrainerStatus, brief_duration};

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::serialising::is_default;
-use crate::{Steps, TimeSpent, Tracking, TrainerStatus};
+use crate::{Activity, GpuTime, Steps, TimeSpent, Tracking, TrainerStatus};
 
 /// The condition types. We add none: some clients fail on one that they do not know.
 pub mod condition {
@@ -87,6 +87,9 @@ pub struct JobStatus {
     /// Where the job's time has gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_spent: Option<Box<TimeSpent>>,
+    /// Where the time of its GPUs, and of other accelerators, has gone. Absent until it has held one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_time: Option<Box<GpuTime>>,
     /// The defaults that the job got when it was first seen. They apply where its own runPolicy sets nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<BTreeMap<String, String>>")]
@@ -117,6 +120,16 @@ impl JobStatus {
         ended.or_else(live).unwrap_or(CREATED)
     }
 
+    /// What the job does now. One that has ended does nothing.
+    pub fn activity(&self) -> Option<Activity> {
+        self.time_spent.as_ref()?.activity
+    }
+
+    /// The account of its GPUs with the present activity included.
+    pub fn gpu_time_at(&self, now: Timestamp) -> Option<GpuTime> {
+        Some(self.gpu_time.as_ref()?.closed_at(self.activity(), now))
+    }
+
     /// Puts back our additions where upstream's CRD pruned them or upstream's operator erased them.
     pub fn restore_additions(&mut self, known: &JobStatus) {
         if self.tracking.is_some() || known.tracking.is_none() {
@@ -143,6 +156,7 @@ impl JobStatus {
         self.progress.clone_from(&known.progress);
         self.steps.clone_from(&known.steps);
         self.time_spent.clone_from(&known.time_spent);
+        self.gpu_time.clone_from(&known.gpu_time);
         self.defaults.clone_from(&known.defaults);
         self.tracking.clone_from(&known.tracking);
     }

@@ -21,6 +21,26 @@ pub struct Steps {
     /// The last checkpoint that was finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_saved: Option<SavedStep>,
+    /// The last 10 times that steps had to be made again, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repeats: Vec<Repeat>,
+    /// Up to 40 points from the job's whole life, between commas. Each has the Unix time, the step, the seconds per step and the loss, with - for what is not known.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub curve: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Repeat {
+    /// When the last of the lost steps ended.
+    #[schemars(with = "Option<Time>")]
+    pub time: Timestamp,
+    /// The number of that step.
+    pub reached: i64,
+    /// The step that the program resumed from.
+    pub resumed_from: i64,
+    /// The time that the lost steps had taken.
+    pub seconds: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -3,8 +3,8 @@
 use crate::cluster::Target;
 use crate::job::JobName;
 use crate::{
-    copy, delete, doctor, exec, list, logs, nodes, render, rerun, stacks, status, submit, top, update,
-    validate, wait,
+    copy, delete, doctor, exec, list, logs, nodes, render, rerun, stacks, status, submit, top, ui, update,
+    usage, validate, wait,
 };
 
 #[derive(clap::Parser)]
@@ -41,6 +41,10 @@ pub(crate) enum Command {
     Stacks(stacks::Args),
     /// Show each rank's step and phases, live, with the outliers first
     Top(top::Args),
+    /// Add up the GPU hours that jobs have held, kept and lost
+    Usage(usage::Args),
+    /// Show jobs, their ranks and GPU time on a web page, which changes nothing in the cluster
+    Ui(ui::Args),
     /// Wait for a job to end, and exit with its outcome
     Wait(wait::Args),
     /// Remove a job's pods until it is resumed

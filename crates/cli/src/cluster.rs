@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use kube::client::retry::RetryPolicy;
-use kube::config::Kubeconfig;
+use kube::config::{Kubeconfig, KubeconfigError};
 use kube::{Api, Client};
 use training_api::Kind;
 use training_connect::Connection;
@@ -28,11 +29,26 @@ pub(crate) struct Target {
     pub kubeconfig: Option<PathBuf>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Cluster {
     pub client: Client,
     /// For watches and logs, which may stay silent for long.
     pub streams: Client,
     pub namespace: String,
+}
+
+impl Cluster {
+    pub(crate) fn in_namespace(&self, namespace: &str) -> Cluster {
+        Cluster { namespace: namespace.into(), ..self.clone() }
+    }
+
+    pub(crate) fn claims(&self) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+}
+
+pub(crate) fn dry_run() -> PostParams {
+    PostParams { dry_run: true, ..PostParams::default() }
 }
 
 impl Target {
@@ -46,11 +62,17 @@ impl Target {
         Ok(Cluster { client: retrying(connection.client()?), streams, namespace })
     }
 
+    /// The same target with its context named, so that it stays in its cluster when the user switches to another.
+    pub(crate) fn pinned(&self) -> Target {
+        Target { context: self.context.clone().or_else(|| self.file().ok()?.current_context), ..self.clone() }
+    }
+
+    fn file(&self) -> Result<Kubeconfig, KubeconfigError> {
+        self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+    }
+
     async fn connection(&self) -> anyhow::Result<Connection> {
-        let file = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
+        let file = self.file();
         let is_chosen =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         if file.is_err()

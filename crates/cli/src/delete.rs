@@ -4,9 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use clap_complete::ArgValueCandidates;
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::ResourceExt;
 use kube::api::DeleteParams;
-use kube::{Api, ResourceExt};
 use training_api::label;
 
 use crate::cluster::{Cluster, Target};
@@ -55,7 +54,7 @@ async fn delete(cluster: &Cluster, name: &JobName, with_results: bool) -> anyhow
 }
 
 async fn delete_claim(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
-    let api = Api::<PersistentVolumeClaim>::namespaced(cluster.client.clone(), &cluster.namespace);
+    let api = cluster.claims();
     let Some(claim) = api.get_opt(name).await? else { return Ok(()) };
     // The job's annotation may have been written by anybody.
     if !claim.labels().contains_key(label::RESULTS) {

@@ -56,10 +56,11 @@ async fn replica_of_rank<'a>(
 ) -> anyhow::Result<Replica<'a>> {
     let answers = supervisors::ask_all::<Vec<Stack>>(cluster, job, replicas, "stacks").await?;
     let has_rank = |stacks: &[Stack]| stacks.iter().any(|it| it.rank == i32::try_from(rank).ok());
+    let troubles = String::from_iter(answers.lines_of_trouble());
     match answers.given.into_iter().find(|(_, stacks)| has_rank(stacks)) {
         Some((replica, _)) => Ok(replica),
         None => {
-            crate::terminal::remark(&answers.troubles.concat());
+            crate::terminal::remark(&troubles);
             bail!("{job} runs no rank {rank} at present; choose a replica with --replica")
         }
     }

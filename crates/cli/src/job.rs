@@ -1,16 +1,22 @@
 //! A job in a cluster, found by the name that a person gives.
 
+pub(crate) mod catalogue;
 mod changes;
 pub(crate) mod files;
 pub(crate) mod follow;
 mod helper;
 pub(crate) mod job_sets;
+pub(crate) mod ranks;
 pub(crate) mod replicas;
 pub(crate) mod results;
 pub(crate) mod shell;
+pub(crate) mod stacks;
 pub(crate) mod suggestions;
 pub(crate) mod supervisors;
+pub(crate) mod usage;
 pub(crate) mod view;
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
 use clap_complete::ArgValueCandidates;
@@ -29,6 +35,7 @@ use crate::cluster::{self, Cluster, object_name, refusal_code};
 
 /// The state of a job that no operator has looked at.
 pub(crate) const UNSEEN: &str = "New";
+const NO_KINDS: &str = "this cluster has none of the job kinds; install the operator first";
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub(crate) struct JobName {
@@ -164,6 +171,29 @@ impl Job {
         self.status.tracking.as_ref().and_then(|it| it.code.as_deref()).cloned().unwrap_or_default()
     }
 
+    /// What is added to the steps that its ranks count, if the program resumed and did not say from where.
+    pub(crate) fn step_offset(&self) -> i64 {
+        self.status
+            .tracking
+            .as_ref()
+            .and_then(|tracking| tracking.step_run.as_ref())
+            .map_or(0, |run| run.offset)
+    }
+
+    /// By the versions of the code.
+    pub(crate) fn commits_of_updates(&self) -> BTreeMap<String, String> {
+        let stored = self.object.annotations().get(label::CODE_COMMITS);
+        stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// Of the code that runs, which is not that of the last update if that was taken back.
+    pub(crate) fn commit(&self) -> Option<String> {
+        match &*self.code_versions().running {
+            "" => self.object.annotations().get(label::COMMIT).cloned(),
+            version => self.commits_of_updates().remove(version),
+        }
+    }
+
     pub(crate) fn queue(&self) -> Option<&String> {
         self.object.labels().get(training_api::kueue::QUEUE)
     }
@@ -200,9 +230,9 @@ impl Job {
         api.delete(&self.object.name_any(), &this_one).await.map(drop)
     }
 
-    pub(crate) async fn annotate(&self, cluster: &Cluster, key: &str, value: &str) -> kube::Result<()> {
+    pub(crate) async fn annotate(&self, cluster: &Cluster, annotations: Value) -> kube::Result<()> {
         // With the UID, the patch cannot land on a new job of the same name.
-        let patch = json!({"metadata": {"uid": self.object.uid(), "annotations": {key: value}}});
+        let patch = json!({"metadata": {"uid": self.object.uid(), "annotations": annotations}});
         let api = cluster::jobs(&cluster.client, self.kind, Some(&cluster.namespace));
         api.patch(&self.object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
     }
@@ -218,6 +248,17 @@ impl Job {
         pods.with_context(|| format!("you may not list the pods of namespace {}", cluster.namespace))
     }
 
+    /// The pods among which this replica's is, if it has one. A large job's other pods are not read.
+    pub(crate) async fn pods_near(&self, cluster: &Cluster, replica: &str) -> anyhow::Result<Vec<Pod>> {
+        let replica = object_name(replica).map_err(|why| anyhow::anyhow!("that is no replica: {why}"))?;
+        let api = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
+        match api.get_opt(&format!("{}-{replica}", self.object.name_any())).await? {
+            // The launcher of a job that was taken over has a generated name.
+            None if self.kind == Kind::MpiV2 => self.listed_pods(cluster).await,
+            pod => Ok(Vec::from_iter(pod.filter(|pod| self.owns(pod)))),
+        }
+    }
+
     /// Nothing if the user may not list pods.
     pub(crate) async fn pods(&self, cluster: &Cluster) -> anyhow::Result<Option<Vec<Pod>>> {
         let api = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
@@ -228,10 +269,31 @@ impl Job {
     }
 }
 
+/// Which jobs a command is about.
+#[derive(Default, clap::Args)]
+pub(crate) struct Scope {
+    /// The jobs of every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Only jobs with these labels, as in team=vision
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+}
+
+impl Scope {
+    /// It follows "in".
+    pub(crate) fn place(&self, cluster: &Cluster) -> String {
+        match self.all_namespaces {
+            true => "any namespace".into(),
+            false => format!("namespace {}", crate::terminal::clean(&cluster.namespace)),
+        }
+    }
+}
+
 /// The jobs of every kind that is installed and that the user may list.
-pub(crate) async fn list(cluster: &Cluster, is_everywhere: bool, selector: &str) -> anyhow::Result<Vec<Job>> {
-    let namespace = (!is_everywhere).then_some(cluster.namespace.as_str());
-    let parameters = ListParams::default().labels(selector);
+pub(crate) async fn list(cluster: &Cluster, scope: &Scope) -> anyhow::Result<Vec<Job>> {
+    let namespace = (!scope.all_namespaces).then_some(cluster.namespace.as_str());
+    let parameters = ListParams::default().labels(scope.selector.as_deref().unwrap_or_default());
     let list = async |kind| (kind, cluster::jobs(&cluster.client, kind, namespace).list(&parameters).await);
     let (mut jobs, mut forbidden, mut is_any_served) = (Vec::new(), None, false);
     for (kind, answer) in join_all(Kind::ALL.map(list)).await {
@@ -252,9 +314,7 @@ pub(crate) async fn list(cluster: &Cluster, is_everywhere: bool, selector: &str)
         }
     }
     if !is_any_served {
-        let no_kinds =
-            || anyhow::anyhow!("this cluster has none of the job kinds; install the operator first");
-        return Err(forbidden.map_or_else(no_kinds, Into::into));
+        return Err(forbidden.map_or_else(|| anyhow::anyhow!(NO_KINDS), Into::into));
     }
     Ok(jobs)
 }

@@ -23,7 +23,9 @@ mod submit;
 mod suspend;
 mod terminal;
 mod top;
+mod ui;
 mod update;
+mod usage;
 mod validate;
 mod wait;
 
@@ -106,6 +108,8 @@ fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
         Command::Logs(args) => block_on(logs::run(args, target)),
         Command::Stacks(args) => block_on(stacks::run(args, target)),
         Command::Top(args) => block_on(top::run(args, target)),
+        Command::Usage(args) => block_on(usage::run(args, target)),
+        Command::Ui(args) => block_on_threads(ui::run(args, target)),
         Command::Wait(args) => block_on(wait::run(args, target)),
         Command::Suspend(job) => block_on(suspend::run(job, true, target)),
         Command::Resume(job) => block_on(suspend::run(job, false, target)),
@@ -117,7 +121,19 @@ fn run(cli: &Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    run_in(&mut tokio::runtime::Builder::new_current_thread(), command)
+}
+
+/// For a server, which must answer while it reads the pods of a large job.
+fn block_on_threads<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    run_in(tokio::runtime::Builder::new_multi_thread().worker_threads(4), command)
+}
+
+fn run_in<T>(
+    builder: &mut tokio::runtime::Builder,
+    command: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A thread that reads standard input would hold up the exit.
     runtime.shutdown_background();

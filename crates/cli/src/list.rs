@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anstyle::Style;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
@@ -11,19 +10,15 @@ use training_api::brief_duration;
 
 use crate::cluster::{Cluster, Target, explain};
 use crate::job::view::JobView;
-use crate::job::{self, Job};
+use crate::job::{self, Job, Scope};
 use crate::terminal::{self, BAD, BOLD, BUSY, Format, PLAIN, paint, span};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// List the jobs of every namespace
-    #[arg(short = 'A', long)]
-    all_namespaces: bool,
-    /// Only jobs with these labels, as in team=vision
-    #[arg(short = 'l', long)]
-    selector: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
     /// Print the jobs themselves, as a List
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -43,8 +38,7 @@ enum SortKey {
 }
 
 async fn sorted_jobs(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Job>> {
-    let mut jobs =
-        job::list(cluster, args.all_namespaces, args.selector.as_deref().unwrap_or_default()).await?;
+    let mut jobs = job::list(cluster, &args.scope).await?;
     jobs.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any(), job.kind));
     let now = Timestamp::now();
     if args.sort_by == SortKey::Lost {
@@ -59,7 +53,7 @@ async fn sorted_jobs(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Job>>
 async fn watch(cluster: &Cluster, args: &Args, mut jobs: Vec<Job>) -> anyhow::Result<ExitCode> {
     let (mut shown, mut trouble) = (String::new(), String::new());
     loop {
-        let draw = |now| table(&jobs, args.all_namespaces, now) + &trouble;
+        let draw = |now| table(&jobs, args.scope.all_namespaces, now) + &trouble;
         if terminal::is_interactive() {
             terminal::steer(terminal::CLEAR_SCREEN)?;
             terminal::print(&draw(Timestamp::now()))?;
@@ -86,14 +80,9 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         let items: Vec<_> = jobs.iter().map(|job| &job.object).collect();
         format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
     } else if jobs.is_empty() {
-        let place = if args.all_namespaces {
-            "any namespace".into()
-        } else {
-            format!("namespace {}", cluster.namespace)
-        };
-        terminal::remark(&format!("No jobs in {}.\n", terminal::clean(&place)));
+        terminal::remark(&format!("No jobs in {}.\n", args.scope.place(&cluster)));
     } else {
-        terminal::print(&table(&jobs, args.all_namespaces, now))?;
+        terminal::print(&table(&jobs, args.scope.all_namespaces, now))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -112,7 +101,8 @@ fn table(jobs: &[Job], with_namespace: bool, now: Timestamp) -> String {
             (PLAIN, (view.restarts + view.container_restarts).to_string()),
             (PLAIN, view.created.map(|created| span(created, now)).unwrap_or_default()),
             (PLAIN, lost(&view, now)),
-            trouble(&view),
+            (PLAIN, gpus(&view)),
+            (if view.cause.is_some() { BAD } else { BUSY }, view.trouble_words().join(",")),
             (PLAIN, view.progress.unwrap_or_default()),
         ];
         row[skip..].to_vec()
@@ -127,6 +117,7 @@ fn table(jobs: &[Job], with_namespace: bool, now: Timestamp) -> String {
         "RESTARTS",
         "AGE",
         "LOST",
+        "GPUS",
         "CAUSE",
         "PROGRESS",
     ];
@@ -139,8 +130,10 @@ fn lost(view: &JobView, now: Timestamp) -> String {
     brief_duration(spent.lost_seconds(now)) + if spent.lower_bound { "+" } else { "" }
 }
 
-/// Why the job is blocked or has failed, and its warnings.
-fn trouble(view: &JobView) -> (Style, String) {
-    let reasons = view.cause.iter().chain(view.warnings.iter().map(|warning| &warning.reason));
-    (if view.cause.is_some() { BAD } else { BUSY }, Vec::from_iter(reasons.cloned()).join(","))
+/// Those that it holds, out of those that its replicas ask for.
+fn gpus(view: &JobView) -> String {
+    match (view.held_gpus(), view.wanted_gpus) {
+        (0, 0) => "-".into(),
+        (held, wanted) => format!("{held}/{wanted}"),
+    }
 }

@@ -2,8 +2,10 @@
 
 mod attempts;
 mod commentary;
+pub(crate) mod excerpt;
 mod kept;
 mod reader;
+mod transcript_files;
 mod transcripts;
 
 use std::collections::HashMap;

@@ -42,15 +42,24 @@ pub(crate) struct NodeView {
     evidence: Vec<Evidence>,
 }
 
+#[derive(Debug)]
+pub(crate) struct OperatorUnknown(&'static str);
+
+impl std::fmt::Display for OperatorUnknown {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}; name its namespace with -n", self.0)
+    }
+}
+
 /// Each operator's ConfigMap, as its namespace's API and its name. A look-alike in a tenant's namespace is not read.
 async fn memories(client: &Client, namespace: Option<&str>) -> anyhow::Result<Vec<(Api<ConfigMap>, String)>> {
     let operators = Setup::find_all(client, namespace).await;
-    let operators = operators.context("cannot look for the operator; name its namespace with -n")?;
+    let operators = operators.context(OperatorUnknown("cannot look for the operator"))?;
     let mut places =
         BTreeSet::from_iter(operators.into_iter().map(|(setup, _)| (setup.namespace, setup.service)));
     if places.is_empty() {
         // An operator that runs outside the cluster has no Deployment.
-        let namespace = namespace.context("found no operator; name its namespace with -n")?;
+        let namespace = namespace.context(OperatorUnknown("found no operator"))?;
         places.insert((namespace.into(), installation::SERVICE.into()));
     }
     let open = |(namespace, service): (String, String)| {

@@ -35,6 +35,9 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let (kind, mut job) = (old.kind, successor::of(old.kind, &json!(old.object), &name));
     successor::undo_placement(&cluster, &old, &mut job).await;
     job["spec"]["runPolicy"]["suspend"] = false.into();
+    if let Some(commit) = old.commit() {
+        job["metadata"]["annotations"][label::COMMIT] = commit.into();
+    }
     if old.status.holds(condition::SUCCEEDED).is_none() {
         let own = format!("{}-{}", old.object.name_any(), old.object.uid().unwrap_or_default());
         let owner = old.object.annotations().get(label::SNAPSHOTS_OF).unwrap_or(&own);
@@ -60,7 +63,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
 }
 
 async fn size_of_claim(cluster: &Cluster, name: &str) -> String {
-    let claim = storage::claims(cluster).get(name).await.ok();
+    let claim = cluster.claims().get(name).await.ok();
     claim
         .and_then(|it| it.spec?.resources?.requests?.remove("storage"))
         .map_or(storage::USUAL_SIZE.into(), |it| it.0)

@@ -25,16 +25,10 @@ pub(crate) async fn run(name: &JobName, target: &Target) -> anyhow::Result<ExitC
     }
     let request = |job: &Job| job.status.tracking.as_ref().map(|tracking| tracking.restart_request.clone());
     let last_request = request(&job);
-    job.annotate(&cluster, label::RESTART, &Timestamp::now().to_string()).await?;
+    job.annotate(&cluster, serde_json::json!({label::RESTART: Timestamp::now()})).await?;
 
     let mut follower = Follower::of_job(&cluster, job);
-    let taken_up = async {
-        while !follower.is_over() && request(&follower.job) == last_request {
-            follower.changed().await?;
-        }
-        anyhow::Ok(())
-    };
-    let is_late = tokio::time::timeout(LONGEST_WAIT, taken_up).await.ok().transpose()?.is_none();
+    let is_late = !follower.until(LONGEST_WAIT, |job| request(job) != last_request).await?;
     let job = &follower.job;
     ensure!(!follower.is_over(), "{job} ended before it could restart");
     ensure!(!is_late, "the operator has not restarted {job} yet, and will when it can; status may say why");

@@ -1,6 +1,5 @@
 //! `stacks`: where each rank of a running job is.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::bail;
@@ -8,6 +7,7 @@ use training_api::supervision::{Frame, Stack};
 
 use crate::cluster::Target;
 use crate::job::replicas::{Replica, replicas};
+use crate::job::stacks::{StackGroup, grouped};
 use crate::job::{JobName, supervisors};
 use crate::terminal::{self, BAD, BOLD, FAINT, clean, count, paint};
 
@@ -29,36 +29,20 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         bail!("{job} is {} and has no running pod", job.state());
     }
     let answers = supervisors::ask_all::<Vec<Stack>>(&cluster, &job, replicas, "stacks").await?;
-    terminal::remark(&answers.troubles.concat());
-    let found = answers
-        .given
-        .iter()
-        .flat_map(|(replica, stacks)| stacks.iter().map(|it| (&*replica.name, it.clone())));
-    terminal::print(&grouped(&Vec::from_iter(found)))?;
+    terminal::remark(&String::from_iter(answers.lines_of_trouble()));
+    terminal::print(&screen(&grouped(&answers.given)))?;
     Ok(if answers.troubles.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(crate::TROUBLE) })
 }
 
-/// The smallest group comes first, since a hang is usually where few ranks are.
-fn grouped(found: &[(&str, Stack)]) -> String {
-    let mut groups = BTreeMap::<(&[Frame], String), Vec<String>>::new();
-    for (pod, stack) in found {
-        let name = match stack.rank {
-            Some(rank) => format!("rank {rank} ({pod})"),
-            None => format!("{pod} (pid {})", stack.pid),
-        };
-        let condition = if stack.frames.is_empty() { stack.condition() } else { String::new() };
-        groups.entry((&stack.frames, condition)).or_default().push(name);
-    }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, names)| names.len());
-    let texts = groups.iter().map(|((frames, condition), names)| {
+fn screen(groups: &[StackGroup]) -> String {
+    let texts = groups.iter().map(|StackGroup { names, frames, condition }| {
         let shown = names[..names.len().min(NAMES_SHOWN)].join(", ");
         let more = Some(names.len().saturating_sub(NAMES_SHOWN)).filter(|more| *more > 0);
         let more = more.map(|more| format!(" and {}", count(more, "other"))).unwrap_or_default();
         let lines = frames.iter().map(|Frame { function, file, line }| {
             format!("  {} {}\n", clean(function), paint(FAINT, format!("{file}:{line}")))
         });
-        let condition = (!condition.is_empty()).then(|| format!("  {}\n", paint(BAD, condition)));
+        let condition = condition.as_ref().map(|condition| format!("  {}\n", paint(BAD, condition)));
         String::from_iter([paint(BOLD, shown + &more) + "\n"].into_iter().chain(lines).chain(condition))
     });
     Vec::from_iter(texts).join("\n")
@@ -75,10 +59,15 @@ mod tests {
             frames: vec![Frame { function: function.into(), file: "/a.py".into(), line: 7 }],
             ..Stack::default()
         };
-        let mut found = Vec::from_iter((0..10).map(|rank| ("w-0", at(rank, "all_reduce"))));
-        found.push(("w-1", at(10, "load\x1b")));
-        found.push(("w-2", Stack { pid: 9, state: 'T', ..Stack::default() }));
-        let text = terminal::uncoloured(&grouped(&found));
+        let pods = [
+            ("w-0", Vec::from_iter((0..10).map(|rank| at(rank, "all_reduce")))),
+            ("w-1", vec![at(10, "load\x1b")]),
+            ("w-2", vec![Stack { pid: 9, state: 'T', ..Stack::default() }]),
+        ];
+        let pods = pods.map(|(name, stacks)| {
+            (Replica { name: name.into(), replica_type: "w".into(), pod: None }, stacks)
+        });
+        let text = terminal::uncoloured(&screen(&grouped(&pods)));
         let start = "w-2 (pid 9)\n  stopped by a signal\n\nrank 10 (w-1)\n  load\\u{1b} /a.py:7\n\nrank 0 (w-0), rank 1";
         assert!(text.starts_with(start) && text.ends_with(" and 2 others\n  all_reduce /a.py:7\n"), "{text}");
     }

@@ -1,25 +1,22 @@
 //! `top`: each rank's step and phases, with the outliers first.
 
 mod screen;
-mod view;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::bail;
+use training_api::supervision::PodSteps;
 
 use self::screen::screen;
-use self::view::TopView;
 use crate::cluster::Target;
 use crate::job::follow::Follower;
+use crate::job::ranks::RanksView;
 use crate::job::replicas::{Replica, replicas};
+use crate::job::view::JobView;
 use crate::job::{JobName, supervisors};
 use crate::terminal::{self, Format};
 
 const RANKS_SHOWN: usize = 16;
-const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
-/// Each look is an `exec` for every pod, so a large job is looked at less often.
-const PAUSE_FOR_A_POD: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 #[command(after_help = supervisors::NEEDS)]
@@ -50,11 +47,12 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
         if !is_live && !replicas.iter().any(Replica::is_running) {
             bail!("{job} is {} and has no running pod", job.state());
         }
-        let answers = supervisors::ask_all(&cluster, job, replicas, "steps").await?;
-        let view = TopView::of(job, &answers.given);
-        let text = screen(&view, if args.all_ranks { usize::MAX } else { RANKS_SHOWN });
+        let answers = supervisors::ask_all::<PodSteps>(&cluster, job, replicas, "steps").await?;
+        let view = RanksView::of(job, &answers.given);
+        let text =
+            screen(&JobView::of(job, &[]), &view, if args.all_ranks { usize::MAX } else { RANKS_SHOWN });
         if !is_live {
-            terminal::remark(&answers.troubles.concat());
+            terminal::remark(&String::from_iter(answers.lines_of_trouble()));
             match args.output {
                 Some(format) => format.print(&view)?,
                 None => terminal::print(&text)?,
@@ -66,14 +64,11 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
             });
         }
         terminal::steer(terminal::CLEAR_SCREEN)?;
-        terminal::print(&(text + answers.troubles.first().map_or("", String::as_str)))?;
+        terminal::print(&(text + &answers.lines_of_trouble().next().unwrap_or_default()))?;
         if follower.is_over() {
             return Ok(ExitCode::SUCCESS);
         }
-        let next_look =
-            tokio::time::Instant::now() + SHORTEST_PAUSE.max(PAUSE_FOR_A_POD * answers.given.len() as u32);
-        while let Ok(change) = tokio::time::timeout_at(next_look, follower.changed()).await {
-            change?;
-        }
+        let pause = supervisors::pause_after(answers.given.len());
+        follower.follow_for(pause).await?;
     }
 }

@@ -74,15 +74,16 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     new.store(&cluster, &job).await.context("cannot store the code")?;
     if job.outline.restarts_in_place {
         let mut staged = vec![(new.version(), archive), (known.running.clone(), running)];
-        if let Some(fallback) = known.fallback {
-            staged.push((fallback.clone(), code::archive_of(&job, &fallback, &cluster).await?));
+        if let Some(fallback) = &known.fallback {
+            staged.push((fallback.clone(), code::archive_of(&job, fallback, &cluster).await?));
         }
         stage(&cluster, &job, &staged).await?;
     }
-    job.annotate(&cluster, label::CODE, &new.version()).await?;
-    if let Some(commit) = tracked::commit(&here) {
-        job.annotate(&cluster, label::COMMIT, &commit).await?;
-    }
+    let mut commits = job.commits_of_updates();
+    commits.retain(|version, _| *version == known.running || Some(version) == known.fallback.as_ref());
+    commits.extend(tracked::commit(&here).map(|commit| (new.version(), commit)));
+    let annotations = json!({label::CODE: new.version(), label::CODE_COMMITS: json!(commits).to_string()});
+    job.annotate(&cluster, annotations).await?;
     if args.detach || job.state() == condition::SUSPENDED {
         terminal::print(&format!("{job} has the new code for its next attempt\n"))?;
         return Ok(ExitCode::SUCCESS);
@@ -170,13 +171,7 @@ async fn follow(mut follower: Follower, version: &str) -> anyhow::Result<ExitCod
         "{job} restarts on the new code as attempt {}.\n",
         job.status.attempt.unwrap_or(0)
     ));
-    let trial = async {
-        while !follower.is_over() && follower.job.code_versions().fallback.is_some() {
-            follower.changed().await?;
-        }
-        anyhow::Ok(())
-    };
-    let is_late = tokio::time::timeout(LONGEST_TRIAL, trial).await.ok().transpose()?.is_none();
+    let is_late = !follower.until(LONGEST_TRIAL, |job| job.code_versions().fallback.is_none()).await?;
     let (job, known) = (&follower.job, follower.job.code_versions());
     match known.taken_back {
         _ if known.asked != version => bail!("{job} has been sent other code meanwhile"),

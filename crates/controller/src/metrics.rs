@@ -1,19 +1,23 @@
-//! The controller's metrics: upstream's, controller-runtime's, and ours. No label holds a job's name.
+//! The controller's metrics: upstream's, controller-runtime's, and ours. Only a job in trouble has its name in a label.
+
+mod figures;
+mod troubled;
 
 use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
 };
-use training_api::{Activity, JobStatus, Kind, condition};
+use training_api::{JobStatus, Kind, condition};
 use training_plan::{RestartCause, Transition};
 
+pub(crate) use self::figures::{JobFigures, job_figures};
+pub(crate) use self::troubled::TroubledJobs;
 use crate::job::JobKey;
 
 const PASS_BUCKETS: &[f64] = &[0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
@@ -22,30 +26,6 @@ const STATES: [&str; 6] = {
     use condition::*;
     [CREATED, RUNNING, RESTARTING, SUSPENDED, SUCCEEDED, FAILED]
 };
-
-const PARTS_OF_TRAINING: [&str; 2] = ["repeated", "saving"];
-const KINDS_OF_STEPS: [&str; 2] = ["new", "repeated"];
-
-/// The seconds of each of [`Activity::ALL`] and of [`PARTS_OF_TRAINING`], and then the [`KINDS_OF_STEPS`].
-pub(crate) type JobFigures = [u64; 9];
-
-pub(crate) fn job_figures(status: &JobStatus, now: Timestamp) -> Option<JobFigures> {
-    let spent = status.time_spent.as_ref()?;
-    let [queued, starting, training, stalled, recovering] = spent.totals(now);
-    let (done, repeated) = status.steps.as_ref().map_or((0, 0), |steps| (steps.done, steps.repeated));
-    let figures = [
-        queued,
-        starting,
-        training,
-        stalled,
-        recovering,
-        spent.repeated_seconds,
-        spent.saving_seconds,
-        done,
-        repeated,
-    ];
-    Some(figures.map(|figure| figure.try_into().unwrap_or(0)))
-}
 
 #[derive(Clone)]
 pub struct Metrics(Arc<Series>);
@@ -69,6 +49,9 @@ pub struct Series {
     time_spent: IntCounterVec,
     training_time: IntCounterVec,
     steps: IntCounterVec,
+    gpu_time: IntCounterVec,
+    gpu_training_time: IntCounterVec,
+    troubled: IntGaugeVec,
     jobs: IntGaugeVec,
     blocked: IntGaugeVec,
     warned: IntGaugeVec,
@@ -140,6 +123,9 @@ impl Metrics {
             time_spent: counter("training_operator_job_seconds_total", "The time of jobs, by what they did with it.", &["job_namespace", "activity"])?,
             training_time: counter("training_operator_job_training_seconds_total", "The parts of the jobs' training time that went into saves and into steps that were made again.", &["job_namespace", "part"])?,
             steps: counter("training_operator_job_steps_total", "The steps of jobs that were new, and that had to be made again.", &["job_namespace", "kind"])?,
+            gpu_time: counter("training_operator_accelerator_seconds_total", "The time for which jobs held GPUs and other accelerators, by what they did with them.", &["job_namespace", "activity"])?,
+            gpu_training_time: counter("training_operator_accelerator_training_seconds_total", "The parts of the accelerators' training time that went into saves and into steps that were lost.", &["job_namespace", "part"])?,
+            troubled: gauge("training_operator_job_trouble", "1 for each trouble that a job has now.", &["job_namespace", "job_name", "kind", "owner", "type", "reason"])?,
             jobs: gauge("training_operator_jobs", "Jobs by state.", &["framework", "state"])?,
             blocked: gauge("training_operator_jobs_blocked", "Jobs that something holds up, by reason.", &["framework", "reason"])?,
             warned: gauge("training_operator_jobs_warned", "Jobs that have a warning and have not ended, by reason.", &["framework", "reason"])?,
@@ -278,13 +264,6 @@ impl Metrics {
         for (counter, label) in self.series_of_figures() {
             let _ = counter.remove_label_values(&[namespace, label]);
         }
-    }
-
-    /// In the order of [`JobFigures`].
-    fn series_of_figures(&self) -> impl Iterator<Item = (&IntCounterVec, &'static str)> {
-        let activities = Activity::ALL.map(|activity| (&self.time_spent, activity.name()));
-        let parts = PARTS_OF_TRAINING.map(|part| (&self.training_time, part));
-        activities.into_iter().chain(parts).chain(KINDS_OF_STEPS.map(|kind| (&self.steps, kind)))
     }
 
     pub(crate) fn count_figures(&self, job: &JobKey, figures: JobFigures) {

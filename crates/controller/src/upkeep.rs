@@ -12,7 +12,7 @@ use training_api::resources::Resource;
 
 use crate::api::Api;
 use crate::context::Context;
-use crate::metrics::Load;
+use crate::metrics::{Load, TroubledJobs};
 
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 const NAMESPACE_INTERVAL: Duration = Duration::from_secs(15);
@@ -20,11 +20,13 @@ const NAMESPACE_INTERVAL: Duration = Duration::from_secs(15);
 const LONGEST_GAP: u32 = 256;
 
 pub(crate) async fn update_gauges(context: Arc<Context>) {
+    let mut troubled = TroubledJobs::default();
     loop {
         let mut loads: HashMap<Kind, Load> =
             context.config.kinds.iter().map(|kind| (*kind, Load::default())).collect();
         let now = Instant::now();
         for entry in context.index.lock().entries() {
+            entry.job().inspect(|job| troubled.look_at(entry.key().kind, job));
             if entry.is_due(now) {
                 loads.entry(entry.key().kind).or_default().due += 1;
             }
@@ -33,6 +35,7 @@ pub(crate) async fn update_gauges(context: Arc<Context>) {
             }
         }
         loads.into_iter().for_each(|(kind, load)| context.metrics.set_load(kind, load));
+        troubled.publish(&context.metrics);
         sleep(GAUGE_INTERVAL).await;
     }
 }

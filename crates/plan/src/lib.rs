@@ -3,6 +3,7 @@
 //! [`review`] judges a job for admission, [`plan`] decides one pass of the controller, a [`Tracker`] keeps the
 //! controller's books between passes, and [`render`] shows the objects that a job would get.
 
+mod accelerators;
 mod action;
 mod admission;
 mod adoption;
@@ -28,6 +29,7 @@ mod review;
 mod schema;
 mod text;
 mod tracker;
+mod trouble;
 
 pub use action::{Action, Actions, Lane, Recipe, Verb};
 pub use admission::defaults::read_defaults;
@@ -48,3 +50,4 @@ pub use review::{FieldError, Review};
 pub use schema::Schema;
 pub use text::closest;
 pub use tracker::{PassResult, StatusWrite, Stored, Tracker};
+pub use trouble::troubles;

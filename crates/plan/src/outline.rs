@@ -4,9 +4,9 @@ use training_api::{Job as StoredJob, Kind};
 
 use crate::dialect::{self, PolicyEntry};
 use crate::engine::compare_with_what_ran;
-use crate::framework;
 use crate::model::{Ending, Stage, groups};
 use crate::review::Review;
+use crate::{accelerators, framework};
 
 #[derive(Clone, Debug)]
 pub struct Outline {
@@ -25,6 +25,8 @@ pub struct RoleOutline {
     /// In lower case, as in labels and pod names.
     pub label: String,
     pub replicas: u32,
+    /// Of each replica, with any other accelerators.
+    pub gpus: u32,
     pub is_indexed: bool,
     pub main_container: Option<String>,
     /// The number of groups, in a JobSet.
@@ -48,6 +50,10 @@ pub fn outline(kind: Kind, stored: &StoredJob) -> Outline {
     let roles = job.roles.iter().map(|role| RoleOutline {
         label: role.label.clone(),
         replicas: role.replicas,
+        gpus: accelerators::of_pod(
+            role.pod.init_containers.iter().map(|it| (&*it.restart_policy, &it.resources.limits)),
+            role.pod.containers.iter().map(|it| &it.resources.limits),
+        ),
         is_indexed: role.is_indexed,
         main_container: role.main_container().map(|main| main.name.clone()),
         groups: role.grouping.as_ref().map(|it| it.count),

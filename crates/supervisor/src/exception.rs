@@ -105,7 +105,7 @@ mod tests {
             (&["torch.distributed.checkpoint.api.CheckpointException: ranks 0"], true),
             (&["KeyboardInterrupt"], false),
             (&["owl.PreemptedError: bye"], false),
-            (&["ValueError: the step failed", "RuntimeError: Connection closed by peer"], false),
+            (&["ValueError: the step failed", "RuntimeError: [gloo] Connection closed by peer"], false),
         ] {
             let exception = Exception::new(&Vec::from_iter(chain.iter().map(|it| link(it)))).unwrap();
             assert_eq!(exception.is_own_error(), is_own_error, "{chain:?}");
@@ -117,7 +117,7 @@ mod tests {
         let of = |rank, last| {
             format!("[rank{rank}]: {HEADER}\n[rank{rank}]:   File \"a.py\"\n[rank{rank}]: {last}\n")
         };
-        let output = of(1, "KeyError: 'lr'") + &of(0, "RuntimeError: Connection closed by peer");
+        let output = of(1, "KeyError: 'lr'") + &of(0, "RuntimeError: [gloo] Connection closed by peer");
         let [victim, culprit] = [0, 1].map(|rank| Exception::printed_by(Some(rank), &output).unwrap());
         assert!(victim.is_symptom && culprit.text == format!("{HEADER}\n  File \"a.py\"\nKeyError: 'lr'"));
     }

@@ -106,7 +106,7 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     logs: Option<PathBuf>,
     /// The name of its files there
-    #[arg(long, value_name = "NAME", default_value = "replica")]
+    #[arg(long, value_name = "NAME", default_value = training_api::supervision::transcript::OWN_NAME)]
     logs_as: String,
     /// Only the lines of output that match this count as progress
     #[arg(long, value_name = "REGEX")]

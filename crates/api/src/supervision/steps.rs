@@ -22,6 +22,9 @@ pub struct StepReport {
     pub total: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub micros_per_step: Option<u64>,
+    /// Of the last step, if it is known and finite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss: Option<f32>,
     pub first_age_millis: u64,
     pub last_age_millis: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -166,6 +169,8 @@ pub struct RankSteps {
 #[serde(default, rename_all = "camelCase")]
 pub struct HistoryPoint {
     pub step: u32,
+    /// How long ago that step ended.
+    pub age_millis: Option<u64>,
     pub micros_per_step: u64,
     pub phases: Option<PhaseMicros>,
     pub loss: Option<f32>,

@@ -3,6 +3,8 @@
 
 /// In the supervisor's own folder, for a job that names no other.
 pub const OWN_FOLDER: &str = "logs";
+/// What a replica's files are named after there.
+pub const OWN_NAME: &str = "replica";
 
 /// The file that was full last, and the one that is being written.
 pub fn file_names(replica: &str) -> [String; 2] {

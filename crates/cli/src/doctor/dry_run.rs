@@ -2,7 +2,6 @@
 
 use futures::future::join_all;
 use kube::Client;
-use kube::api::PostParams;
 use serde_json::{Value, json};
 use training_api::resources::Resource;
 use training_api::{Kind, installation, kueue};
@@ -38,8 +37,7 @@ pub(super) async fn unqueued_kinds(client: &Client, namespace: &str) -> Vec<Kind
     let starts_at_once = async |kind| {
         let mut job = job(kind);
         job["metadata"]["labels"] = json!({kueue::QUEUE: "doctor"});
-        let (api, parameters) =
-            (jobs(client, kind, Some(namespace)), PostParams { dry_run: true, ..Default::default() });
+        let (api, parameters) = (jobs(client, kind, Some(namespace)), crate::cluster::dry_run());
         let admitted = api.create(&parameters, &serde_json::from_value(job).ok()?).await.ok()?;
         (admitted.data["spec"]["runPolicy"]["suspend"] != true).then_some(kind)
     };
@@ -62,7 +60,7 @@ pub(super) async fn trials(client: &Client, namespace: &str) -> Vec<Trial> {
 /// Sent by hand, because the typed client drops the answer's warnings.
 async fn dry_run(client: &Client, path: &str, object: &Value) -> DryRunAnswer {
     let send = async {
-        let parameters = PostParams { dry_run: true, ..Default::default() };
+        let parameters = crate::cluster::dry_run();
         let request = kube::core::Request::new(path).create(&parameters, serde_json::to_vec(object)?)?;
         let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
         if head.status.is_success() {

@@ -10,7 +10,7 @@ use kube::runtime::watcher::{self, Error, Event, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::cluster::refusal_code;
+use crate::cluster::{explain, refusal_code};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -42,4 +42,15 @@ where
         })
     });
     watcher(api, config).default_backoff().take_while(is_allowed).chain(polls.flatten()).boxed()
+}
+
+/// The HTTP status with which the API server refused, if it did, and a sentence for people.
+pub(super) fn code_and_reason(error: &Error) -> (Option<u16>, String) {
+    match error {
+        Error::InitialListFailed(cause) | Error::WatchStartFailed(cause) | Error::WatchFailed(cause) => {
+            (refusal_code(cause), explain(cause))
+        }
+        Error::WatchError(status) => (Some(status.code), status.message.clone()),
+        other => (None, other.to_string()),
+    }
 }

@@ -1,6 +1,7 @@
 //! Keeps a job, and if wanted its pods, up to date.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -14,7 +15,7 @@ use training_api::Kind;
 use training_api::jobset::Record;
 use training_api::resources::Resource;
 
-use super::changes::changes;
+use super::changes::{changes, code_and_reason};
 use super::{Job, job_sets};
 use crate::cluster::{self, Cluster};
 use crate::terminal::{self, BUSY, clean, paint};
@@ -114,6 +115,30 @@ impl Follower {
         Ok(())
     }
 
+    /// Takes the news until `is_reached` holds or the job is over. Returns false if neither came in time.
+    pub(crate) async fn until(
+        &mut self,
+        limit: Duration,
+        is_reached: impl Fn(&Job) -> bool,
+    ) -> anyhow::Result<bool> {
+        let wait = async {
+            while !self.is_over() && !is_reached(&self.job) {
+                self.changed().await?;
+            }
+            anyhow::Ok(())
+        };
+        Ok(tokio::time::timeout(limit, wait).await.ok().transpose()?.is_some())
+    }
+
+    /// Takes the news for this long.
+    pub(crate) async fn follow_for(&mut self, time: Duration) -> anyhow::Result<()> {
+        let end = tokio::time::Instant::now() + time;
+        while let Ok(change) = tokio::time::timeout_at(end, self.changed()).await {
+            change?;
+        }
+        Ok(())
+    }
+
     fn job_changed(&mut self, event: Event<DynamicObject>) -> anyhow::Result<()> {
         let is_gone = matches!(event, Event::Delete(_));
         match event {
@@ -145,14 +170,7 @@ impl Follower {
     }
 
     fn watch_failed(&mut self, error: watcher::Error) -> anyhow::Result<()> {
-        use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-        let (code, reason) = match &error {
-            InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
-                (cluster::refusal_code(cause), cluster::explain(cause))
-            }
-            WatchError(status) => (Some(status.code), status.message.clone()),
-            other => (None, other.to_string()),
-        };
+        let (code, reason) = code_and_reason(&error);
         match code {
             // An API server that is starting also forbids, until it has read the roles.
             Some(401 | 403) if !self.is_cut_off => anyhow::bail!(reason),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -90,7 +90,7 @@ impl Helper {
             format!("{job} is {} and has no running pod, and no claim with its files", job.state())
         })?;
         // The first pod decides in which zone a new disk is made, and this one might choose a zone without GPUs.
-        let claims = Api::<PersistentVolumeClaim>::namespaced(cluster.client.clone(), &cluster.namespace);
+        let claims = cluster.claims();
         let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
         for name in volumes.filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str()) {
             let volume = claims.get(name).await?.spec.and_then(|it| it.volume_name);

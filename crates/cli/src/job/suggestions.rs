@@ -28,7 +28,8 @@ fn target_on_line(words: &[String]) -> Target {
 pub(crate) fn job_names() -> Vec<CompletionCandidate> {
     let words = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
     let jobs = crate::block_on(async {
-        let fetch = async { super::list(&target_on_line(&words).connect().await?, false, "").await };
+        let fetch =
+            async { super::list(&target_on_line(&words).connect().await?, &super::Scope::default()).await };
         tokio::time::timeout(LONGEST_WAIT, fetch).await?
     });
     jobs.unwrap_or_default().iter().map(|job| CompletionCandidate::new(job.object.name_any())).collect()

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
 use training_api::{
-    AvoidedNode, Blocked, Failure, Steps, TimeSpent, TrainerStatus, Warning, condition, label,
+    Activity, AvoidedNode, Blocked, Failure, GpuTime, Steps, TimeSpent, TrainerStatus, Warning, condition,
+    label,
 };
 use training_plan::PolicyEntry;
 
@@ -34,6 +35,8 @@ pub(crate) struct JobView {
     pub ran: Option<(Timestamp, Timestamp)>,
     pub running: i64,
     pub wanted: u64,
+    /// With any other accelerators.
+    pub wanted_gpus: u64,
     pub attempt: i32,
     /// Those that count towards the backoff limit.
     pub restarts: usize,
@@ -51,6 +54,10 @@ pub(crate) struct JobView {
     pub trainer_status: Option<Box<TrainerStatus>>,
     pub steps: Option<Box<Steps>>,
     pub time_spent: Option<Box<TimeSpent>>,
+    pub gpu_time: Option<Box<GpuTime>>,
+    pub has_supervisor: bool,
+    /// The stall that stands, with the rank that holds the others up.
+    pub stall: Option<FailureView>,
     pub avoided_nodes: Vec<AvoidedNode>,
     pub ready_spares: Option<i32>,
     /// Oldest first.
@@ -108,7 +115,7 @@ impl JobView {
             namespace: job.object.namespace().unwrap_or_default(),
             created: job.object.creation_timestamp().map(|time| time.0),
             submitted_by: job.object.annotations().get(label::SUBMITTED_BY).cloned(),
-            commit: job.object.annotations().get(label::COMMIT).cloned(),
+            commit: job.commit(),
             state,
             tone: match state {
                 condition::SUCCEEDED => Tone::Done,
@@ -124,6 +131,12 @@ impl JobView {
             ran: status.start_time.zip(status.completion_time),
             running,
             wanted: job.outline.roles.iter().map(|role| u64::from(role.replicas)).sum(),
+            wanted_gpus: job
+                .outline
+                .roles
+                .iter()
+                .map(|role| u64::from(role.replicas) * u64::from(role.gpus))
+                .fold(0, u64::saturating_add),
             attempt: status.attempt.unwrap_or(0),
             restarts: status.restarts.unwrap_or(0).max(0) as usize,
             backoff_limit: limit.map(|entry| entry.value.clone()),
@@ -143,6 +156,9 @@ impl JobView {
             trainer_status: status.trainer_status.clone(),
             steps: status.steps.clone(),
             time_spent: status.time_spent.clone(),
+            gpu_time: status.gpu_time.clone(),
+            has_supervisor: job.outline.has_supervisor,
+            stall: status.tracking.as_ref().and_then(|it| it.stall.as_deref()).map(failure),
             avoided_nodes: status.avoided_nodes.clone(),
             ready_spares: status.ready_spares,
             failures: status.failures.iter().map(failure).collect(),
@@ -152,6 +168,36 @@ impl JobView {
         }
     }
 
+    pub(crate) fn activity(&self) -> Option<Activity> {
+        self.time_spent.as_ref()?.activity
+    }
+
+    /// With those of its spares.
+    pub(crate) fn held_gpus(&self) -> i64 {
+        self.gpu_time.as_ref().map_or(0, |account| account.held.saturating_add(account.held_by_spares))
+    }
+
+    /// Why the job is blocked or has failed, and its warnings.
+    pub(crate) fn trouble_words(&self) -> Vec<String> {
+        self.cause.iter().chain(self.warnings.iter().map(|warning| &warning.reason)).cloned().collect()
+    }
+
+    /// How much of its work is done, if the program says so.
+    pub(crate) fn done_share(&self) -> Option<f64> {
+        let of_steps =
+            self.steps.as_ref().and_then(|it| Some(it.done as f64 / it.total.filter(|it| *it > 0)? as f64));
+        let posted = || Some(f64::from(self.trainer_status.as_ref()?.progress_percentage?) / 100.0);
+        of_steps.or_else(posted).map(|share| share.clamp(0.0, 1.0))
+    }
+
+    /// Of its time out of the queue, if it has had any.
+    pub(crate) fn lost_share(&self, now: Timestamp) -> Option<f64> {
+        let spent = self.time_spent.as_ref()?;
+        let [_, out_of_queue @ ..] = spent.totals(now);
+        let seconds: f64 = out_of_queue.into_iter().map(|seconds| seconds as f64).sum();
+        (seconds > 0.0).then(|| (spent.lost_seconds(now) as f64 / seconds).clamp(0.0, 1.0))
+    }
+
     /// `times` are by the names of the replicas.
     pub(crate) fn add_last_output(&mut self, times: &HashMap<String, Timestamp>) {
         self.replicas.iter_mut().for_each(|replica| replica.last_output = times.get(&replica.name).copied());
@@ -159,7 +205,7 @@ impl JobView {
 }
 
 impl ReplicaView {
-    fn of(replica: &Replica) -> ReplicaView {
+    pub(crate) fn of(replica: &Replica) -> ReplicaView {
         let (tone, state) = replica.state();
         ReplicaView {
             name: replica.name.clone(),
@@ -208,6 +254,18 @@ mod tests {
 
     use super::*;
     use crate::job::replicas::replicas;
+
+    #[test]
+    fn the_commit_is_that_of_the_code_that_runs() {
+        let annotations =
+            json!({label::COMMIT: "first", label::CODE_COMMITS: r#"{"a:1": "second", "b:1": "third"}"#});
+        for (running, expected) in [("", Some("first")), ("a:1", Some("second")), ("not-from-git:1", None)] {
+            let status = json!({"tracking": {"code": {"asked": "b:1", "running": running}}});
+            let object = json!({"metadata": {"annotations": annotations}, "status": status});
+            let job = Job::new(Kind::Jax, serde_json::from_value(object).unwrap()).unwrap();
+            assert_eq!(JobView::of(&job, &[]).commit.as_deref(), expected);
+        }
+    }
 
     #[test]
     fn a_view_is_plain_data() {

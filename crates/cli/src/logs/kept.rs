@@ -1,5 +1,7 @@
 //! `logs --attempt`: what the operator kept of the pods that failed first.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
@@ -9,6 +11,14 @@ use super::{Args, COLOURS};
 use crate::cluster::Cluster;
 use crate::job::Job;
 use crate::terminal::{self, clean_output, paint};
+
+/// By [`kept_logs::key`].
+pub(super) async fn read(cluster: &Cluster, job: &Job) -> anyhow::Result<BTreeMap<String, String>> {
+    let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
+    let map = kept_logs::config_map_name(&job.object.name_any(), &job.object.uid().unwrap_or_default());
+    let kept = api.get_opt(&map).await.context("cannot read the kept logs")?;
+    Ok(kept.and_then(|map| map.data).unwrap_or_default())
+}
 
 /// Returns false if the attempt is the present one and has no kept log, so that its pods should be read.
 /// `in_pods` names the pods that still have the attempt's whole log.
@@ -20,10 +30,7 @@ pub(super) async fn print(
     in_pods: &[&str],
 ) -> anyhow::Result<bool> {
     let (name, present) = (job.object.name_any(), job.status.attempt.unwrap_or(0));
-    let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
-    let map = kept_logs::config_map_name(&name, &job.object.uid().unwrap_or_default());
-    let kept = api.get_opt(&map).await.context("cannot read the kept logs")?;
-    let mut kept = kept.and_then(|map| map.data).unwrap_or_default();
+    let mut kept = read(cluster, job).await?;
     let (mut text, mut attempts_kept) = (String::new(), Vec::new());
     for failure in kept_logs::failures(&job.status) {
         let Some(log) = kept.remove(&kept_logs::key(failure)) else { continue };

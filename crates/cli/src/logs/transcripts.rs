@@ -1,34 +1,22 @@
 //! Logs from the files that supervisors keep, which know each line's rank and, on a claim, outlive the pods.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use training_api::condition;
-use training_api::supervision::transcript::{Line, OWN_FOLDER, file_names};
-use training_api::supervision::{ATTEMPT_MARK, HOME};
+use training_api::supervision::ATTEMPT_MARK;
 
-use super::reader::MAX_LINE_BYTES;
+use super::transcript_files::{self, Selection};
 use super::{Args, COLOURS, attempts};
 use crate::cluster::{Cluster, explain};
 use crate::job::Job;
 use crate::job::files::{self, Interrupted, Site, with_sites};
 use crate::job::follow::Follower;
 use crate::job::replicas::{Replica, chosen, main_container, replicas};
-use crate::job::shell::Running;
 use crate::terminal::{self, BUSY, FAINT, clean_output, paint};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Takes the old file, the present one, the bytes of it that have been read, and a pattern. Prints the present one's
-/// size, and then the new lines that match. A file that has shrunk has been moved to the old one's place.
-const READ: &str = r#"size=0; [ ! -e "$2" ] || size=$(wc -c <"$2"); echo "$size"
-{
-  from=${3:-0}
-  if [ -z "$3" ] || [ "$size" -lt "$from" ]; then tail -c "+$((from + 1))" "$1"; from=0; fi
-  tail -c "+$((from + 1))" "$2" | head -c "$((size - from))"
-} 2>/dev/null | LC_ALL=C grep -a -E "$4"
-[ $? -le 1 ]"#;
 
 struct Transcripts<'a> {
     args: &'a Args,
@@ -50,12 +38,6 @@ impl Transcripts<'_> {
         }
     }
 
-    fn pattern(&self) -> String {
-        let ranks = Vec::from_iter(self.args.rank.iter().map(u32::to_string)).join("|");
-        let attempt = self.args.attempt.map_or("[0-9]+".into(), |it| it.to_string());
-        format!("^{attempt} ({}) ", if ranks.is_empty() { "[-0-9]+" } else { &ranks })
-    }
-
     async fn print_all(&mut self, sites: &[Site]) -> anyhow::Result<()> {
         let width = sites.iter().map(|site| site.replica.len()).max().unwrap_or(0);
         for (number, site) in sites.iter().enumerate() {
@@ -67,42 +49,39 @@ impl Transcripts<'_> {
     }
 
     async fn print_new_lines(&mut self, site: &Site, number: usize, width: usize) -> anyhow::Result<()> {
-        let [old, present] = match &self.folder {
-            Some(folder) => file_names(&site.pod_name).map(|name| format!("{folder}/{name}")),
-            None => file_names("replica").map(|name| format!("{HOME}/{OWN_FOLDER}/{name}")),
-        };
         let cursor = self.cursors.get(&site.replica).copied();
-        let from = cursor.map(|(bytes, _)| bytes.to_string()).unwrap_or_default();
-        let Running { output, mut end, .. } =
-            site.shell.start(READ, &[&old, &present, &from, &self.pattern()], false).await?;
-        let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
-        let (mut size, mut attempt) = (None, cursor.and_then(|(_, attempt)| attempt));
-        let (tail, mut last) = (self.args.tail.filter(|_| cursor.is_none()), VecDeque::new());
-        while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await? > 0 {
-            let text = String::from_utf8_lossy(&std::mem::take(&mut bytes)).into_owned();
-            if size.is_none() {
-                size = Some(text.trim().parse()?);
-            } else if let Some(line) = Line::read(text.trim_end_matches('\n')) {
-                self.matched.insert(site.replica.clone());
-                let (number, name) = match line.rank.filter(|_| !self.args.rank.is_empty()) {
-                    Some(rank) => (rank.unsigned_abs() as usize, format!("rank {rank} |")),
-                    None => (number, format!("{:width$} |", site.replica)),
-                };
-                let prefix = paint(COLOURS[number % COLOURS.len()].on_default(), name);
-                let is_next = attempt.replace(line.attempt).is_some_and(|it| it != line.attempt);
-                let mark = is_next.then(|| {
-                    format!("{prefix} {}\n", paint(FAINT, format!("{ATTEMPT_MARK}{}", line.attempt)))
-                });
-                last.push_back(format!("{}{prefix} {}\n", mark.unwrap_or_default(), clean_output(line.text)));
+        let selection = Selection {
+            folder: self.folder.as_deref(),
+            attempt: self.args.attempt,
+            ranks: &self.args.rank,
+            from: cursor.map(|(bytes, _)| bytes),
+            most: self.args.tail.filter(|_| cursor.is_none()).map(|lines| lines.max(1) as usize),
+        };
+        // One line is read even for a tail of none, to learn that the replica has the rank.
+        let (is_hidden, mut attempt) =
+            (cursor.is_none() && self.args.tail == Some(0), cursor.and_then(|it| it.1));
+        let size = transcript_files::read(site, &selection, |line| {
+            self.matched.insert(site.replica.clone());
+            let (number, name) = match line.rank.filter(|_| !self.args.rank.is_empty()) {
+                Some(rank) => (rank.unsigned_abs() as usize, format!("rank {rank} |")),
+                None => (number, format!("{:width$} |", site.replica)),
+            };
+            let prefix = paint(COLOURS[number % COLOURS.len()].on_default(), name);
+            let is_next = attempt.replace(line.attempt).is_some_and(|it| it != line.attempt);
+            let mark = is_next
+                .then(|| format!("{prefix} {}\n", paint(FAINT, format!("{ATTEMPT_MARK}{}", line.attempt))));
+            match is_hidden {
+                true => Ok(()),
+                false => terminal::print(&format!(
+                    "{}{prefix} {}\n",
+                    mark.unwrap_or_default(),
+                    clean_output(line.text)
+                )),
             }
-            match tail {
-                Some(lines) => _ = last.drain(..last.len().saturating_sub(lines as usize)),
-                None => last.drain(..).try_for_each(|line| terminal::print(&line))?,
-            }
-        }
-        terminal::print(&String::from_iter(last))?;
-        self.cursors.extend(size.map(|size| (site.replica.clone(), (size, attempt))));
-        end.wait().await
+        })
+        .await?;
+        self.cursors.insert(site.replica.clone(), (size, attempt));
+        Ok(())
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) fn place(kind: Kind, spec: &Value) -> Option<String> {
 /// A job that has been suspended is passed over, since that is how a user makes way for its successor.
 pub(super) async fn refuse_if_in_use(cluster: &Cluster, wanted: &str) -> anyhow::Result<()> {
     // A user who may only create jobs cannot be told.
-    let jobs = job::list(cluster, false, "").await.unwrap_or_default();
+    let jobs = job::list(cluster, &job::Scope::default()).await.unwrap_or_default();
     let may_write = |job: &&Job| {
         let has_pods = job.status.replica_statuses.values().any(|it| it.active + it.terminating > 0);
         job.status.verdict().is_none() && (has_pods || !job.is_told_to_suspend())

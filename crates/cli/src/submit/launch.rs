@@ -140,7 +140,7 @@ impl Launch {
         let new_claim = self.provide_for_results(cluster).await;
         let created = self.create(cluster).await;
         if let Some(claim) = new_claim.filter(|_| created.is_err()) {
-            _ = storage::claims(cluster).delete(&claim, &DeleteParams::default()).await;
+            _ = cluster.claims().delete(&claim, &DeleteParams::default()).await;
         }
         let job = created?;
         let name = job.object.name_any();

@@ -38,9 +38,7 @@ pub(super) async fn record_user(cluster: &Cluster, job: &mut Value) {
 pub(super) async fn meet_pod_security(cluster: &Cluster, kind: Kind, job: &mut Value) -> anyhow::Result<()> {
     let plain = json!({"metadata": {"generateName": "submit-"}, "spec": {"containers": [{"name": "trial", "image": "trial"}]}});
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
-    let answer = pods
-        .create(&PostParams { dry_run: true, ..Default::default() }, &serde_json::from_value(plain)?)
-        .await;
+    let answer = pods.create(&crate::cluster::dry_run(), &serde_json::from_value(plain)?).await;
     if answer.is_err_and(|error| explain(&error).contains("violates PodSecurity \"restricted")) {
         PodSpec::of_each_role(kind, &mut job["spec"]).for_each(|(_, pod)| restrict(pod));
         terminal::remark(

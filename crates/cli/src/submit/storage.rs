@@ -11,20 +11,13 @@ use training_api::{Kind, label};
 
 use super::pod::{PodSpec, count_pods};
 use crate::cluster::Cluster;
+use crate::cluster::dry_run;
 
 pub(crate) const USUAL_SIZE: &str = "100Gi";
 const LONGEST_BINDING: Duration = Duration::from_secs(20);
 const PAUSE: Duration = Duration::from_millis(200);
 /// Any group will do, since the kubelet adds it to those of the pod's user.
 const VOLUME_GROUP: u32 = 1000;
-
-pub(crate) fn claims(cluster: &Cluster) -> Api<PersistentVolumeClaim> {
-    Api::namespaced(cluster.client.clone(), &cluster.namespace)
-}
-
-fn dry_run() -> PostParams {
-    PostParams { dry_run: true, ..PostParams::default() }
-}
 
 /// It has no owner, so that neither a deletion nor a time to live takes the results along. The error says why the
 /// cluster has none to give.
@@ -40,7 +33,7 @@ pub(super) async fn make_claim(
         "metadata": {"name": name, "labels": {label::RESULTS: job["metadata"]["name"]}},
         "spec": {"accessModes": [if is_shared { "ReadWriteMany" } else { "ReadWriteOnce" }], "resources": {"requests": {"storage": size}}},
     }))?;
-    let api = claims(cluster);
+    let api = cluster.claims();
     let trial = api.create(&dry_run(), &claim).await.context("a claim for them was refused")?;
     let class = trial.spec.and_then(|it| it.storage_class_name).filter(|it| !it.is_empty());
     let class = class.context("the cluster has no default storage class")?;

@@ -9,9 +9,11 @@ use training_api::{Kind, kueue, label};
 use crate::cluster::Cluster;
 use crate::job::Job;
 
-const OF_ONE_JOB: [&str; 8] = [
+const OF_ONE_JOB: [&str; 10] = [
     label::RESTART,
     label::CODE,
+    label::CODE_COMMITS,
+    label::COMMIT,
     label::RESULTS,
     label::SUBMITTED_BY,
     label::SNAPSHOTS_OF,

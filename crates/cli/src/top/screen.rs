@@ -3,7 +3,8 @@
 use training_api::supervision::StepPhase::{self, *};
 use training_api::{brief_duration, seconds_of_micros};
 
-use super::view::{RankView, TopView};
+use crate::job::ranks::{RankView, RanksView};
+use crate::job::view::JobView;
 use crate::terminal::{self, BAD, BOLD, BUSY, FAINT, PLAIN, count, paint};
 
 const COLUMNS: [(&str, StepPhase); 7] = [
@@ -19,8 +20,7 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 const CHART_WIDTH: usize = 48;
 
 /// `room` is the number of ranks to show.
-pub(super) fn screen(view: &TopView, room: usize) -> String {
-    let job = &view.job;
+pub(super) fn screen(job: &JobView, view: &RanksView, room: usize) -> String {
     let mut text = format!(
         "{} {}   {}, {}\n",
         job.kind,
@@ -125,7 +125,8 @@ mod tests {
         }));
         let object =
             serde_json::from_value(json!({"metadata": {"name": "owl", "namespace": "lab"}})).unwrap();
-        let view = TopView::of(&Job::new(training_api::Kind::PyTorch, object).unwrap(), &pods);
+        let job = Job::new(training_api::Kind::PyTorch, object).unwrap();
+        let view = RanksView::of(&job, &pods);
         let expected = "PyTorchJob lab/owl   New, 1000 ranks
 Seconds a step  ▅█  1.000 to 1.600
 
@@ -135,6 +136,6 @@ RANK   REPLICA      NODE   STEP            SECONDS   WORK    DATA   FORWARD   BA
 0      worker-0     -      71              1.6       1.00×   0%     19%       38%        38%    6%      0%   0%
 and 997 other ranks, whose work is at most 1.00× (--all-ranks shows them)
 ";
-        assert_eq!(terminal::uncoloured(&screen(&view, 3)), expected);
+        assert_eq!(terminal::uncoloured(&screen(&JobView::of(&job, &[]), &view, 3)), expected);
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use training_api::limits::MAX_RULES;
 use training_api::{Job as StoredJob, Kind, label};
 
-use super::{check, check_operator};
+use super::check;
 use crate::build::Settings;
 use crate::dialect::{self, Reading};
 use crate::json;
@@ -83,8 +83,7 @@ pub(crate) fn offered(stored: &StoredJob, settings: &Settings, review: &mut Revi
 
 fn checked(kind: Kind, stored: &StoredJob, defaults: &Value, settings: &Settings) -> Reading {
     let mut reading = dialect::of(kind).read_job(kind, stored, defaults);
-    check(&reading.job, &*reading.framework, &mut reading.review);
-    check_operator(&reading.job, settings, &mut reading.review);
+    check(&mut reading, settings);
     reading
 }
 

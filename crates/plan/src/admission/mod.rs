@@ -20,16 +20,13 @@ use training_api::{Job as StoredJob, JobStatus, Kind, kueue, label};
 
 use crate::build::{Builder, Settings};
 use crate::dialect::{self, Reading};
-use crate::framework::Framework;
 use crate::json;
-use crate::model::Job;
 use crate::review::Review;
 pub(crate) use scheduling::why_unqueued;
 
 /// Judges a new job, or an update of `old`.
 pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Settings>) -> Review {
-    let Reading { job, framework, mut review } = examine(kind, new);
-    check_operator(&job, settings, &mut review);
+    let Reading { job, framework, mut review } = examine(kind, new, settings);
     supervisor::compile_pattern(&job, &mut review);
     drop_warnings_that_defaults_cure(kind, new, settings, &mut review);
     let new = Arc::new(job);
@@ -42,8 +39,7 @@ pub fn review(kind: Kind, new: &Value, old: Option<&Value>, settings: &Arc<Setti
         return review;
     };
     let status = JobStatus::deserialize(&old["status"]).unwrap_or_default();
-    let Reading { job: old, review: mut known, .. } = examine(kind, old);
-    check_operator(&old, settings, &mut known);
+    let Reading { job: old, review: mut known, .. } = examine(kind, old, settings);
     if !review.errors.is_empty() {
         supervisor::compile_pattern(&old, &mut known);
     }
@@ -100,11 +96,11 @@ pub fn reviewed_part(job: &str) -> serde_json::Result<Value> {
 }
 
 /// Reads a job as a user wrote it. The webhook gives it only the [`reviewed_part`].
-pub(crate) fn examine(kind: Kind, object: &Value) -> Reading {
+fn examine(kind: Kind, object: &Value, settings: &Settings) -> Reading {
     let mut review = Review::default();
     let mut reading = dialect::read(kind, &as_stored(object, &mut review));
     reading.review.errors.splice(..0, review.errors);
-    check(&reading.job, &*reading.framework, &mut reading.review);
+    check(&mut reading, settings);
     reading
 }
 
@@ -130,17 +126,13 @@ fn as_stored(object: &Value, review: &mut Review) -> StoredJob {
 }
 
 /// The rules beyond those that reading the job already applied.
-pub(crate) fn check(job: &Job, framework: &dyn Framework, review: &mut Review) {
+fn check(Reading { job, framework, review }: &mut Reading, settings: &Settings) {
     replicas::check(job, review);
     run_policy::check(job, review);
     success::check(job, review);
     host_network::check(job, review);
     supervisor::check(job, review);
     framework.check(job, review);
-}
-
-/// The rules that depend on how the operator is set up.
-pub(crate) fn check_operator(job: &Job, settings: &Settings, review: &mut Review) {
     supervisor::check_operator(job, settings, review);
     scheduling::check(job, settings, review);
 }

@@ -220,7 +220,7 @@ impl Incident {
             Cause::Signal | Cause::Error | Cause::Abort | Cause::Interrupted => {}
         }
         (self.cause, self.signature, failure.rank) = (Some(process.cause), process.signature, process.rank);
-        failure.message = format!("{headline}\n{}", text::tail(&process.exception)).trim().into();
+        failure.message = format!("{headline}\n{}", process.exception).trim().into();
         if let Some(log) = &mut self.log {
             let has_last_words =
                 process.exception.is_empty() && matches!(process.cause, Cause::Error | Cause::Abort);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use training_api::code::CodeVersions;
 use training_api::jobset::Groups;
 use training_api::{
-    AvoidedNode, InPlaceStep, Saving, ServiceMode, StepRun, Steps, TimeSpent, TrainerStatus, Warning,
+    AvoidedNode, GpuTime, InPlaceStep, Saving, ServiceMode, StepRun, Steps, TimeSpent, TrainerStatus, Warning,
 };
 
 use super::{Obstacle, Reason, ReplicaSet};
@@ -65,6 +65,7 @@ pub(crate) struct State {
     pub(crate) steps: Option<Box<Steps>>,
     pub(crate) step_run: Option<Box<StepRun>>,
     pub(crate) time_spent: Option<Box<TimeSpent>>,
+    pub(crate) gpu_time: Option<Box<GpuTime>>,
     /// Empty unless the job is a JobSet.
     pub(crate) groups: Groups,
 }

@@ -35,6 +35,8 @@ pub struct Pod {
     /// When its deletion was asked for.
     pub deletion: Option<Timestamp>,
     pub grace_seconds: i64,
+    /// With any other accelerators.
+    pub gpus: u32,
     pub phase: Phase,
     pub ready: bool,
     /// Its containers are ready, apart from those that have exited 0. Kubernetes calls such a pod unready.

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Supervision, Trouble};
+use crate::accelerators::{self, Limits};
 use crate::fingerprint;
 use crate::model::metadata::{Metadata, time_or_none};
 
@@ -25,6 +26,7 @@ pub struct Spec {
     pub active_deadline_seconds: Option<i64>,
     pub node_name: String,
     pub init_containers: Vec<InitContainer>,
+    pub containers: Vec<RegularContainer>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,6 +34,19 @@ pub struct Spec {
 pub struct InitContainer {
     pub name: String,
     pub restart_policy: String,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RegularContainer {
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub limits: Limits,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -132,6 +147,10 @@ impl PodObject {
                 .deletion_timestamp
                 .map(|end| end.checked_sub(SignedDuration::from_secs(grace)).unwrap_or(end)),
             grace_seconds: grace,
+            gpus: accelerators::of_pod(
+                spec.init_containers.iter().map(|it| (&*it.restart_policy, &it.resources.limits)),
+                spec.containers.iter().map(|it| &it.resources.limits),
+            ),
             phase,
             ready: self.condition("Ready", "True").is_some(),
             are_running_containers_ready: !status.container_statuses.is_empty()

@@ -9,6 +9,7 @@ mod failures;
 mod fixture;
 mod frameworks;
 mod gang;
+mod gpu_time;
 mod ignoring;
 mod in_place;
 mod injected;

@@ -6,7 +6,7 @@ use crate::fixture::*;
 use crate::supervised::*;
 
 /// A run with steps of half a second that resumed from `origin`, and has just made step `done`.
-fn run(id: u32, origin: u32, done: u32, saved: Option<u32>) -> StepReport {
+pub(crate) fn run(id: u32, origin: u32, done: u32, saved: Option<u32>) -> StepReport {
     let millis_since = |step: u32| (done - step) * 500;
     StepReport {
         run: id,
@@ -27,7 +27,7 @@ fn timing(rank: i32, phases: PhaseMicros) -> RankTiming {
 }
 
 impl Scene {
-    fn hear_steps(&mut self, pod: &str, report: StepReport) -> bool {
+    pub(crate) fn hear_steps(&mut self, pod: &str, report: StepReport) -> bool {
         self.hear_pulse(pod, Pulse { steps: Some(report), ..steps(0, 0) })
     }
 
@@ -38,7 +38,7 @@ impl Scene {
         (steps.done, steps.repeated, spent.repeated_seconds)
     }
 
-    fn restart_in_place(&mut self) {
+    pub(crate) fn restart_in_place(&mut self) {
         self.fail_and_stop(&[(MASTER, None), (FIRST, failure(Cause::Error, 1, 1)), (SECOND, None)]);
         self.pods().iter().for_each(|pod| self.tell(pod, Phase::Stopped, None));
         self.wait(60);

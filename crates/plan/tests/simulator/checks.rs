@@ -106,9 +106,28 @@ fn time_adds_up(old: &JobStatus, new: &JobStatus) {
     );
 }
 
+/// Up to the time of a write, the new account holds what the old one came to by then.
+fn gpu_time_adds_up(old: &JobStatus, new: &JobStatus) {
+    let Some(account) = &new.gpu_time else {
+        return assert!(old.gpu_time.is_none(), "GPU time adds up: it is lost");
+    };
+    let held = |status: &JobStatus| {
+        let closed = status.gpu_time_at(account.since).unwrap_or_default();
+        let seconds = closed.seconds;
+        let lost = seconds.stalled + seconds.recovering + seconds.repeated + seconds.unsaved;
+        assert!(
+            seconds.uses().iter().all(|it| *it >= 0) && closed.lost_by_cause.values().sum::<i64>() == lost,
+            "GPU time adds up: {closed:?}"
+        );
+        seconds.uses().iter().sum::<i64>()
+    };
+    assert!(held(old) == held(new), "GPU time adds up: {:?} became {account:?}", old.gpu_time);
+}
+
 pub(crate) fn status_write(world: &mut World, change: &StatusChange) {
     let (old, new) = (&world.job.status.clone(), &change.status);
     one_verdict(old, new);
+    gpu_time_adds_up(old, new);
     if old.verdict().is_some() {
         return;
     }

@@ -174,7 +174,7 @@ impl Spec {
         if let Some(shape) = &self.job_set {
             return shape.to_json(self);
         }
-        let container = json!({"name": self.kind.framework(), "image": format!("train:{}", self.image), "command": ["train"]});
+        let container = json!({"name": self.kind.framework(), "image": format!("train:{}", self.image), "command": ["train"], "resources": {"limits": {"nvidia.com/gpu": 8}}});
         let replica = |count| json!({"replicas": count, "restartPolicy": self.restart_policy, "template": {"spec": {"containers": [container]}}});
         let mut spec =
             json!({self.kind.replica_map(): {"Worker": replica(self.workers)}, "runPolicy": self.run_policy});

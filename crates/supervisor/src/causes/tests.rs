@@ -3,7 +3,7 @@ use crate::exception::ChainedException;
 use crate::tree::tests::Sketch;
 
 const OWN: &str = "ValueError: no";
-const SYMPTOM: &str = "RuntimeError: Connection closed by peer";
+const SYMPTOM: &str = "RuntimeError: [gloo] Connection closed by peer";
 const IN_PLACE: Circumstances =
     Circumstances { can_restart_in_place: true, is_resizable: false, launcher_restarts_made: 0 };
 

@@ -64,6 +64,10 @@ impl RankClock {
         self.subject.as_ref().and_then(|subject| subject.rank).unwrap_or(0)
     }
 
+    fn finite_loss(&self) -> Option<f32> {
+        Some(self.loss as f32).filter(|loss| loss.is_finite())
+    }
+
     /// Returns whether the rank has made more steps.
     fn read(&mut self) -> bool {
         let before = std::mem::replace(&mut self.header, self.sheet.header());
@@ -145,14 +149,16 @@ impl StepClock {
         let first =
             self.counted().min_by_key(|rank| (!rank.is_alive, rank.number())).filter(|_| has_advanced);
         let point = first.and_then(|rank| {
-            Some(HistoryPoint {
+            let point = HistoryPoint {
                 step: rank.step,
+                age_millis: None,
                 micros_per_step: timing::micros(rank.pace?).into(),
                 phases: rank.timing.as_ref().map(|timing| timing.recent.phases),
-                loss: Some(rank.loss as f32).filter(|loss| loss.is_finite()),
-            })
+                loss: rank.finite_loss(),
+            };
+            Some((rank.header.last_step_at, point))
         });
-        point.into_iter().for_each(|point| self.history.offer(point));
+        point.into_iter().for_each(|(time, point)| self.history.offer(time, point));
         has_advanced
     }
 
@@ -208,6 +214,7 @@ impl StepClock {
             loaded_age_millis: header.loaded_file_at.filter(|_| header.origin.is_none()).map(age),
             total: header.total.filter(|total| done <= *total),
             micros_per_step: pace.map(|pace| (pace * 1e6) as u64),
+            loss: latest.and_then(RankClock::finite_loss),
             first_age_millis: age(header.first_step_at),
             last_age_millis: age(header.last_step_at),
             saved: saved.map(|((step, at), _)| SaveReport { step, age_millis: age(at) }),
@@ -293,6 +300,6 @@ impl StepClock {
                 .map(|loss| (loss as f32).to_string()),
             timing: rank.timing.clone(),
         });
-        PodSteps { ranks: ranks.collect(), history: self.history.points.clone() }
+        PodSteps { ranks: ranks.collect(), history: self.history.as_of(now) }
     }
 }

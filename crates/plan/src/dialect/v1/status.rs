@@ -116,6 +116,7 @@ pub(crate) fn read_state(status: &JobStatus) -> State {
         steps: status.steps.clone(),
         step_run: tracking.step_run.clone(),
         time_spent: status.time_spent.clone(),
+        gpu_time: status.gpu_time.clone(),
         groups: tracking.groups.as_deref().cloned().unwrap_or_default(),
     }
 }
@@ -282,6 +283,7 @@ pub(crate) fn write_state(job: &Job, state: State, stored: &JobStatus) -> JobSta
         steps: state.steps,
         trainer_status: state.trainer_status,
         time_spent: state.time_spent,
+        gpu_time: state.gpu_time,
         defaults: stored.defaults.clone(),
         tracking: is_ours.then(|| Box::new(tracking)),
     }

@@ -4,6 +4,7 @@ use super::Attempt;
 use crate::engine::decision::News;
 use crate::engine::policies::crash_loop;
 use crate::engine::replicas::Standing;
+use crate::engine::report::gpu_time::{self, Waste};
 use crate::engine::report::{blocked, counts, edits, groups, steps, time_spent, trainer_status, warnings};
 use crate::engine::writes::{Writes, spares};
 use crate::model::{Blocked, Ending, Obstacle, Stage};
@@ -73,11 +74,19 @@ impl Attempt<'_> {
 
     pub(crate) fn count_steps(&mut self) {
         let Some(account) = steps::updated(&self.facts) else { return };
+        self.book_waste(Waste::Repeated(account.more_repeated_seconds));
+        self.book_waste(Waste::Saving(account.more_saving_seconds));
         let state = &mut self.facts.state;
         (state.steps, state.step_run) = (Some(Box::new(account.steps)), Some(Box::new(account.run)));
         if let Some(spent) = &mut state.time_spent {
             spent.repeated_seconds = spent.repeated_seconds.saturating_add(account.more_repeated_seconds);
             spent.saving_seconds = spent.saving_seconds.saturating_add(account.more_saving_seconds);
+        }
+    }
+
+    pub(super) fn book_waste(&mut self, waste: Waste) {
+        if let Some(account) = gpu_time::with_waste(&self.facts, waste) {
+            self.facts.state.gpu_time = Some(account);
         }
     }
 
@@ -94,7 +103,9 @@ impl Attempt<'_> {
         if let Some(posted) = trainer_status::updated(&self.facts) {
             self.facts.state.trainer_status = Some(Box::new(posted));
         }
-        self.facts.state.time_spent = Some(time_spent::updated(&self.facts, &self.replicas));
+        let spent = time_spent::updated(&self.facts, &self.replicas);
+        let before = self.facts.state.time_spent.replace(spent);
+        self.facts.state.gpu_time = gpu_time::updated(&self.facts, before.as_deref());
     }
 
     pub(crate) fn report_after_the_end(&mut self, ending: &Ending) {
@@ -111,5 +122,6 @@ impl Attempt<'_> {
             true => counts::after_success(&self.facts),
             false => counts::of_leftovers(&self.facts, false),
         };
+        self.facts.state.gpu_time = gpu_time::updated(&self.facts, None);
     }
 }

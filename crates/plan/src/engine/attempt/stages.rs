@@ -4,6 +4,7 @@ use training_api::jobset::Groups;
 
 use super::Attempt;
 use crate::engine::decision::{News, Verdict};
+use crate::engine::report::gpu_time::Waste;
 use crate::engine::report::{counts, edits, groups};
 use crate::model::{Backoff, Ending, Epoch, Stage, State, Timing};
 
@@ -82,6 +83,9 @@ impl Attempt<'_> {
                 .map(|role| role.label.clone()),
             spec_hash: Some(what_ran),
         };
+        if let Some(run) = self.facts.state.step_run.as_ref().filter(|_| !has_succeeded) {
+            self.book_waste(Waste::Unsaved(run.unsaved_millis / 1000));
+        }
         let old = std::mem::take(&mut self.facts.state);
         self.facts.state = State {
             unapplied_edit: edits::compare_with_what_ran(job, what_ran),
@@ -101,6 +105,7 @@ impl Attempt<'_> {
             trainer_status: old.trainer_status,
             steps: old.steps,
             time_spent: old.time_spent,
+            gpu_time: old.gpu_time,
             groups,
             ..State::default()
         };

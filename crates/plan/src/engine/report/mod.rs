@@ -3,6 +3,7 @@
 pub(super) mod blocked;
 pub(super) mod counts;
 pub(super) mod edits;
+pub(super) mod gpu_time;
 pub(super) mod groups;
 mod slow_start;
 mod slowdown;

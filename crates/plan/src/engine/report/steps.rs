@@ -4,9 +4,11 @@
 //! has come. When a later one shows where it resumed, all steps beyond that were made in vain.
 
 use jiff::Timestamp;
-use training_api::{SavedStep, StepRun, Steps, seconds_of_micros};
+use training_api::curve::{self, Point};
+use training_api::{Repeat, SavedStep, StepRun, Steps, seconds_of_micros};
 
 use crate::engine::facts::Facts;
+use crate::model::FAILURES_KEPT;
 use crate::observed::{HeardSteps, Pod};
 
 pub(crate) struct StepAccount {
@@ -74,6 +76,15 @@ impl StepAccount {
             (steps.done, steps.total) = (run.offset + i64::from(report.done), report.total.map(i64::from));
             steps.seconds_per_step =
                 report.micros_per_step.map(seconds_of_micros).or(steps.seconds_per_step.take());
+            // The last stage of a pipeline may be the only one with a loss.
+            let loss = report.loss.or_else(|| of_run.iter().find_map(|witness| witness.heard.report.loss));
+            let point = Point {
+                time: run.last_step,
+                step: steps.done,
+                micros_per_step: report.micros_per_step,
+                loss,
+            };
+            steps.curve = curve::extended(&steps.curve, point);
         }
 
         let saves = of_run.iter().filter_map(|witness| {
@@ -128,6 +139,15 @@ impl StepAccount {
         let millis = self.run.unsaved_millis as f64 + (self.run.safe_step - origin) as f64 * pace * 1e3;
         self.more_repeated_seconds = if repeated > 0 { rounded_seconds(millis.max(0.0) as i64) } else { 0 };
         steps.repeated = steps.repeated.saturating_add(repeated);
+        if repeated > 0 {
+            steps.repeats.push(Repeat {
+                time: Timestamp::from_second(self.run.last_step.as_second()).unwrap_or(self.run.last_step),
+                reached: steps.done,
+                resumed_from: origin,
+                seconds: self.more_repeated_seconds,
+            });
+            steps.repeats.drain(..steps.repeats.len().saturating_sub(FAILURES_KEPT));
+        }
         self.run = StepRun {
             id: report.run.into(),
             epoch: opener.era.0,

@@ -65,7 +65,7 @@ pub(super) fn inject(fault: Fault, world: &mut World, operators: &mut Vec<Operat
     match (fault, &names[..]) {
         (Fault::FailRank, [name, ..]) => fail(world, name, [1, 137, 137, 137, 42][rng.usize(..5)], ""),
         (Fault::FailRankSlowly, [victim, culprit, ..]) => {
-            fail(world, victim, 1, "Connection closed by peer");
+            fail(world, victim, 1, "[gloo] Connection closed by peer");
             let attempt = world.pods[culprit].supervisor.as_ref().map_or(0, |it| it.conduct.attempt());
             world.attempts.failed.push((culprit.clone(), attempt));
             for _ in 0..2 {

@@ -1,19 +1,17 @@
-//! All that `top` shows, as data.
+//! Each rank's step and phases, as data.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use training_api::supervision::{HistoryPoint, PodSteps, RankSteps, StepPhase};
 use training_plan::pace;
 
-use crate::job::Job;
-use crate::job::replicas::Replica;
-use crate::job::view::JobView;
+use super::Job;
+use super::replicas::Replica;
 
 #[derive(Serialize)]
-pub(super) struct TopView {
-    #[serde(skip)]
-    pub job: JobView,
+pub(crate) struct RanksView {
     /// The outliers first.
     pub ranks: Vec<RankView>,
     pub history: Vec<HistoryPoint>,
@@ -21,7 +19,7 @@ pub(super) struct TopView {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct RankView {
+pub(crate) struct RankView {
     pub rank: i32,
     pub replica: String,
     pub node: Option<String>,
@@ -39,10 +37,10 @@ pub(super) struct RankView {
     pub lags: bool,
 }
 
-impl TopView {
-    pub(super) fn of(job: &Job, pods: &[(Replica, PodSteps)]) -> TopView {
-        let run = job.status.tracking.as_ref().and_then(|tracking| tracking.step_run.as_ref());
-        let offset = run.map_or(0, |run| run.offset);
+impl RanksView {
+    pub(crate) fn of(job: &Job, pods: &[(Replica, impl Borrow<PodSteps>)]) -> RanksView {
+        let pods = Vec::from_iter(pods.iter().map(|(replica, pod)| (replica, pod.borrow())));
+        let offset = job.step_offset();
         let all = || pods.iter().flat_map(|(replica, pod)| pod.ranks.iter().map(move |rank| (replica, rank)));
         let timings = Vec::from_iter(all().filter_map(|(_, rank)| rank.timing.as_ref()));
         let mut excesses = pace::excesses(&timings, None).into_iter();
@@ -74,7 +72,7 @@ impl TopView {
         let first = pods.iter().filter_map(|(_, pod)| Some((pod.ranks.iter().map(|it| it.rank).min()?, pod)));
         let history =
             first.min_by_key(|(rank, _)| *rank).map(|(_, pod)| pod.history.clone()).unwrap_or_default();
-        TopView { job: JobView::of(job, &[]), ranks, history }
+        RanksView { ranks, history }
     }
 }
 
