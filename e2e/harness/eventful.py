@@ -40,12 +40,12 @@ class EventfulJob(paced.PacedJob):
     def resume(self) -> None:
         self.job.edit({"runPolicy": {"suspend": False}})
 
-    def signal(self, rank: int, number: signal.Signals) -> None:
+    def send(self, rank: int, number: signal.Signals) -> None:
         os.kill(program_pid(self.job, f"{self.job.name}-worker-{rank // 2}", f"LOCAL_RANK={rank % 2}"), number)
 
     def crash(self, rank: int, number: signal.Signals) -> None:
         """Some steps after a save, so that those are repeated. Returns when the job trains again."""
         self.ledger.await_step((self.ledger.step() // SAVE_EVERY + 1) * SAVE_EVERY + 25)
         starts = self.ledger.starts()
-        self.signal(rank, number)
+        self.send(rank, number)
         until("it trains again", lambda: self.ledger.starts() > starts, 300)

@@ -164,7 +164,7 @@ def suspend_a_trainer(owl):
     until("the loss is shown", lambda: "loss" in owl.status().get("progress", ""), 300)
     shown = r"\d+%, \w+ left, loss \d\.\d"
     assert re.search(shown, ns.kubectl("get", "pytorchjobs", "--output=wide"))
-    for command in (["list"], ["status", owl.name], ["wait", owl.name, "--timeout=1s"]):
+    for command in (["list"], ["status", owl.name], ["wait", owl.name, "--timeout=5s"]):
         screen = cli(ns.cluster, *command, "--namespace", ns.name).stdout
         print(screen)
         assert re.search(shown, screen) and "lower bound" not in screen

@@ -3,13 +3,27 @@
 import http.client
 import json
 import re
+import signal
 import socket
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from harness import LABEL, OPERATOR_NAMESPACE, Namespace, free_port, hardware, job, job_sets, path, until, web_page
+from harness import (
+    LABEL,
+    OPERATOR_NAMESPACE,
+    ROOT,
+    Namespace,
+    free_port,
+    hardware,
+    job,
+    job_sets,
+    path,
+    until,
+    web_page,
+)
+from harness.researcher import Researcher
 from harness.web_page import PageServer, photograph
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
@@ -172,15 +186,19 @@ def test_it_names_a_missing_right_and_goes_on_when_that_is_granted(lab, page):
         expect(page.get_by_role("option", name="worker-0: Running")).to_be_visible()
         expect(page.get_by_role("alert")).to_contain_text(re.compile("You lack a right.*pods/log", re.S))
 
+        page.get_by_role("link", name="Nodes").click()
+        page.get_by_label("The operator's namespace").fill(OPERATOR_NAMESPACE)
+        page.keyboard.press("Enter")
+        expect(page).to_have_url(re.compile(f"operator={OPERATOR_NAMESPACE}"))
+        expect(page.get_by_role("alert")).to_contain_text(re.compile(f'You lack a right.*"{OPERATOR_NAMESPACE}"', re.S))
+
 
 def test_a_suspect_node_is_shown_with_its_evidence(lab, page):
     owl = lab.submit(job("JAXJob", {"Worker": 1}, run={"failurePolicy": {}}))
     with as_administrator(lab) as server:
         page.goto(server.address("/nodes"))
-        # This operator is a process, so no Deployment tells of it.
-        page.get_by_label("The operator's namespace").fill(OPERATOR_NAMESPACE)
-        page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name="No node is suspect")).to_be_visible()
+        lab.api.create(path("nodes"), {"metadata": {"name": "n7"}})
         lab.kubelet.run(*owl.await_pods(1), node="n7")
         owl.await_condition("Running")
         lab.kubelet.exit("owl-worker-0", 139)
@@ -223,3 +241,17 @@ def test_it_outlasts_the_api_server_an_expired_login_and_its_own_restart(lab, pa
         page.goto(server.link)
         expect(page.get_by_role("alert")).to_have_count(0)
         expect(names(page)).to_have_count(2)
+
+
+def test_the_manuals_command_serves_the_page(lab, page, tmp_path):
+    (command,) = re.findall(r"```sh\n(.*?)\n```", (ROOT / "docs/ui.md").read_text(), re.S)
+    lab.submit(job("JAXJob", {"Worker": 1}))
+    ada = Researcher(lab, tmp_path)
+    (ada.home / "bin/xdg-open").symlink_to("/bin/true")
+    terminal = ada.starts(command)
+    try:
+        terminal.await_text("Ctrl-C")
+        page.goto(terminal.shown().split()[0])
+        expect(names(page)).to_have_text(["owl"])
+    finally:
+        assert terminal.press_ctrl_c() == -signal.SIGINT

@@ -60,7 +60,7 @@ def test_a_job_is_followed_through_a_crash_a_slow_rank_and_a_hang(cluster, node_
     photograph(page, "slow")
     owl.trouble(None)
 
-    owl.signal(1, signal.SIGSTOP)
+    owl.send(1, signal.SIGSTOP)
     expect(cells.nth(1)).to_have_accessible_name(re.compile("rank 1: hung"), **LONG)
     expect(page.get_by_text("Stalled for")).to_be_visible(**LONG)
     stacks.get_by_role("button", name="Read all ranks").click()

@@ -1,6 +1,6 @@
 // The list of jobs.
 
-import { useEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { useFeed, withQuery } from "./api.js";
 import { count, percent, shortName, span, whole } from "./format.js";
 import { Badge, Choice, Empty, FeedState, Meter, Notice, html, useTitle, valueOf } from "./parts.js";
@@ -59,7 +59,7 @@ function filtered(jobs) {
 /** @param {{ all: Row[], found: Row[] }} _ */
 function Filters({ all, found }) {
   const search = useRef(/** @type {HTMLInputElement | null} */ (null));
-  useEffect(() => {
+  useLayoutEffect(() => {
     const focus = (/** @type {KeyboardEvent} */ event) => {
       if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
       event.preventDefault();

@@ -18,7 +18,7 @@ const LOOKS = {
   failed: { sign: "×", name: "failed", tone: "bad" },
   slow: { sign: "▲", name: "slow", tone: "busy" },
   absent: { sign: "", name: "not running", tone: "idle" },
-  well: { sign: "", name: "running, darker with more work", tone: "good" },
+  well: { sign: "", name: "running, in a stronger shade for more work", tone: "good" },
 };
 
 /**

@@ -126,7 +126,7 @@ function Line({ page: { job, timeline, seconds } }) {
 export function Timeline({ page, now }) {
   const cost = costs(page.job);
   return html`<${Card} title="Timeline">
-    ${page.timeline.length ? html`<${Line} page=${page} />` : html`<p class="faint">The operator has recorded no time for this job.</p>`}
+    ${page.timeline.length ? html`<${Line} page=${page} />` : html`<p class="faint">No time is on record for this job.</p>`}
     ${page.job.failures.map(
       (failure, position) =>
         html`<${Fault}

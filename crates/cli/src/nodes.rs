@@ -54,7 +54,10 @@ impl std::fmt::Display for OperatorUnknown {
 /// Each operator's ConfigMap, as its namespace's API and its name. A look-alike in a tenant's namespace is not read.
 async fn memories(client: &Client, namespace: Option<&str>) -> anyhow::Result<Vec<(Api<ConfigMap>, String)>> {
     let operators = Setup::find_all(client, namespace).await;
-    let operators = operators.context(OperatorUnknown("cannot look for the operator"))?;
+    let operators = match namespace {
+        Some(_) => operators.context("cannot look for the operator")?,
+        None => operators.context(OperatorUnknown("cannot look for the operator"))?,
+    };
     let mut places =
         BTreeSet::from_iter(operators.into_iter().map(|(setup, _)| (setup.namespace, setup.service)));
     if places.is_empty() {

@@ -1,7 +1,7 @@
 //! `status.gpuTime`, and the parts of status that a job's timeline is drawn from.
 
 use serde_json::{Value, json};
-use training_api::supervision::StepReport;
+use training_api::supervision::{Cause, StepReport};
 use training_api::{GpuSeconds, curve};
 
 use crate::fixture::*;
@@ -87,7 +87,14 @@ fn a_job_that_fails_loses_what_it_has_not_saved() {
         scene.hear_steps(MASTER, run(1, 0, 1, None));
         scene.wait(100);
         scene.hear_steps(MASTER, run(1, 0, 201, Some(121)));
-        scene.fail(MASTER, code);
+        match code {
+            0 => scene.fail(MASTER, 0),
+            _ => scene.fail_and_stop(&[
+                (MASTER, failure(Cause::Error, 0, code)),
+                (FIRST, None),
+                (SECOND, None),
+            ]),
+        }
         assert!(scene.status.verdict().is_some());
         assert_eq!((scene.gpu_seconds().unsaved, scene.gpu_seconds().kept()), (unsaved, 2400 - unsaved));
     }

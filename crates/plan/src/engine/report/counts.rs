@@ -90,6 +90,12 @@ pub(crate) fn after_success(facts: &Facts) -> AllCounts {
 /// For a suspended or failed job: its results stay, and the other counts are of the pods that are left.
 pub(crate) fn of_leftovers(facts: &Facts, are_leaving: bool) -> AllCounts {
     let mut all = facts.state.counts.clone();
+    // A job may be suspended before any status has counted its pods.
+    for role in facts.job.roles.iter().filter(|_| are_leaving) {
+        if facts.pods.iter().any(|pod| facts.job.is_pod_of_role(&pod.name, &role.label)) {
+            all.entry(role.name.clone()).or_default();
+        }
+    }
     for (role, counts) in &mut all {
         *counts = results_only(*counts);
         let label = role.to_ascii_lowercase();
