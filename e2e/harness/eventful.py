@@ -30,7 +30,7 @@ class EventfulJob(paced.PacedJob):
         for node in cluster.nodes:
             hardware.offer_gpus(cluster, node, 2)
         run = {"suspend": True, "supervisor": {"stall": {"afterSeconds": STALL_SECONDS}}}
-        env = {"DRILL": folder, "PACE": 0.3, "SAVE_EVERY": SAVE_EVERY, "SAMPLES": 4000}
+        env = {"DRILL": folder, "PACE": 0.3, "SAVE_EVERY": SAVE_EVERY, "SAMPLES": 4096, "BATCH": 32}
         body = paced.paced_job(["torchrun", "train.py"], run, env, ranks_per_pod=2)
         body["metadata"] = {"name": name, "annotations": {f"{LABEL}submitted-by": "ada"}}
         pod_specs(body)["Worker"]["containers"][0] |= hardware.gpus(2)

@@ -18,7 +18,13 @@ WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 380, "height": 800}
 class PageServer:
     def __init__(self, kubeconfig: Path, *flags: str, env: Mapping[str, str] | None = None) -> None:
         """With `env` it opens a browser, as by default."""
-        command = [operator_binary(), "ui", f"--kubeconfig={kubeconfig}", *flags, *([] if env else ["--no-browser"])]
+        command = [
+            str(operator_binary()),
+            "ui",
+            f"--kubeconfig={kubeconfig}",
+            *flags,
+            *([] if env else ["--no-browser"]),
+        ]
         self.process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env={**os.environ, **(env or {})}
         )

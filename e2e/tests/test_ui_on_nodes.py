@@ -64,7 +64,7 @@ def test_a_job_is_followed_through_a_crash_a_slow_rank_and_a_hang(cluster, node_
     expect(cells.nth(1)).to_have_accessible_name(re.compile("rank 1: hung"), **LONG)
     expect(page.get_by_text("Stalled for")).to_be_visible(**LONG)
     stacks.get_by_role("button", name="Read all ranks").click()
-    expect(stacks.locator("summary").first).to_have_text(re.compile(r"^\s*rank 1 \(worker-0\)\s"))
+    expect(stacks.locator("summary").first).to_have_text("rank 1 (worker-0)stopped by a signal")
     expect(stacks).to_contain_text("train.py:")
     photograph(page, "hung")
 

@@ -11,14 +11,15 @@ const DARK = matchMedia("(prefers-color-scheme: dark)");
 /** @typedef {{ time: number, step: number | null, value: number | null }} Sample */
 
 /**
- * The line breaks at each fault.
+ * The line breaks at each fault. Every chart has the first point and the last, so that all cover the same time.
  * @param {Point[]} points @param {number[]} faults @param {(point: Point) => number | null} figure
  * @returns {Sample[]}
  */
 function samples(points, faults, figure) {
   const known = points.map((point) => ({ time: unixSeconds(point.time), step: point.step, value: figure(point) }));
   const gaps = faults.map((time) => ({ time: time + 1, step: null, value: null }));
-  return [...known.filter((it) => it.value !== null), ...gaps].sort((a, b) => a.time - b.time);
+  const drawn = known.filter((it, position) => it.value !== null || position === 0 || position === known.length - 1);
+  return [...drawn, ...gaps].sort((a, b) => a.time - b.time);
 }
 
 /**
@@ -115,10 +116,14 @@ function Chart({ title, data, faults, startsAtZero = false }) {
   <//>`;
 }
 
-/** @param {{ page: JobPage, finer: Point[] }} _ `finer` is what a supervisor has of the present run */
+/** @param {{ page: JobPage, finer: Point[] }} _ `finer` is what a supervisor has of its pod's life */
 export function Charts({ page: { job, curve }, finer }) {
   const [from, to] = [finer[0], finer[finer.length - 1]].map((point) => (point ? unixSeconds(point.time) : Infinity));
-  const points = [...curve.filter((it) => unixSeconds(it.time) < from || unixSeconds(it.time) > to), ...finer];
+  const points = [
+    ...curve.filter((it) => unixSeconds(it.time) < from),
+    ...finer,
+    ...curve.filter((it) => unixSeconds(it.time) > to),
+  ];
   if (!points.length) {
     const why = job.hasSupervisor
       ? "No rank has made an optimizer's step yet."

@@ -76,6 +76,8 @@ function condition({ look, figures, replica }) {
 /** @param {{ cells: Cell[], current: number }} _ */
 function Grid({ cells, current }) {
   const size = cells.length > MOST_MEDIUM ? "small" : cells.length > MOST_LABELLED ? "medium" : "large";
+  // The peers of a slow rank may seem to work more, since they wait for it.
+  const isShaded = !cells.some((cell) => cell.look === "slow");
   const move = (/** @type {KeyboardEvent} */ event) => {
     const columns = getComputedStyle(/** @type {Element} */ (event.currentTarget)).gridTemplateColumns.split(
       " ",
@@ -121,7 +123,7 @@ function Grid({ cells, current }) {
         aria-selected=${position === current}
         aria-label=${label}
         title=${label}
-        style=${{ "--shade": shade }}
+        style=${{ "--shade": isShaded ? shade : 0 }}
         >${text}</span
       >`;
     })}

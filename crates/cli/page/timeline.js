@@ -39,7 +39,7 @@ const describe = ({ resumedFrom, reached, seconds }) =>
 /** @param {{ failure: FailureView, number: number, cost?: Repeat, now: Time }} _ */
 function Fault({ failure, number, cost, now }) {
   const { replica, rank, node, exitCode, time, attempt } = failure;
-  const place = [rank !== undefined && `rank ${rank}`, replica, node && `on ${node}`].filter(Boolean).join(" ");
+  const place = [rank !== undefined && `rank ${rank} in`, replica, node && `on ${node}`].filter(Boolean).join(" ");
   return html`<details class="fault" id="fault-${number}">
     <summary>
       <span class="mark">${number}</span>

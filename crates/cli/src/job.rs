@@ -28,7 +28,7 @@ use serde_json::{Value, json};
 use training_api::code::CodeVersions;
 use training_api::jobset::Record;
 use training_api::resources::Resource;
-use training_api::{JobStatus, Kind, label};
+use training_api::{JobStatus, Kind, StepRun, label};
 use training_plan::{Outline, RoleOutline, outline};
 
 use crate::cluster::{self, Cluster, object_name, refusal_code};
@@ -171,13 +171,8 @@ impl Job {
         self.status.tracking.as_ref().and_then(|it| it.code.as_deref()).cloned().unwrap_or_default()
     }
 
-    /// What is added to the steps that its ranks count, if the program resumed and did not say from where.
-    pub(crate) fn step_offset(&self) -> i64 {
-        self.status
-            .tracking
-            .as_ref()
-            .and_then(|tracking| tracking.step_run.as_ref())
-            .map_or(0, |run| run.offset)
+    pub(crate) fn step_run(&self) -> Option<&StepRun> {
+        self.status.tracking.as_ref()?.step_run.as_deref()
     }
 
     /// By the versions of the code.

@@ -149,7 +149,7 @@ pub enum Quantity {
 #[serde(default)]
 pub struct PodSteps {
     pub ranks: Vec<RankSteps>,
-    /// Of the pod's first rank in this run, oldest first. The longer the run, the further apart the points are.
+    /// Of the pod's first rank through all its runs, oldest first. The longer they last, the further apart the points are.
     pub history: Vec<HistoryPoint>,
 }
 

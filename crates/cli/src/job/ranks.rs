@@ -40,7 +40,7 @@ pub(crate) struct RankView {
 impl RanksView {
     pub(crate) fn of(job: &Job, pods: &[(Replica, impl Borrow<PodSteps>)]) -> RanksView {
         let pods = Vec::from_iter(pods.iter().map(|(replica, pod)| (replica, pod.borrow())));
-        let offset = job.step_offset();
+        let offset = job.step_run().map_or(0, |run| run.offset);
         let all = || pods.iter().flat_map(|(replica, pod)| pod.ranks.iter().map(move |rank| (replica, rank)));
         let timings = Vec::from_iter(all().filter_map(|(_, rank)| rank.timing.as_ref()));
         let mut excesses = pace::excesses(&timings, None).into_iter();

@@ -31,7 +31,7 @@ struct RanksPage {
     replicas: Vec<ReplicaView>,
     /// The outliers first.
     ranks: Vec<RankView>,
-    /// Of the present run, and finer than the curve in status.
+    /// Of one pod's life, and finer than the curve in status.
     curve: Vec<curve::Point>,
     /// How many supervisors have yet to be asked for the first time.
     awaited: usize,
@@ -66,7 +66,7 @@ fn page(follower: &Follower, answers: &Answers) -> RanksPage {
             }
         }
     }
-    let offset = job.step_offset();
+    let (offset, first_step) = job.step_run().map(|run| (run.offset, run.first_step)).unwrap_or_default();
     let curve = first.into_iter().flat_map(|(answered, steps)| {
         steps.history.iter().filter_map(move |point| {
             Some(curve::Point {
@@ -82,7 +82,8 @@ fn page(follower: &Follower, answers: &Answers) -> RanksPage {
     RanksPage {
         replicas: views,
         ranks: RanksView::of(job, &given).ranks,
-        curve: curve.collect(),
+        // The offset is not that of earlier runs.
+        curve: curve.filter(|point| offset == 0 || point.time >= first_step).collect(),
         awaited,
         silent: silent.len(),
         why_silent: silent.into_iter().next(),

@@ -10,7 +10,8 @@ use crate::supervised::*;
 
 /// Each of the three pods gets eight.
 fn with_gpus(mut spec: Spec) -> Spec {
-    for role in spec.object["spec"]["pytorchReplicaSpecs"].as_object_mut().unwrap().values_mut() {
+    for role in spec.object["spec"]["pytorchReplicaSpecs"].as_object_mut().expect("it has roles").values_mut()
+    {
         role["template"]["spec"]["containers"][0]["resources"] = json!({"limits": {"nvidia.com/gpu": 8}});
     }
     spec

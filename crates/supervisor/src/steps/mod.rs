@@ -94,8 +94,8 @@ impl StepClock {
         self.read_sheets();
         self.end_run();
         let earlier = self.report().filter(|_| is_same_attempt).map(|report| (report, monotonic()));
-        let profile_order = self.profile_order.take();
-        *self = StepClock { run: fastrand::u32(..), earlier, profile_order, ..StepClock::default() };
+        let (profile_order, history) = (self.profile_order.take(), std::mem::take(&mut self.history));
+        *self = StepClock { run: fastrand::u32(..), earlier, profile_order, history, ..StepClock::default() };
     }
 
     pub(crate) fn end_run(&mut self) {

@@ -19,7 +19,8 @@ RANK = int(os.environ.get("RANK", 0))
 # The seconds of a step, and by what share of that single steps differ.
 PACE, UNEVENNESS = float(os.environ.get("PACE", 0.1)), float(os.environ.get("UNEVENNESS", 0))
 STEPS, SAVE_EVERY = int(os.environ.get("STEPS", 100_000)), int(os.environ.get("SAVE_EVERY", 100_000))
-SAMPLES, BATCH, ACCUMULATION = int(os.environ.get("SAMPLES", 96)), 2, int(os.environ.get("ACCUMULATION", 1))
+SAMPLES, BATCH = int(os.environ.get("SAMPLES", 96)), int(os.environ.get("BATCH", 2))
+ACCUMULATION = int(os.environ.get("ACCUMULATION", 1))
 NAN_FROM = float(os.environ.get("NAN_FROM", "inf"))
 _chance, _batches, _steps = random.Random(RANK), itertools.count(1), itertools.count()
 
