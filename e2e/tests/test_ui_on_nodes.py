@@ -38,7 +38,7 @@ def test_a_job_is_followed_through_a_crash_a_slow_rank_and_a_hang(cluster, node_
     steps, _ = owl.ledger.repeats()
     fault = timeline.get_by_role("group").first
     expect(fault).to_contain_text(
-        re.compile(rf"exit 139.*rank 3 worker-1 on node\d.*\b({steps}|{steps + 1}) steps repeated", re.S)
+        re.compile(rf"exit 139.*rank 3 in worker-1 on node\d.*\b({steps}|{steps + 1}) steps repeated", re.S)
     )
     life = "^Queued.*Starting.*Training.*Recovering.*Training"
     expect(timeline.get_by_role("img")).to_have_accessible_name(re.compile(life))
