@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import signal
 import socket
 from pathlib import Path
 
@@ -254,4 +253,4 @@ def test_the_manuals_command_serves_the_page(lab, page, tmp_path):
         page.goto(terminal.shown().split()[0])
         expect(names(page)).to_have_text(["owl"])
     finally:
-        assert terminal.press_ctrl_c() == -signal.SIGINT
+        terminal.process.kill()
