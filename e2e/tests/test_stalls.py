@@ -139,12 +139,16 @@ def test_nothing_that_only_looks_like_a_hang_is_restarted(cluster, node_ns, oper
 def test_the_time_lost_to_five_faults_is_within_a_tenth_of_the_programs_own(cluster, node_ns, operator_pod):
     owl = node_ns.submit(mixed_job(node_ns))
     costs, _ = run_through_faults(owl, seconds_between=12)
-    before = owl.status()["timeSpent"]
+
+    def time_spent():
+        """The program goes on saving, and that is written with its steps."""
+        return owl.status()["timeSpent"] | {"savingSeconds": None}
+
+    before = time_spent()
     operator_pod.scale(0)
     operator_pod.scale(1)
-    version = owl.get()["metadata"]["resourceVersion"]
-    stays("nothing is written", lambda: owl.get()["metadata"]["resourceVersion"] == version, 15)
-    spent = owl.status()["timeSpent"]
+    stays("a new leader changes nothing", lambda: time_spent() == before, 15)
+    spent = time_spent()
     print(costs, sum(costs.values()), spent)
     assert spent == before and "lowerBound" not in spent and len(owl.status()["failures"]) == 5
     assert spent["stalledSeconds"] + spent["recoveringSeconds"] == pytest.approx(sum(costs.values()), rel=0.1)

@@ -185,3 +185,14 @@ fn a_loss_that_stays_not_finite_is_a_warning_or_ends_the_job() {
         scene.message()
     );
 }
+
+#[test]
+fn a_first_step_that_two_pods_date_differently_is_not_repeated() {
+    let mut scene = start(in_place());
+    scene.hear_steps(MASTER, StepReport { is_over: true, ..run(1, 0, 1, None) });
+    scene.wait(1);
+    scene.hear_steps(FIRST, run(2, 0, 1, None));
+    scene.wait(30);
+    scene.offer_turn();
+    assert_eq!(scene.loss(), (1, 0, 0));
+}

@@ -3,13 +3,16 @@
 //! Steps come in runs: one set of ranks, from their start until they stop. The state remembers how far the latest run
 //! has come. When a later one shows where it resumed, all steps beyond that were made in vain.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use training_api::curve::{self, Point};
 use training_api::{Repeat, SavedStep, StepRun, Steps, seconds_of_micros};
 
 use crate::engine::facts::Facts;
 use crate::model::FAILURES_KEPT;
 use crate::observed::{HeardSteps, Pod};
+
+/// How far apart two pods may date the end of one step.
+const SAME_STEP: SignedDuration = SignedDuration::from_secs(2);
 
 pub(crate) struct StepAccount {
     pub(crate) steps: Steps,
@@ -31,7 +34,10 @@ struct Witness<'a> {
 impl Witness<'_> {
     /// Each supervisor numbers a run in its own way, so the others' reports belong to it if their times overlap.
     fn tells_of(&self, run: &StepRun) -> bool {
-        let overlaps = self.first_step <= run.last_step && self.last_step >= run.first_step;
+        // A run of one step is a single moment, which no two pods date alike.
+        let margin = if run.count == 1 { SAME_STEP } else { SignedDuration::ZERO };
+        let overlaps = self.first_step.duration_since(run.last_step) <= margin
+            && run.first_step.duration_since(self.last_step) <= margin;
         self.era == (run.epoch, run.attempt) && (i64::from(self.heard.report.run) == run.id || overlaps)
     }
 
