@@ -135,6 +135,18 @@ mod tests {
     }
 
     #[test]
+    fn a_changed_module_loses_its_compiled_form() {
+        let project = tempfile::tempdir().unwrap();
+        unpack(&[("p/a.py", "1"), ("p/ab.py", "1")], project.path());
+        write(
+            project.path(),
+            &[("p/__pycache__/a.cpython-313.pyc", "1"), ("p/__pycache__/ab.cpython-313.pyc", "1")],
+        );
+        let after = unpack(&[("p/a.py", "2"), ("p/ab.py", "1")], project.path());
+        assert_eq!(after, "p/__pycache__/ab.cpython-313.pyc=1|p/a.py=2|p/ab.py=1");
+    }
+
+    #[test]
     fn new_code_changes_only_what_the_user_changed_and_loses_nothing_of_the_job() {
         let project = tempfile::tempdir().unwrap();
         let first = [("-a $b .py", "1"), ("gone.py", "1"), ("log", "1"), ("scores", "1")];

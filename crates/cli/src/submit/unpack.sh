@@ -19,6 +19,9 @@ cat "$parts"/part-* | tar -xzpm -o -f - -C "$new" || [ -s "$new/$manifest" ]
 touch "$new/$manifest"
 grep -Fxv -f "$new/$manifest" "$manifest" | while IFS= read -r line; do
   file=./${line#* * }
+  # Python's cache goes by whole seconds and the size, and code that fails is taken back within a second.
+  module=${file##*/}
+  rm -f "${file%/*}/__pycache__/${module%.py}".*.pyc
   if [ -L "$file" ] || { [ -f "$file" ] && [ "$(sha1sum <"$file")" = "${line%% *}  -" ]; }; then
     rm -f "$file"
   elif [ -f "$file" ]; then
