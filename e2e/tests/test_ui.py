@@ -207,6 +207,21 @@ def test_a_suspect_node_is_shown_with_its_evidence(lab, page):
         expect(page.get_by_role("button", name="Fault 1: Error")).to_be_visible()
 
 
+def test_the_manuals_command_serves_the_page(lab, page, tmp_path):
+    (command,) = re.findall(r"```sh\n(.*?)\n```", (ROOT / "docs/ui.md").read_text(), re.S)
+    lab.submit(job("JAXJob", {"Worker": 1}))
+    ada = Researcher(lab, tmp_path)
+    (ada.home / "bin/xdg-open").symlink_to("/bin/true")
+    terminal = ada.starts(command)
+    try:
+        terminal.await_text("Ctrl-C")
+        page.goto(terminal.shown().split()[0])
+        expect(names(page)).to_have_text(["owl"])
+    finally:
+        terminal.process.kill()
+
+
+# This comes last, since an operator that loses its Lease in the outage exits.
 def test_it_outlasts_the_api_server_an_expired_login_and_its_own_restart(lab, page):
     plane, port = lab.cluster, f"--port={free_port()}"
     lab.submit(job("JAXJob", {"Worker": 1}))
@@ -240,17 +255,3 @@ def test_it_outlasts_the_api_server_an_expired_login_and_its_own_restart(lab, pa
         page.goto(server.link)
         expect(page.get_by_role("alert")).to_have_count(0)
         expect(names(page)).to_have_count(2)
-
-
-def test_the_manuals_command_serves_the_page(lab, page, tmp_path):
-    (command,) = re.findall(r"```sh\n(.*?)\n```", (ROOT / "docs/ui.md").read_text(), re.S)
-    lab.submit(job("JAXJob", {"Worker": 1}))
-    ada = Researcher(lab, tmp_path)
-    (ada.home / "bin/xdg-open").symlink_to("/bin/true")
-    terminal = ada.starts(command)
-    try:
-        terminal.await_text("Ctrl-C")
-        page.goto(terminal.shown().split()[0])
-        expect(names(page)).to_have_text(["owl"])
-    finally:
-        terminal.process.kill()
