@@ -10,7 +10,6 @@ use serde::Serialize;
 use crate::seconds_of_micros;
 
 const MOST_POINTS: usize = 40;
-const LEAST_SECONDS_APART: i64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,14 +50,6 @@ pub fn extended(curve: &str, point: Point) -> String {
     let mut points = read(curve);
     points.retain(|earlier| earlier.time.as_second() < point.time.as_second());
     let apart = |a: &Point, b: &Point| b.time.as_second() - a.time.as_second();
-    // The points on both sides of a step back show where a fault cost steps.
-    if let [.., before, last] = &points[..]
-        && apart(before, last) < LEAST_SECONDS_APART
-        && before.step < last.step
-        && last.step < point.step
-    {
-        points.pop();
-    }
     points.push(point);
     while points.len() > MOST_POINTS {
         let closest = (1..points.len() - 1).min_by_key(|at| apart(&points[at - 1], &points[at + 1]));
@@ -90,12 +81,5 @@ mod tests {
         let steps = Vec::from_iter(read(&curve).iter().map(|point| point.step));
         assert_eq!((steps.len(), steps[0], steps[MOST_POINTS - 1]), (MOST_POINTS, 0, 2000));
         assert!(steps.windows(2).all(|pair| pair[1] - pair[0] <= 100), "{steps:?}");
-    }
-
-    #[test]
-    fn close_points_are_dropped_except_around_a_step_back() {
-        let points = [at(0, 1), at(2, 2), at(4, 3), at(6, 1), at(8, 2), at(9, 3)];
-        let curve = points.into_iter().fold(String::new(), |curve, point| extended(&curve, point));
-        assert_eq!(read(&curve), [at(0, 1), at(4, 3), at(6, 1), at(9, 3)]);
     }
 }
