@@ -179,7 +179,8 @@ def preempt_a_trainer(ns, body):
     add_queue(ns, cpus="200m")
     body["metadata"]["labels"] = {f"{LABEL}queue-name": "team"}
     owl = ns.submit(body)
-    until("it trains", lambda: max(steps_logged(owl), default=0) > 1, 300)
+    # The bar ends no line, so the log may not show it before the program ends.
+    until("it trains", lambda: owl.status().get("steps", {}).get("done", 0) > 0, 300)
 
     container = {"command": ["true"], "resources": {"requests": {"cpu": "200m"}}}
     urgent = job("JAXJob", {"Worker": 1}, name="urgent", container=container)
