@@ -42,6 +42,10 @@ impl Cluster {
         Cluster { namespace: namespace.into(), ..self.clone() }
     }
 
+    pub(crate) fn may_not_list_pods(&self) -> String {
+        format!("you may not list the pods of namespace {}", self.namespace)
+    }
+
     pub(crate) fn claims(&self) -> Api<PersistentVolumeClaim> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }

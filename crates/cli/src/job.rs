@@ -240,7 +240,7 @@ impl Job {
 
     pub(crate) async fn listed_pods(&self, cluster: &Cluster) -> anyhow::Result<Vec<Pod>> {
         let pods = self.pods(cluster).await?;
-        pods.with_context(|| format!("you may not list the pods of namespace {}", cluster.namespace))
+        pods.with_context(|| cluster.may_not_list_pods())
     }
 
     /// The pods among which this replica's is, if it has one. A large job's other pods are not read.

@@ -103,11 +103,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     {
         return Ok(ExitCode::SUCCESS);
     }
-    anyhow::ensure!(
-        follower.has_pods_in_view,
-        "you may not list the pods of namespace {}",
-        cluster.namespace
-    );
+    anyhow::ensure!(follower.has_pods_in_view, cluster.may_not_list_pods());
     check_choice(args, &follower)?;
     if args.follow && !follower.is_over() {
         stream_until_end(args, &api, &mut follower, Commentary::new(false)).await?;

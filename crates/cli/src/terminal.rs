@@ -43,6 +43,11 @@ pub(crate) fn clean_output(text: &str) -> String {
     plain.split('\t').map(clean).collect::<Vec<_>>().join("\t")
 }
 
+/// A progress bar redraws its line with carriage returns. These are the states that the line went through.
+pub(crate) fn states_of_line(line: &str) -> impl Iterator<Item = &str> {
+    line.trim_matches(['\r', '\n']).split('\r')
+}
+
 pub(crate) fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", clean(&text.to_string()))
 }

@@ -38,7 +38,7 @@ pub(crate) async fn run(args: &Args, target: &Target) -> anyhow::Result<ExitCode
     let cluster = target.connect().await?;
     let mut follower = Follower::with_pods(&cluster, args.job.find(&cluster).await?).await?;
     if !follower.has_pods_in_view {
-        bail!("you may not list the pods of namespace {}", cluster.namespace);
+        bail!(cluster.may_not_list_pods());
     }
     let is_live = terminal::is_interactive() && !args.once && args.output.is_none();
     loop {

@@ -107,6 +107,10 @@ impl Replica<'_> {
         self.pod.and_then(|pod| pod.status.as_ref()?.phase.as_deref()) == Some("Running")
     }
 
+    pub(crate) fn has_running_supervisor(&self) -> bool {
+        self.is_running() && self.is_supervised()
+    }
+
     pub(crate) fn restarts(&self) -> i64 {
         self.pod.into_iter().flat_map(containers).map(|container| i64::from(container.restart_count)).sum()
     }

@@ -46,11 +46,11 @@ pub(crate) async fn ask_all<'a, T: DeserializeOwned>(
     mut replicas: Vec<Replica<'a>>,
     subject: &str,
 ) -> anyhow::Result<Answers<'a, T>> {
-    replicas.retain(Replica::is_running);
-    if !replicas.is_empty() && !replicas.iter().any(Replica::is_supervised) {
+    let any_runs = replicas.iter().any(Replica::is_running);
+    replicas.retain(Replica::has_running_supervisor);
+    if any_runs && replicas.is_empty() {
         bail!("the pods of {job} have no supervisor; set runPolicy.supervisor to {{}}, and restart the job");
     }
-    replicas.retain(Replica::is_supervised);
     let questions =
         Vec::from_iter(replicas.iter().map(|replica| ask(Shell::of(cluster, job, replica), subject)));
     let mut replies = stream::iter(replicas).zip(stream::iter(questions).buffered(PODS_AT_ONCE));

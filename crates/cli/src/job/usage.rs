@@ -58,7 +58,7 @@ impl Usage {
             kept_seconds: held_seconds - lost_seconds - overhead_seconds,
             overhead_seconds,
             lost_seconds,
-            lower_bound: job.time_spent.as_ref().is_some_and(|spent| spent.lower_bound),
+            lower_bound: job.is_loss_a_lower_bound(),
             lost_by_cause,
         })
     }

@@ -177,6 +177,11 @@ impl JobView {
         self.gpu_time.as_ref().map_or(0, |account| account.held.saturating_add(account.held_by_spares))
     }
 
+    /// Whether more may have been lost than the operator could see.
+    pub(crate) fn is_loss_a_lower_bound(&self) -> bool {
+        self.time_spent.as_ref().is_some_and(|spent| spent.lower_bound)
+    }
+
     /// Why the job is blocked or has failed, and its warnings.
     pub(crate) fn trouble_words(&self) -> Vec<String> {
         self.cause.iter().chain(self.warnings.iter().map(|warning| &warning.reason)).cloned().collect()

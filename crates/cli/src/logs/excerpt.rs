@@ -19,7 +19,7 @@ use crate::cluster::{Cluster, explain, refusal_code};
 use crate::job::replicas::{Replica, main_container, replicas};
 use crate::job::shell::Shell;
 use crate::job::{Job, files};
-use crate::terminal::clean_output;
+use crate::terminal::{clean_output, states_of_line};
 
 const MOST_LINES: usize = 1000;
 const LONGEST_LINE: usize = 4 << 10;
@@ -52,7 +52,7 @@ struct ExcerptLine {
 impl Excerpt {
     /// Each state of a progress bar becomes a line.
     fn push(&mut self, attempt: Option<i32>, rank: Option<i32>, text: &str) {
-        for part in text.trim_matches(['\r', '\n']).split('\r') {
+        for part in states_of_line(text) {
             let text = clean_output(&part[..part.floor_char_boundary(LONGEST_LINE)]);
             self.lines.push_back(ExcerptLine { attempt, rank, text });
         }

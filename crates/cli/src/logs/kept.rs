@@ -45,7 +45,7 @@ pub(super) async fn print(
             let lines: Vec<&str> = kept_logs::of_last_attempt(&log).lines().collect();
             let skipped = args.tail.map_or(0, |tail| lines.len().saturating_sub(tail as usize));
             let prefix = paint(COLOURS[0].on_default(), format!("{replica} |"));
-            let parts = lines[skipped..].iter().flat_map(|line| line.trim_matches('\r').split('\r'));
+            let parts = lines[skipped..].iter().flat_map(|line| terminal::states_of_line(line));
             text.extend(parts.map(|part| format!("{prefix} {}\n", clean_output(part))));
         }
     }

@@ -112,7 +112,7 @@ impl Reader {
         Ok(Ok(()))
     }
 
-    /// A progress bar redraws itself with carriage returns. Each of its states becomes a line.
+    /// Each state of a progress bar becomes a line.
     fn print(&mut self, time: Option<Timestamp>, text: &str) -> std::io::Result<()> {
         let Some(text) = self.only.as_mut().map_or(Some(text), |only| only.part_of(text)) else {
             return Ok(());
@@ -122,7 +122,7 @@ impl Reader {
             .map(|time| paint(FAINT, format!("{time:.3} ")))
             .unwrap_or_default();
         let line = |part| format!("{} {time}{}\n", self.prefix, clean_output(part));
-        terminal::print(&text.trim_matches(['\r', '\n']).split('\r').map(line).collect::<String>())
+        terminal::print(&terminal::states_of_line(text).map(line).collect::<String>())
     }
 }
 

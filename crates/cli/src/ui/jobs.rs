@@ -65,7 +65,7 @@ impl Row {
             progress: view.progress.clone(),
             done_share: view.done_share(),
             lost_share: view.lost_share(now),
-            lower_bound: view.time_spent.as_ref().is_some_and(|spent| spent.lower_bound),
+            lower_bound: view.is_loss_a_lower_bound(),
         }
     }
 }

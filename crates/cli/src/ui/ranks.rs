@@ -44,10 +44,6 @@ struct RanksPage {
 type Answers = HashMap<String, (Timestamp, Result<PodSteps, String>)>;
 type Round = BoxStream<'static, (String, anyhow::Result<PodSteps>)>;
 
-fn is_to_be_asked(replica: &Replica) -> bool {
-    replica.is_running() && replica.is_supervised()
-}
-
 fn uid(replica: &Replica) -> String {
     replica.pod.and_then(ResourceExt::uid).unwrap_or_default()
 }
@@ -56,7 +52,7 @@ fn page(follower: &Follower, answers: &Answers) -> RanksPage {
     let (job, all) = (&follower.job, replicas(&follower.job, follower.pods()));
     let views = all.iter().map(ReplicaView::of).collect();
     let (mut given, mut awaited, mut silent, mut first) = (Vec::new(), 0, Vec::new(), None);
-    for replica in all.into_iter().filter(is_to_be_asked) {
+    for replica in all.into_iter().filter(Replica::has_running_supervisor) {
         match answers.get(&uid(&replica)) {
             None => awaited += 1,
             Some((_, Err(why))) => silent.push(format!("{}: {why}", replica.name)),
@@ -92,7 +88,7 @@ fn page(follower: &Follower, answers: &Answers) -> RanksPage {
 
 /// With the number of pods that it asks.
 fn begin_round(cluster: &Cluster, follower: &Follower) -> (Round, usize) {
-    let asked = replicas(&follower.job, follower.pods()).into_iter().filter(is_to_be_asked);
+    let asked = replicas(&follower.job, follower.pods()).into_iter().filter(Replica::has_running_supervisor);
     let questions = Vec::from_iter(asked.map(|replica| {
         let (uid, shell) = (uid(&replica), Shell::of(cluster, &follower.job, &replica));
         async move { (uid, supervisors::ask(shell, "steps").await) }
@@ -144,7 +140,7 @@ pub(super) async fn follow(
 ) -> anyhow::Result<Infallible> {
     let (cluster, job) = address.find(cluster).await?;
     let mut follower = Follower::with_pods(&cluster, job).await?;
-    ensure!(follower.has_pods_in_view, "you may not list the pods of namespace {}", cluster.namespace);
+    ensure!(follower.has_pods_in_view, cluster.may_not_list_pods());
     let mut survey = Survey::new(follower.job.status.attempt);
     while !follower.is_deleted {
         // Beside the figures of the last attempt's ranks, the new ones would seem to lag.
