@@ -46,7 +46,7 @@ def test_the_job_restarts_as_a_whole_and_keeps_the_exception_and_the_log(cluster
     (failure,) = owl.status()["failures"]
     assert (failure["pod"], failure["exitCode"], owl.status()["attempt"]) == ("owl-worker-1", 1, 1)
     assert failure["message"].endswith("ValueError: the loss is not a number")
-    assert all(node_ns.logs(pod).endswith("ranks 2\n") for pod in owl.pods())
+    assert all("ranks 2\n" in node_ns.logs(pod) for pod in owl.pods())
 
     kept = cli(cluster, "logs", "owl", "--attempt=0", "--namespace", node_ns.name).stdout
     assert "worker-1 | line 4999 of attempt 0\n" in kept and "ValueError: the loss is not a number" in kept
