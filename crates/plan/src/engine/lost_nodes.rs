@@ -7,7 +7,8 @@ use super::incident::{Incident, disruption_target};
 use crate::model::{Event, Failure, Reason, Replica};
 use crate::observed::Pod;
 
-/// When an outage of the control plane ends, Kubernetes may taint a node a moment before that is back too.
+/// Nodes enter and leave an outage of the control plane seconds apart. Kubernetes may taint the first to fall silent
+/// and the last to return, and takes that back.
 const SECONDS_AFTER_TAINT: i64 = 10;
 /// A pod that has made progress within this time is not lost, whatever has become of its kubelet.
 const TRAINS_ON: SignedDuration = SignedDuration::from_secs(120);
@@ -25,7 +26,7 @@ fn loss(facts: &Facts, pod: &Pod) -> Option<(Timestamp, String)> {
     let (read_at, abandoned) = pod.history.node_read_at.zip(pod.history.node_abandoned_since)?;
     let last_progress = pod.pulse().map(|(_, times)| times.silent_since).filter(|time| *time > since);
     let is_over = read_at.duration_since(since).as_secs() >= seconds
-        && read_at.duration_since(abandoned).as_secs() >= seconds.min(SECONDS_AFTER_TAINT)
+        && read_at.duration_since(abandoned).as_secs() >= SECONDS_AFTER_TAINT
         && last_progress.is_none_or(|time| facts.now.duration_since(time) > TRAINS_ON);
     is_over.then(|| (since, format!("node {} has not been ready for {seconds} s", pod.node)))
 }

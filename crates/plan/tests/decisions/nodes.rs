@@ -149,6 +149,21 @@ fn a_silent_node_is_given_up_in_time_and_as_a_disruption() {
     assert_eq!((scene.status.restarts, scene.deleted().len()), (Some(0), 3));
 }
 
+#[test]
+fn a_fresh_taint_is_not_believed_however_short_the_jobs_limit_is() {
+    for limit in [1, 5, 10] {
+        let mut scene = whole_job().with("run.failurePolicy.nodeLostAfterSeconds", limit).start();
+        let now = scene.now;
+        scene.silence(FIRST);
+        scene.wait(9);
+        scene.read_node(Some(now));
+        assert_eq!((scene.blocked(), scene.status.failures.len()), ("NodeSilent", 0), "{limit}");
+        scene.wait(1);
+        scene.read_node(Some(now));
+        assert_eq!(scene.blamed(), (FIRST, None, "NodeLost"), "{limit}");
+    }
+}
+
 impl Scene {
     /// Puts a pod on node `a`, where it stays unready.
     fn strand(&mut self, name: &str) {
