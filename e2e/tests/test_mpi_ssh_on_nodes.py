@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import ROOT, Cluster, OperatorPod, pod_specs, stays, until
+from harness import ROOT, Cluster, OperatorPod, path, pod_specs, stays, until
 from harness.faults import kill
 from harness.frameworks import INTEL_MPI, MPICH, OPEN_MPI_4, OPEN_MPI_5, start_late
 from harness.injector import injecting
@@ -61,16 +61,27 @@ def test_workers_whose_pods_and_servers_start_late(node_ns, policy):
     assert finish(job) == ON_WORKERS
 
 
-def test_on_the_hosts_network(node_ns):
-    body = ssh_job(node_ns, OPEN_MPI_4)
+@every_mpi
+def test_on_the_hosts_network(cluster, node_ns, mpi):
+    """With two nodes, the launcher has the address of one Worker. That one's ranks must not run in the launcher."""
+    body = ssh_job(node_ns, mpi)
+    # Intel MPI's ranks call the launcher by its node's name, which the tests' DNS does not know.
+    aliases = [
+        {"ip": address["address"], "hostnames": [node]}
+        for node in cluster.nodes
+        for address in cluster.api.get(path("nodes", name=node))["status"]["addresses"]
+        if address["type"] == "InternalIP"
+    ]
     for pod in pod_specs(body).values():
-        pod["hostNetwork"] = True
+        pod |= {"hostNetwork": True, "hostAliases": aliases}
     pod_specs(body)["Worker"]["containers"][0]["ports"] = [{"containerPort": 2222}]
-    # The nodes' bridges for pods would look like a second way to the peers.
-    pod_specs(body)["Launcher"]["containers"][0]["command"][1:1] = ["--mca", "btl_tcp_if_include", "10.88.0.0/24"]
+    if mpi in (OPEN_MPI_4, OPEN_MPI_5):
+        # The nodes' bridges for pods would look like a second way to the peers.
+        pod_specs(body)["Launcher"]["containers"][0]["command"][1:1] = ["--mca", "btl_tcp_if_include", "10.88.0.0/24"]
     job = node_ns.submit(gated(body))
-    job.await_condition("Running", 120)
+    until("the ranks run", lambda: node_ns.logs("over-ssh-launcher").count(GATE) == 4, 120)
     nodes = [job.pods()[f"over-ssh-{pod}"]["spec"]["nodeName"] for pod in ON_WORKERS]
+    assert all("Accepted publickey" in node_ns.logs(f"over-ssh-{pod}") for pod in set(ON_WORKERS))
     open_gate(job)
     assert finish(job) == nodes and len(set(nodes)) == 2
 

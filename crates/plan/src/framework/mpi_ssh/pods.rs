@@ -45,6 +45,16 @@ pub(super) fn variables(mpi: &MpiOverSsh, role: &Role) -> Vec<EnvVar> {
         // Open MPI 5 would not know its own name in the hostfile, and would try to reach itself over SSH.
         variables.push(EnvVar::fixed("PRTE_MCA_prte_do_not_resolve", false).yielding());
     }
+    if role.pod.host_network && !mpi.is_launcher_a_host() {
+        // A Worker on the launcher's node has the launcher's address. mpirun would take it for itself, and run its
+        // ranks in the launcher's container.
+        let always_over_ssh = match mpi.implementation() {
+            MpiImplementation::OpenMPI => EnvVar::fixed("OMPI_MCA_if_base_do_not_resolve", 1),
+            MpiImplementation::Intel => EnvVar::fixed("I_MPI_HYDRA_BOOTSTRAP_AUTOFORK", 0),
+            MpiImplementation::MPICH => EnvVar::fixed("HYDRA_LAUNCHER_AUTOFORK", 0),
+        };
+        variables.push(always_over_ssh.yielding());
+    }
     if !mpi.is_launcher_a_host() {
         // CUDA images would otherwise expose all the node's GPUs.
         variables.extend(
