@@ -83,7 +83,8 @@ def essence(pod):
     ours = (LABEL, "karpenter.sh/")
     annotations = {key: value for key, value in metadata.get("annotations", {}).items() if not key.startswith(ours)}
     main = spec["containers"][0]
-    main["env"] = {name: value for name, value in variables(main).items() if not name.startswith("PRTE_")}
+    added = ("PRTE_", "OMPI_MCA_if_base_do_not_resolve")
+    main["env"] = {name: value for name, value in variables(main).items() if not name.startswith(added)}
     del main["terminationMessagePolicy"]
     if labels[f"{LABEL}job-role"] == "launcher":
         spec["initContainers"] = [it for it in spec.get("initContainers", []) if it["name"] != "wait-for-workers"]
