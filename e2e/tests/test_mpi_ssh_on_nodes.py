@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import ROOT, Cluster, OperatorPod, path, pod_specs, stays, until
+from harness import ROOT, Cluster, OperatorPod, pod_specs, stays, until
 from harness.faults import kill
 from harness.frameworks import INTEL_MPI, MPICH, OPEN_MPI_4, OPEN_MPI_5, start_late
 from harness.injector import injecting
@@ -66,12 +66,7 @@ def test_on_the_hosts_network(cluster, node_ns, mpi):
     """With two nodes, the launcher has the address of one Worker. That one's ranks must not run in the launcher."""
     body = ssh_job(node_ns, mpi)
     # Intel MPI's ranks call the launcher by its node's name, which the tests' DNS does not know.
-    aliases = [
-        {"ip": address["address"], "hostnames": [node]}
-        for node in cluster.nodes
-        for address in cluster.api.get(path("nodes", name=node))["status"]["addresses"]
-        if address["type"] == "InternalIP"
-    ]
+    aliases = [{"ip": node.address, "hostnames": [name]} for name, node in cluster.nodes.items()]
     for pod in pod_specs(body).values():
         pod |= {"hostNetwork": True, "hostAliases": aliases}
     pod_specs(body)["Worker"]["containers"][0]["ports"] = [{"containerPort": 2222}]
