@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import free_port, job, until
+from harness.local_kubelet import STAND_INS
 from harness.supervisors import IN_PLACE, LocalPod, operator_flags
 
 
@@ -307,6 +308,21 @@ def test_the_scripts_before_the_training_keep_no_modules(run_locally, tmp_path):
     assert [start["warm"] for start in two_starts(pod)] == [True, True]
     children = Path(f"/proc/{pod.process.pid}/task/{pod.process.pid}/children").read_text().split()
     assert len(children) == 2 and pod.log().count("importing heavy") == 3, "the shell, and train.py's warm parent"
+
+
+MEETS_A_PEER = """
+import threading, group, torch.distributed
+threading.Thread(target=group.join, args=[0, 2]).start()
+torch.distributed.init_process_group("gloo", rank=1, world_size=2)
+"""
+
+
+def test_a_script_after_one_that_met_other_pods_starts_no_sooner_than_without_preload(run_locally, tmp_path):
+    (tmp_path / "pretrain.py").write_text(MEETS_A_PEER)
+    pretrain = f"DRILL={tmp_path} PYTHONPATH=$PYTHONPATH:{STAND_INS} {sys.executable} {tmp_path}/pretrain.py"
+    script = f"[ $TRAINING_ATTEMPT = 0 ] || {pretrain} && {sys.executable} {tmp_path}/train.py; exit $?"
+    _, pod = run_locally("owl", "", ["heavy"], ["sh", "-c", script])
+    assert [start["warm"] for start in two_starts(pod)] == [True, False]
 
 
 def test_a_finished_program_exits_once_the_job_is_decided(run_locally):

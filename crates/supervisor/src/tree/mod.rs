@@ -8,7 +8,7 @@ mod roles;
 mod variables;
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub(crate) use program::Program;
@@ -235,6 +235,13 @@ impl ProcessTree {
 
     pub(crate) fn is_command(&self, pid: i32) -> bool {
         self.as_started(pid) == self.command
+    }
+
+    /// Whether a process has ended whose group had more ranks than this pod has seen, or a size that is not known.
+    pub(crate) fn has_left_a_group_with_other_pods(&self) -> bool {
+        let ranks_here: HashSet<i32> = self.processes.iter().filter_map(|it| it.membership?.rank).collect();
+        let mut left = self.processes.iter().filter(|it| it.has_ended).filter_map(|it| it.membership);
+        left.any(|group| group.size.is_none_or(|size| size as usize > ranks_here.len()))
     }
 
     /// What is known of the launcher that started this process as a rank.
