@@ -11,9 +11,11 @@ from pathlib import Path
 from .shell import ROOT
 from .tools import cached, install_packages
 
+PINS = ROOT / "e2e/pins"
+
 
 def pinned_environment(name: str, *, conda: Sequence[str] = (), pip: Sequence[str] = ()) -> Path:
-    file = ROOT / "e2e/pins" / f"{name}.json"
+    file = PINS / f"{name}.json"
     if not file.exists() and not os.environ.get("UPDATE"):
         raise FileNotFoundError(f"{file} is missing; UPDATE=1 writes it")
     pins = json.loads(file.read_text()) if file.exists() else {"conda": [], "pip": []}

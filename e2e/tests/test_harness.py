@@ -1,6 +1,8 @@
 """The embedded cluster keeps its own promises."""
 
+import importlib
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -8,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import harness
 from harness import BUSYBOX, Namespace, until
+from harness.frameworks import Framework
+from harness.pins import PINS
 
 OWNER = """
 import time
@@ -38,6 +43,14 @@ def test_a_cluster_leaves_nothing_behind(cluster_type, ending):
         assert folder.name and len(traces(folder)) > 3
         os.killpg(owner.pid, ending)
     until("nothing of the cluster is left", lambda: not traces(folder), 60)
+
+
+def test_every_framework_has_its_pins():
+    """A test that needs a neighbour's programs does not run in CI, so it would not show that they are missing."""
+    names = [it.name for it in pkgutil.iter_modules(harness.__path__, "harness.") if it.name != "harness.__main__"]
+    values = [value for name in names for value in vars(importlib.import_module(name)).values()]
+    frameworks = {it.name for it in values if isinstance(it, Framework)}
+    assert frameworks and frameworks <= {it.stem for it in PINS.glob("*.json")}
 
 
 def test_the_stand_in_kubelet_holds_a_deleted_pod_until_it_is_reaped(own_control_plane):
