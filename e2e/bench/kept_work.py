@@ -85,7 +85,7 @@ def step_seconds(ledger: Ledger) -> tuple[list[float], list[float]]:
     """Of the steps that no snapshot touched, and of those that one did."""
     saved, quiet, touched = {it["step"] for it in ledger.entries("saved")}, list[float](), list[float]()
     for earlier, later in pairwise(ledger.entries("step")):
-        if earlier["pid"] == later["pid"] and earlier["step"] not in saved:
+        if earlier["process"] == later["process"] and earlier["step"] not in saved:
             (touched if earlier["isWriting"] or later["isWriting"] else quiet).append(later["time"] - earlier["time"])
     return quiet, touched
 
@@ -100,9 +100,9 @@ def through_faults(cluster: Cluster, contender: str, faults: list[Fault]) -> dic
             evict(job, fault.pod)
         else:
             os.kill(program_pid(job, fault.pod, "LOCAL_RANK=0"), signal.SIGKILL)
-        until("it trains again", lambda: ledger.entries("step")[-1]["pid"] != last["pid"], 600)  # noqa: B023
+        until("it trains again", lambda: ledger.entries("step")[-1]["process"] != last["process"], 600)  # noqa: B023
         steps = ledger.entries("step")
-        resumed = next(it for it in steps if it["pid"] == steps[-1]["pid"])
+        resumed = next(it for it in steps if it["process"] == steps[-1]["process"])
         say(f"    {fault}: from step {last['step']} to {resumed['step']} in {resumed['time'] - last['time']:.1f} s")
     time.sleep(max(0, began + length - time.time()))
 

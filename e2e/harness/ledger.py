@@ -33,10 +33,10 @@ class Ledger:
 
     def timed_steps(self) -> list[tuple[float, bool]]:
         """The seconds of each step, and whether it was kept. A process's first step counts as a typical one."""
-        steps, saves = self.entries("step"), {(it["pid"], it["step"]) for it in self.entries("saved")}
+        steps, saves = self.entries("step"), {(it["process"], it["step"]) for it in self.entries("saved")}
 
         def seconds(earlier: Object, later: Object) -> float | None:
-            is_plain = earlier["pid"] == later["pid"] and (earlier["pid"], earlier["step"]) not in saves
+            is_plain = earlier["process"] == later["process"] and (earlier["process"], earlier["step"]) not in saves
             return later["time"] - earlier["time"] if is_plain else None
 
         lengths = [None, *(seconds(*pair) for pair in pairwise(steps))]

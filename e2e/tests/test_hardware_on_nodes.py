@@ -74,22 +74,22 @@ def test_with_a_spare_a_job_trains_on_when_a_node_falls_silent(ns, tmp_path):
     # It has waited longer than the replacement, so the scheduler would give it the spare's node.
     add_other_pod(ns, avoiding=node)
     with ns.cluster.cut(node):
-        before = ledger.entries("step")[-1]["pid"]
+        before = ledger.entries("step")[-1]["process"]
 
         def has_started():
             replacement = owl.pods().get(pod, {"spec": {}})
             return replacement["spec"].get("nodeName") == spare_node and replacement["status"]["phase"] == "Running"
 
         until("the replacement runs", has_started, 90)
-        until("it trains again", lambda: ledger.entries("step")[-1]["pid"] != before, 120)
+        until("it trains again", lambda: ledger.entries("step")[-1]["process"] != before, 120)
         (failure,) = owl.status()["failures"]
         assert (failure["reason"], failure["node"], owl.status()["restarts"]) == ("NodeLost", node, 0)
         assert "supervisor has been heard for 15 s" in failure["message"]
         assert not ns.get("pods", "other")["spec"].get("nodeName")
         until("the cost is known", lambda: any(it["lostSeconds"] > 15 for it in suspects(ns)), 60)
     # The old program has given way to the fence.
-    times = [it["time"] for it in ledger.entries("step") if it["pid"] == before]
-    assert max(times) < min(it["time"] for it in ledger.entries("step") if it["pid"] != before)
+    times = [it["time"] for it in ledger.entries("step") if it["process"] == before]
+    assert max(times) < min(it["time"] for it in ledger.entries("step") if it["process"] != before)
 
 
 def suspects(ns):

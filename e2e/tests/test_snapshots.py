@@ -125,7 +125,7 @@ def single(lab, main="train(paced.STEPS)", **env):
     process = lab.start("single.py", ranks=0, **env)
     assert process.wait(120) == int("CRASH_AT" in env), lab.log.read_text()
     steps = [it for it in lab.ledger.entries("step") if it["lr"] == 0.01]
-    return next(it["step"] for it in steps if it["pid"] == steps[-1]["pid"]), lab.log.read_text()
+    return next(it["step"] for it in steps if it["process"] == steps[-1]["process"]), lab.log.read_text()
 
 
 def step_of(snapshot):
@@ -221,12 +221,12 @@ def test_the_trainers_own_checkpoints_stay_and_the_later_one_wins(lab):
     process.wait(100)
     own = lab.ledger.entries("saved")[-1]["step"]
     process = lab.start("hugging_face.py", SAVE_EVERY=20)
-    until("it trains again", lambda: len({it["pid"] for it in lab.ledger.entries("step")}) == 2, 300)
+    until("it trains again", lambda: len({it["process"] for it in lab.ledger.entries("step")}) == 2, 300)
     lab.await_step(process, own + 3)
     process.terminate()
     process.wait(100)
     steps = lab.ledger.entries("step")
-    assert next(it["step"] for it in steps if it["pid"] == steps[-1]["pid"]) == own + 1
+    assert next(it["step"] for it in steps if it["process"] == steps[-1]["process"]) == own + 1
     assert step_of(lab.snapshots()[-1]) == lab.ledger.step()
     assert all((lab.folder / f"output/checkpoint-{it}/trainer_state.json").exists() for it in (20, lab.ledger.step()))
 

@@ -15,7 +15,7 @@ OUTPUT = Path("/output")
 class Ledger(transformers.TrainerCallback):
     def note(self, event, step):
         is_writing = any(not (it / "snapshot.json").exists() for it in OUTPUT.glob("training-snapshots/*/*/run-*"))
-        entry = {"event": event, "step": step, "time": time.time(), "pid": self.start, "isWriting": is_writing}
+        entry = {"event": event, "step": step, "time": time.time(), "process": self.start, "isWriting": is_writing}
         with open(OUTPUT / f"ledger-{os.environ['RANK']}", "a") as ledger:
             ledger.write(json.dumps(entry) + "\n")
 

@@ -3,6 +3,7 @@
 Tests and ranks talk through the files in the folder DRILL.
 """
 
+import functools
 import gc
 import hashlib
 import itertools
@@ -10,6 +11,7 @@ import json
 import os
 import random
 import time
+import uuid
 from pathlib import Path
 
 import torch
@@ -25,11 +27,18 @@ NAN_FROM = float(os.environ.get("NAN_FROM", "inf"))
 _chance, _batches, _steps = random.Random(RANK), itertools.count(1), itertools.count()
 
 
+@functools.cache
+def _process():
+    """Tells this process from earlier ones. Its PID does not, since a new pod hands out the same PIDs again."""
+    return uuid.uuid4().hex
+
+
 def note(event, **fields):
     if event == "step" and next(_steps) == 0:
         note("started")
+    entry = {"event": event, "time": time.time(), "process": _process(), "pid": os.getpid(), **fields}
     with open(FOLDER / f"ledger-{RANK}", "a") as ledger:
-        ledger.write(json.dumps({"event": event, "time": time.time(), "pid": os.getpid(), **fields}) + "\n")
+        ledger.write(json.dumps(entry) + "\n")
 
 
 def trouble(cause):
