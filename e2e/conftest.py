@@ -1,6 +1,7 @@
 """Fixtures and marks. Clusters are slow to start, so tests share them and keep to their own namespaces."""
 
 import os
+import signal
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
@@ -46,6 +47,8 @@ def _shard_of(item: pytest.Item) -> str | None:
 
 def pytest_configure() -> None:
     shell.keep_terminal()
+    # A shell starts a background job with SIGINT ignored, which programs that tests interrupt would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
