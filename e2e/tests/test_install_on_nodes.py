@@ -100,8 +100,11 @@ def expect_pods_soon_after_start(space, namespace):
     until("the pod runs", lambda: operator_pods(space.cluster, namespace)[pod]["status"]["phase"] == "Running")
     log = space.api.text("GET", path("pods", namespace, f"{pod}/log", timestamps="true"))
     print(log)
-    seconds = made - datetime.fromisoformat(log.split()[0]).timestamp()
-    say(f"    a job had its pods within {seconds:.1f} s of the operator's first log line")
+    times = {line: datetime.fromisoformat(line.split()[0]).timestamp() for line in log.splitlines()}
+    # The API server's admission learns of a new kind only every 30 s, and refuses that kind's pods until then.
+    refused = [at for line, at in times.items() if "cannot find RESTMapping" in line]
+    seconds = min([made, *refused]) - min(times.values())
+    say(f"    the operator asked for a job's pods within {seconds:.1f} s of its first log line")
     assert seconds < 30
 
 
