@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import job, pod_specs, stays, until
+from harness import job, path, pod_specs, stays, until
 from harness.faults import await_steps, faulty_job
 from harness.frameworks import PYTORCH
 from harness.mixed_faults import seconds_lost, step_times
@@ -60,6 +60,10 @@ def test_an_outage_that_silences_every_kubelet_kills_no_training(cluster, node_n
 
     with cluster.kubelets_frozen():
         until("the silence is seen", lambda: owl.status().get("blocked", {}).get("reason") == "NodeSilent", 90)
+        until("no node is ready", lambda: not any(map(cluster.is_ready, cluster.nodes)), 60)
+        # Kubernetes leaves this taint on a node that it taints just as the last one falls silent.
+        taints = [{"key": "node.kubernetes.io/unreachable", "effect": it} for it in ("NoSchedule", "NoExecute")]
+        cluster.api.patch(path("nodes", name="node1"), {"spec": {"taints": taints}})
         stays("the job is left alone", is_untouched, 25)
     stays("the job is left alone afterwards", is_untouched, 12)
 

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 use training_api::AvoidedNode;
 use training_api::resources::Resource;
-use training_plan::{NodeObject, NodeReading, is_outage};
+use training_plan::nodes::{Outages, is_outage};
+use training_plan::{NodeObject, NodeReading};
 
 use crate::api::{Api, ApiError};
 use crate::context::Context;
@@ -24,6 +25,7 @@ const AVOIDED_READS_A_ROUND: usize = 5;
 const READS_AT_ONCE: usize = 4;
 
 pub(crate) async fn keep_reading(context: Arc<Context>) {
+    let mut outages = Outages::default();
     loop {
         sleep(PAUSE).await;
         let due = {
@@ -34,16 +36,22 @@ pub(crate) async fn keep_reading(context: Arc<Context>) {
             let avoided = fastrand::choose_multiple(avoided, AVOIDED_READS_A_ROUND);
             HashSet::<Box<str>>::from_iter(in_doubt.into_iter().chain(avoided.into_iter().map(Box::from)))
         };
+        if due.is_empty() {
+            outages.saw(false, context.now());
+            continue;
+        }
         let readings = futures::stream::iter(due).map(|node| take_reading(&context, node));
         let mut readings: HashMap<_, _> =
             readings.buffer_unordered(READS_AT_ONCE).filter_map(std::future::ready).collect().await;
         if readings.is_empty() {
+            // The API server gave no answer, so the kubelets may get none either.
+            outages.saw(true, context.now());
             continue;
         }
+        let is_no_node_ready = context.cluster.lock().node_health.is_no_node_ready();
         let mut index = context.index.lock();
-        if is_outage(index.entries().map(Entry::observed)) {
-            readings.values_mut().filter(|it| !it.is_gone).for_each(|it| it.abandoned_since = None);
-        }
+        outages.saw(is_outage(is_no_node_ready, index.entries().map(Entry::observed)), context.now());
+        readings.values_mut().for_each(|reading| outages.discount(reading));
         for entry in index.entries_mut() {
             let avoided = avoided_by(entry).to_vec();
             entry.observe(|it| it.saw_nodes(&readings) | it.saw_avoided_nodes(&avoided, &readings));

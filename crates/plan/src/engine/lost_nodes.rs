@@ -8,7 +8,7 @@ use crate::model::{Event, Failure, Reason, Replica};
 use crate::observed::Pod;
 
 /// Nodes enter and leave an outage of the control plane seconds apart. Kubernetes may taint the first to fall silent
-/// and the last to return, and takes that back.
+/// and the last to return, and mostly takes that back.
 const SECONDS_AFTER_TAINT: i64 = 10;
 /// A pod that has made progress within this time is not lost, whatever has become of its kubelet.
 const TRAINS_ON: SignedDuration = SignedDuration::from_secs(120);

@@ -98,6 +98,11 @@ impl NodeHealth {
         self.is_listed && !self.nodes.contains_key(node)
     }
 
+    /// Whether the cluster is known to have nodes, none of which is ready.
+    pub fn is_no_node_ready(&self) -> bool {
+        self.is_listed && !self.nodes.is_empty() && self.ready_nodes().next().is_none()
+    }
+
     pub fn ready_nodes(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().filter(|(_, is_ready)| **is_ready).map(|(name, _)| &**name)
     }

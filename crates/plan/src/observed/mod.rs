@@ -13,7 +13,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 pub(crate) use ledger::Ledger;
 pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
-pub use node::{NodeObject, NodeReading, is_outage};
+pub use node::{NodeObject, NodeReading};
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
 pub use supervision::Supervision;
 pub(crate) use supervision::{HeardSteps, PulseTimes};

@@ -65,17 +65,6 @@ impl NodeReading {
     }
 }
 
-/// Whether so many of the nodes with jobs' pods are silent that the control plane is the likelier cause. These are
-/// Kubernetes' thresholds, past which it still abandons a node now and then in a large cluster.
-pub fn is_outage<'a>(jobs: impl Iterator<Item = &'a Observed>) -> bool {
-    let (mut all, mut silent) = (HashSet::new(), HashSet::new());
-    for pod in jobs.flat_map(Observed::pods).filter(|pod| !pod.is_finished() && !pod.node.is_empty()) {
-        all.insert(&pod.node);
-        silent.extend(pod.is_node_silent.then_some(&pod.node));
-    }
-    silent.len() >= 3 && silent.len() * 100 >= all.len() * 55
-}
-
 impl NodeObject {
     fn readiness(&self) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.kind == "Ready")

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use training_api::supervision::Cause;
+use training_plan::nodes::{FaultSigns, NodeHealth, Outages, is_outage};
 use training_plan::{NodeReading, Settings, Verb};
 
 use crate::fixture::*;
@@ -296,7 +297,54 @@ fn most_nodes_falling_silent_is_an_outage() {
                 ..own_pod(&name, &name)
             });
         }
-        assert_eq!(training_plan::is_outage([&observed].into_iter()), expected, "{silent} of {all}");
+        assert_eq!(is_outage(false, [&observed].into_iter()), expected, "{silent} of {all}");
+    }
+}
+
+#[test]
+fn a_cluster_without_a_ready_node_is_in_an_outage_however_small_it_is() {
+    for (is_listed, readiness, expected) in [
+        (true, &["Unknown"][..], true),
+        (true, &["Unknown", "False"], true),
+        (true, &["Unknown", "Unknown", "True"], false),
+        (true, &[], false),
+        (false, &["Unknown"], false),
+    ] {
+        let mut health = NodeHealth::default();
+        health.is_listed = is_listed;
+        for (number, status) in readiness.iter().enumerate() {
+            let node = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+            let node = serde_json::from_value(node).unwrap();
+            health.saw(&number.to_string(), &node, &FaultSigns::default(), Timestamp::UNIX_EPOCH);
+        }
+        assert_eq!(is_outage(health.is_no_node_ready(), [].into_iter()), expected, "{readiness:?}");
+    }
+}
+
+#[test]
+fn a_taint_counts_only_from_the_end_of_an_outage() {
+    let mut scene = giving_up().start();
+    let (since, mut outages) = (scene.now, Outages::default());
+    scene.silence(FIRST);
+    for (seconds, is_outage, has_failed) in [
+        (5, false, false),
+        (60, true, false),
+        (200, true, false),
+        (5, false, false),
+        (9, false, false),
+        (1, false, true),
+    ] {
+        scene.wait(seconds);
+        let mut reading = NodeReading {
+            silent_since: Some(since),
+            abandoned_since: Some(since),
+            is_gone: false,
+            read_at: scene.now,
+        };
+        outages.saw(is_outage, scene.now);
+        outages.discount(&mut reading);
+        scene.read_abandoned_node(reading.silent_since, reading.abandoned_since);
+        assert_eq!(!scene.status.failures.is_empty(), has_failed, "after {seconds} s more");
     }
 }
 
