@@ -40,8 +40,8 @@ pub use dialect::{PolicyEntry, Transition};
 pub use engine::{MissingPods, PodLookup, Requests, Summary, Wait};
 pub use model::{Event, Metadata, Object, OwnerId, OwnerReference, RestartCause};
 pub use observed::{
-    Container, ContainerRole, Exit, NodeObject, NodeReading, Observed, Outcome, Phase, Pod, PodCondition,
-    PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble, pod_object,
+    Container, ContainerRole, Exit, NodeObject, NodeReading, Observed, Outages, Outcome, Phase, Pod,
+    PodCondition, PodEvent, Refusal, RefusalCause, Supervision, Ticket, Trouble, is_outage, pod_object,
 };
 pub use outline::{Outline, RoleOutline, main_container_name, outline};
 pub use plan::{LogRequest, Plan, StatusChange, plan};

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use training_api::limits::MIN_NODE_SILENT_SECONDS;
 use training_api::resources::Resource;
+use training_plan::Outages;
 use training_plan::nodes::{LeaseObject, WITNESSES, do_witnesses_answer};
 
 use crate::api::ApiError;
@@ -23,8 +24,7 @@ const READS_A_ROUND: usize = 25;
 const READS_AT_ONCE: usize = 5;
 
 pub(crate) async fn keep_reading(context: Arc<Context>) {
-    // No node counts as silent for time in which the control plane may not have heard it.
-    let mut last_outage = context.now();
+    let mut outages = Outages::default();
     let mut known = HashMap::<Box<str>, Timestamp>::new();
     loop {
         sleep(PAUSE).await;
@@ -38,16 +38,17 @@ pub(crate) async fn keep_reading(context: Arc<Context>) {
             READS_A_ROUND,
         );
         let Some(mut renewals) = read_all(&context, due).await else {
-            last_outage = context.now();
+            outages.saw(true, context.now());
             continue;
         };
-        if let Some((silent, _)) = renewals.iter().find(|(_, renewed)| is_overdue(renewed))
-            && !is_control_plane_heard(&context, silent).await
-        {
-            last_outage = context.now();
-        }
+        let is_outage = match renewals.iter().find(|(_, renewed)| is_overdue(renewed)) {
+            Some((silent, _)) => !is_control_plane_heard(&context, silent).await,
+            None => false,
+        };
+        outages.saw(is_outage, context.now());
         known.extend(renewals.clone());
-        renewals.values_mut().for_each(|renewed| *renewed = last_outage.max(*renewed));
+        // No node counts as silent for time in which the control plane may not have heard it.
+        renewals.values_mut().for_each(|renewed| *renewed = outages.counts_from(*renewed).unwrap_or(now));
         for entry in context.index.lock().entries_mut().filter(|_| !renewals.is_empty()) {
             if let Some(seconds) = entry.node_silent_seconds() {
                 entry.observe(|observed| observed.saw_leases(&renewals, seconds, now));

@@ -10,8 +10,7 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 use training_api::AvoidedNode;
 use training_api::resources::Resource;
-use training_plan::nodes::{Outages, is_outage};
-use training_plan::{NodeObject, NodeReading};
+use training_plan::{NodeObject, NodeReading, Outages, is_outage};
 
 use crate::api::{Api, ApiError};
 use crate::context::Context;

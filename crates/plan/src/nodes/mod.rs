@@ -2,14 +2,12 @@
 
 mod health;
 mod memory;
-mod outage;
 mod signs;
 mod silence;
 
 pub use health::{NodeFault, NodeHealth};
 pub(crate) use memory::Change;
 pub use memory::{Evidence, Lesson, NodeMemory, Suspicion};
-pub use outage::{Outages, is_outage};
 pub use signs::{FaultSigns, NodeReport};
 pub use silence::{LeaseObject, WITNESSES, do_witnesses_answer};
 

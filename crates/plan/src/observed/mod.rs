@@ -3,6 +3,7 @@
 
 mod ledger;
 mod node;
+mod outage;
 mod pod;
 pub mod pod_object;
 mod supervision;
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 pub(crate) use ledger::Ledger;
 pub use ledger::{Outcome, Refusal, RefusalCause, Ticket};
 pub use node::{NodeObject, NodeReading};
+pub use outage::{Outages, is_outage};
 pub use pod::{Container, ContainerRole, Exit, Phase, Pod, PodCondition, Trouble};
 pub use supervision::Supervision;
 pub(crate) use supervision::{HeardSteps, PulseTimes};

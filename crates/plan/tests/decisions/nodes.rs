@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use training_api::supervision::Cause;
-use training_plan::nodes::{FaultSigns, NodeHealth, Outages, is_outage};
-use training_plan::{NodeReading, Settings, Verb};
+use training_plan::nodes::{FaultSigns, NodeHealth};
+use training_plan::{NodeReading, Outages, Settings, Verb, is_outage};
 
 use crate::fixture::*;
 use crate::supervised::*;
