@@ -129,9 +129,9 @@ def test_submit_brings_the_folder_and_the_variables_to_the_ranks(node_ns, tmp_pa
 
     ssh, ada = str(openssh()), Researcher(node_ns, tmp_path)
     mpi.install()
-    ada.write(
-        {"where.py": "import os, socket; print(os.environ['NOTE'], os.environ['TOKEN'], 'on', socket.gethostname())"}
-    )
+    # One string is one write. The pieces of an unbuffered print can mix with another rank's.
+    words = "os.environ['NOTE'], os.environ['TOKEN'], 'on', socket.gethostname()"
+    ada.write({"where.py": f"import os, socket; print(' '.join([{words}]))"})
     line = f"kubectl train submit --image {IMAGE} --nodes 2 --name owl -e 'NOTE=a $(b)' --secret keys"
     ada.types("kubectl create secret generic keys --from-literal 'TOKEN=t 0'")
     assert "try --kind mpi-v2beta1" in ada.types(f"{line} --kind mpi where.py").stderr

@@ -83,7 +83,7 @@ def sum_with_xgboost():
 def sum_with_mpi():
     from mpi4py import MPI
 
-    print("the sum is", MPI.COMM_WORLD.allreduce(MPI.COMM_WORLD.rank + 1))
+    print(f"the sum is {MPI.COMM_WORLD.allreduce(MPI.COMM_WORLD.rank + 1)}")
 
 
 def train(client, runtime, function, arguments=None):
