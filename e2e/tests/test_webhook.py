@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import signal
 import socket
 import ssl
 import time
@@ -134,6 +135,20 @@ def test_a_stopping_leader_shortens_the_lease_and_the_next_renews_it(start_opera
     start_operator("--leader-elect=false")
     until("the lease is pulled back", lambda: admission.expiry() <= time.time() + 120)
     admission.await_webhook()
+
+
+def test_a_stopping_leader_waits_for_a_slow_api_server_to_shorten_the_lease(start_operator, ns, admission):
+    operator = start_operator()
+    admission.await_webhook()
+    assert admission.expiry() > time.time() + 60
+    ns.cluster.api_server.send_signal(signal.SIGSTOP)
+    try:
+        operator.signal(signal.SIGTERM)
+        time.sleep(1.5)
+    finally:
+        ns.cluster.api_server.send_signal(signal.SIGCONT)
+    assert operator.process.wait(10) == 0
+    assert admission.expiry() <= time.time() + 8
 
 
 def test_dropped_traffic_clears_the_rules_loudly_until_it_is_over(start_operator, ns, admission):

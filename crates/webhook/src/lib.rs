@@ -17,8 +17,10 @@ mod server;
 mod watch_one;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
@@ -66,6 +68,7 @@ pub struct Webhook {
     secret: watch::Receiver<Seen<Secret>>,
     store: cert::Store,
     health: watch::Sender<Health>,
+    has_led: AtomicBool,
     /// `None` with `--webhook=off`.
     traffic: Option<Arc<server::Traffic>>,
     started: Instant,
@@ -95,8 +98,19 @@ impl Webhook {
             tasks.spawn(server.serve(listener));
         }
         let health = watch::Sender::new(Health::Unknown);
-        let started = Instant::now();
-        Ok(Webhook { client, config, metrics, secret, store, health, traffic, started, _tasks: tasks })
+        let (started, has_led) = (Instant::now(), AtomicBool::new(false));
+        Ok(Webhook {
+            client,
+            config,
+            metrics,
+            secret,
+            store,
+            health,
+            has_led,
+            traffic,
+            started,
+            _tasks: tasks,
+        })
     }
 
     pub fn is_ready(&self) -> bool {
@@ -113,6 +127,7 @@ impl Webhook {
             registrar::switch_off(self.configurations(), &self.config).await;
             return std::future::pending().await;
         }
+        self.has_led.store(true, Ordering::Relaxed);
         let (sender, configuration) = watch::channel(Seen::NotYet);
         let rotate = async {
             if let CertSource::Own(lifetimes) = self.config.cert_source {
@@ -139,8 +154,9 @@ impl Webhook {
 
     /// Cuts the lease short after [`Webhook::lead`] has ended, in case nobody takes over.
     pub async fn resign(&self) {
-        let now = self.health.borrow().server_time();
-        if let (Some(now), Some(_)) = (now, self.config.lease) {
+        if self.has_led.load(Ordering::Relaxed) && self.config.lease.is_some() {
+            // A failed probe leaves only our own clock. That is safe, since a handover only shortens.
+            let now = self.health.borrow().server_time().unwrap_or_else(Timestamp::now);
             registrar::hand_over(self.configurations(), &self.config, now).await;
         }
     }

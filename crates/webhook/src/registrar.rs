@@ -22,7 +22,8 @@ use crate::{CertSource, Config, Configuration, describe, entries};
 const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 const PAUSE_WHILE_FORBIDDEN: Duration = Duration::from_secs(20);
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
+/// Half of the pod's grace period. The rest is for releasing the leadership.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(
     api: Api<Configuration>,
@@ -121,10 +122,19 @@ pub(crate) async fn switch_off(api: Api<Configuration>, config: &Config) {
 }
 
 pub(crate) async fn hand_over(api: Api<Configuration>, config: &Config, now: Timestamp) {
-    let amended =
-        timeout(HANDOVER_TIMEOUT, amend(&api, config, |current| lease::hand_over(current, now))).await;
-    if !matches!(amended, Ok(Ok(_))) {
-        debug!("could not shorten the webhook's lease; it lapses at its usual time");
+    let shorten = async {
+        loop {
+            match amend(&api, config, |current| lease::hand_over(current, now)).await {
+                // Another writer came first, or a renewal that was cut short has landed.
+                Err(kube::Error::Api(status)) if status.is_conflict() => sleep(PAUSE_AFTER_WRITE).await,
+                Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
+                other => return other.map(drop).map_err(describe),
+            }
+        }
+    };
+    if let Err(error) = timeout(HANDOVER_TIMEOUT, shorten).await.unwrap_or_else(|late| Err(late.to_string()))
+    {
+        warn!(error, "cannot shorten the webhook's lease; it lapses at its usual time");
     }
 }
 
